@@ -1,0 +1,338 @@
+#!/usr/bin/env python3
+"""Times the workloads in PyTorch, eager and compiled, as the median of CUDA-graph replays."""
+
+import contextlib
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from workloads import Report, Workload, command_line, load
+
+Options = dict[str, Any]
+Kernel = Callable[..., Any]
+
+REPLAYS = 11
+MAX_WORKERS = 16
+
+# PyTorch hardly computes with unsigned types past u8, so signed ones of their width stand in.
+DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "u16": torch.int16,
+    "i16": torch.int16,
+    "u32": torch.int32,
+    "i32": torch.int32,
+    "u64": torch.int64,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
+
+ACTIVATIONS: dict[str | None, Kernel] = {
+    None: lambda x: x,
+    "relu": torch.relu,
+    "relu6": F.relu6,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "silu": F.silu,
+    "gelu": F.gelu,
+}
+
+BINARY: dict[str, Kernel] = {
+    "add": torch.add,
+    "sub": torch.sub,
+    "mul": torch.mul,
+    "squared_difference": lambda a, b: (a - b).square(),
+    "div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
+    "floor_div": torch.floor_divide,
+    "rem": torch.fmod,
+    "mod": torch.remainder,
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "pow": torch.pow,
+    "atan2": torch.atan2,
+    "mul_silu": lambda a, b: a * F.silu(b),
+    "less": torch.lt,
+    "less_equal": torch.le,
+    "greater": torch.gt,
+    "greater_equal": torch.ge,
+    "equal": torch.eq,
+    "not_equal": torch.ne,
+    "and": torch.bitwise_and,
+    "or": torch.bitwise_or,
+    "xor": torch.bitwise_xor,
+    "shift_left": torch.bitwise_left_shift,
+    "shift_right": torch.bitwise_right_shift,
+}
+
+# Each operation turns its options into a kernel, which takes the operands by name.
+
+
+def binary(op: Options) -> Kernel:
+    combine, activate = BINARY[op["kind"]], ACTIVATIONS[op.get("activation")]
+    if "result" in op:
+        dtype = DTYPES[op["result"]]
+        return lambda a, b: activate(combine(a, b).to(dtype))
+    return lambda a, b: activate(combine(a, b))
+
+
+def upsample(op: Options) -> Kernel:
+    """PyTorch lacks ONNX's coordinates; its half-pixel ones are the same work."""
+    batch, channels, *scales = op["scales"]
+    if (batch, channels) != (1, 1):
+        raise ValueError("PyTorch cannot scale the first two axes")
+    mode = op.get("mode", "nearest")
+    if mode == "linear":
+        mode = ("linear", "bilinear", "trilinear")[len(scales) - 1]
+    return interpolate({"mode": mode, "scale_factor": scales})
+
+
+def interpolate(op: Options) -> Kernel:
+    # The nearest and area modes refuse even a false `align_corners`.
+    options = {name: value for name, value in op.items() if name != "op" and value}
+    return lambda x: F.interpolate(x, **options)
+
+
+def interpolate_backward(op: Options) -> Kernel:
+    mode, shape = op.get("mode", "nearest"), op["input_shape"]
+    rank = len(shape) - 2
+    if mode == "area":
+        pool = getattr(torch.ops.aten, f"_adaptive_avg_pool{rank}d_backward").default
+        return lambda x: pool(x, x.new_empty(shape))
+    if mode == "nearest-exact":
+        name = f"_upsample_nearest_exact{rank}d_backward"
+    elif op.get("antialias"):
+        name = f"_upsample_{mode}{rank}d_aa_backward"
+    else:
+        name = f"upsample_{mode}{rank}d_backward"
+    backward = getattr(torch.ops.aten, name).default
+    corners = [] if mode.startswith("nearest") else [bool(op.get("align_corners"))]
+    scale = op.get("scale_factor")
+    scales = scale if isinstance(scale, list) else [scale] * rank
+    return lambda x: backward(x, list(x.shape[2:]), shape, *corners, *scales)
+
+
+def permute(op: Options) -> Kernel:
+    axes, activate = op["axes"], ACTIVATIONS[op.get("activation")]
+
+    def kernel(x: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = activate(x if bias is None else x + bias)
+        # Unlike `contiguous`, this also copies when the view happens to be dense.
+        return y.permute(axes).clone(memory_format=torch.contiguous_format)
+
+    return kernel
+
+
+def pad(x: Tensor, widths: list[int]) -> Tensor:
+    """`F.pad`, less the copy that it makes when there is nothing to add."""
+    return F.pad(x, widths) if max(widths) > 0 else x
+
+
+def pack_nc4hw4(_: Options) -> Kernel:
+    def kernel(x: Tensor) -> Tensor:
+        padded = pad(x, [0, 0] * (x.dim() - 2) + [0, -x.shape[1] % 4])
+        return padded.unflatten(1, (-1, 4)).movedim(2, -1).contiguous()
+
+    return kernel
+
+
+def unpack_nc4hw4(op: Options) -> Kernel:
+    channels = op["channels"]
+    return lambda x: x.movedim(-1, 2).flatten(1, 2)[:, :channels].contiguous()
+
+
+def tile4x4(_: Options) -> Kernel:
+    def kernel(x: Tensor) -> Tensor:
+        padded = pad(x, [0, -x.shape[1] % 4, 0, -x.shape[0] % 4])
+        return padded.unflatten(1, (-1, 4)).unflatten(0, (-1, 4)).transpose(1, 2).contiguous()
+
+    return kernel
+
+
+def untile4x4(op: Options) -> Kernel:
+    rows, columns = op["rows"], op["columns"]
+
+    def straight(x: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = x.permute(0, 2, 1, 3).reshape(4 * x.shape[0], -1)[:rows, :columns]
+        return (y if bias is None else y + bias).contiguous()
+
+    def transposed(x: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = x.permute(1, 3, 0, 2).reshape(4 * x.shape[1], -1)[:columns, :rows]
+        return (y if bias is None else y + bias[:, None]).contiguous()
+
+    return transposed if op.get("transpose") else straight
+
+
+def sort(op: Options) -> Kernel:
+    axis, descending = op.get("axis", -1), op.get("descending", False)
+    return lambda x: torch.sort(x, stable=True, dim=axis, descending=descending)
+
+
+def top_k(op: Options) -> Kernel:
+    return lambda x: torch.topk(x, op["k"], op.get("axis", -1), op.get("largest", True))
+
+
+def sort_indices(op: Options) -> Kernel:
+    """Not in place, or every replay after the first would meet sorted keys."""
+    descending = op.get("descending", False)
+
+    def kernel(keys: Tensor, indices: Tensor) -> Tensor:
+        order = torch.argsort(keys.index_select(0, indices), stable=True, descending=descending)
+        return indices.index_select(0, order)
+
+    return kernel
+
+
+def reduce(op: Options) -> Kernel:
+    kind, axes, keep = op["kind"], op["axes"], op.get("keep_dims", False)
+    if not axes:
+        return lambda x: x.clone()
+    fold = getattr(torch, {"min": "amin", "max": "amax"}.get(kind, kind))
+    dim = axes[0] if len(axes) == 1 else axes
+    if kind in ("sum", "prod"):  # These would widen integers to i64.
+        return lambda x: fold(x, dim, keepdim=keep, dtype=x.dtype)
+    return lambda x: fold(x, dim, keepdim=keep)
+
+
+def dense(op: Options) -> Kernel:
+    combine, fold = BINARY[op["combine"]], getattr(torch, op["reduce"])
+    activate = ACTIVATIONS[op.get("activation")]
+    linear = (op["combine"], op["reduce"]) == ("mul", "sum")
+
+    def kernel(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        if linear and weights.dim() == 3 and x.shape[2] == 1:
+            y = F.linear(x[..., 0], weights[..., 0], None if bias is None else bias[..., 0])
+            return activate(y)[..., None]
+        y = fold(combine(x[:, None], weights), 2)
+        return activate(y if bias is None else y + bias)
+
+    return kernel
+
+
+# torch.compile calls the eager kernels for these.
+EAGER_ONLY = {op.__name__: op for op in (sort, top_k, sort_indices)}
+OPERATIONS = EAGER_ONLY | {
+    op.__name__: op
+    for op in (
+        binary,
+        upsample,
+        interpolate,
+        interpolate_backward,
+        permute,
+        pack_nc4hw4,
+        unpack_nc4hw4,
+        tile4x4,
+        untile4x4,
+        reduce,
+        dense,
+    )
+}
+
+
+def random_tensor(spec: dict[str, Any]) -> Tensor:
+    dtype, shape, strides = DTYPES[spec["dtype"]], spec["shape"], spec.get("strides")
+    stored = [1 + sum((n - 1) * s for n, s in zip(shape, strides))] if strides else shape
+    if dtype.is_floating_point:
+        data = torch.randn(stored, dtype=dtype, device="cuda")
+    else:
+        default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
+        low, high = spec.get("range", default)
+        data = torch.randint(low, high, stored, dtype=dtype, device="cuda")
+    return data.as_strided(shape, strides) if strides else data
+
+
+def prepare(workload: Workload, compiled: bool) -> Callable[[], Any]:
+    """The workload's kernel, bound to seeded operands."""
+    op = workload["op"]
+    kernel = OPERATIONS[op["op"]](op)
+    torch.manual_seed(0)
+    operands = {name: random_tensor(spec) for name, spec in workload["inputs"].items()}
+    if "counter" in operands:  # PyTorch needs the count on the host, so it is read untimed.
+        count = int(operands.pop("counter")[op.get("count_at", 0)])
+        operands["indices"] = operands["indices"][:count]
+    if compiled:
+        # Kernels share code objects, which would soon reach the limit on recompilations.
+        torch.compiler.reset()
+        kernel = torch.compile(kernel, fullgraph=True, dynamic=False)
+    return partial(kernel, **operands)
+
+
+def time_replays(workload: Workload, compiled: bool) -> float:
+    run = prepare(workload, compiled)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        run()  # Compiling, tuning and loading cannot happen during capture.
+        with torch.cuda.graph(graph, stream=stream):
+            run()
+    graph.replay()
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+    # Stall the device for a millisecond or so: the host gets ahead, and its launches go untimed.
+    torch.cuda._sleep(2_000_000)
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
+
+
+def compile_once(workload: Workload) -> None:
+    with contextlib.suppress(Exception):  # The timed run meets the same error and reports it.
+        prepare(workload, compiled=True)()
+        torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+
+
+def warm_cache(workloads: list[Workload], cache: Path) -> None:
+    """Compiles in parallel into `cache`, and returns once every worker has left the device."""
+    workers = min(MAX_WORKERS, os.cpu_count() or 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        for workload in workloads:
+            pool.submit(compile_once, workload)
+    # The workers chose launch sizes while sharing the device. Have them chosen again in quiet.
+    for choice in list(cache.rglob("*.best_config")):
+        choice.unlink()
+
+
+def main() -> int:
+    parser = command_line(__doc__)
+    parser.add_argument("--modes", default="eager,compile", help="default: %(default)s")
+    args = parser.parse_intermixed_args()
+    modes = set(args.modes.split(","))
+    if not modes <= {"eager", "compile"}:
+        parser.error(f"--modes takes eager, compile or both, not {args.modes!r}")
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no CUDA device")
+    workloads = load(args.workloads, args.filters)
+    report = Report(args.json)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Or each worker starts its own pool.
+        if "eager" in modes:
+            for workload in workloads:
+                report.measure(workload, "PyTorch", partial(time_replays, compiled=False))
+        if "compile" in modes:
+            workloads = [w for w in workloads if w["op"]["op"] not in EAGER_ONLY]
+            warm_cache(workloads, Path(cache))
+            for workload in workloads:
+                report.measure(workload, "torch.compile", partial(time_replays, compiled=True))
+    return int(report.failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
