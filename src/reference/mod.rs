@@ -1,0 +1,33 @@
+//! Every operation in plain host Rust: the oracle that tests and `cubeops verify` compare a device with.
+//!
+//! Floats are computed in `f64`, integers in `i128`, and the coordinates of a resize in exact fractions. Nothing here
+//! is shared with the planners or the kernels, and no operation ever falls back to it.
+//!
+//! The functions take the arguments that the library accepts, and may panic on any that it refuses. Each returns an
+//! [`Expected`], whose elements are worked out on demand, so a sample of a huge result is cheap to check.
+//!
+//! ```
+//! use cubeops::reference::{self, Array};
+//! use cubeops::{BinaryOp, DType, Scalar};
+//!
+//! let x = Array::from_fn(DType::U8, &[2], |i| Scalar::Int(100 + 100 * i as i128));
+//! let sum = reference::binary(BinaryOp::Add.into(), x.view(), x.view());
+//! assert_eq!(sum.to_array().bytes, [200, 144]);
+//! ```
+
+mod array;
+mod binary;
+mod layout;
+mod number;
+mod reduce;
+mod resize;
+mod sort;
+mod taps;
+
+pub use array::{Array, Expected, View};
+pub use binary::binary;
+pub use layout::{pack_nc4hw4, permute, tile4x4, unpack_nc4hw4, untile4x4};
+pub use number::{Tolerance, decode, encode, matches};
+pub use reduce::{dense, reduce};
+pub use resize::{interpolate, interpolate_backward, resize, resize_backward, upsample, upsample_backward};
+pub use sort::{sort, sort_indices, sort_pairs, top_k};
