@@ -1,0 +1,91 @@
+//! `cubeops bench`: times workloads, checks what it timed, and reports against each device's floor.
+
+mod bare;
+mod chart;
+mod permutations;
+mod report;
+mod sweep;
+mod table;
+mod timing;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use self::report::{Report, Row};
+use self::sweep::{Plan, Sweep};
+pub use self::timing::measure;
+use crate::devices::Device;
+use crate::workload;
+
+/// The size of an input on a software adapter, where a call then takes milliseconds.
+pub const SOFTWARE_ELEMENTS: usize = 1 << 18;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Take only workloads whose name holds one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+    /// A workloads file, in place of the built-in one
+    #[arg(long, value_name = "FILE")]
+    workloads: Option<PathBuf>,
+    /// Also time this many seeded random permutations of about 256 MB
+    #[arg(long, value_name = "N")]
+    permutations: Option<u16>,
+    /// Measure nothing, and report these earlier --json files
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["workloads", "permutations"])]
+    from: Vec<PathBuf>,
+    /// Add other libraries' times: JSON lists of {"workload", "device", "micros"}
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    peers: Vec<PathBuf>,
+    /// Write the measurements as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the table
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Write an SVG chart of each time against the floor
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
+    let filters = &arguments.filters;
+    let selects = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter.as_str()));
+    let nothing = || format!("no workload's name holds any of {filters:?}");
+    let peers = report::read(&arguments.peers)?;
+
+    let (rows, succeeded) = if arguments.from.is_empty() {
+        let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
+        ensure!(!workloads.is_empty(), "the workloads file is an empty list");
+        // A user's own file stands alone, unless a filter asks for the calls too.
+        let calls = arguments.workloads.is_none() || filters.iter().any(|filter| filter.starts_with("call"));
+        let plan = Plan::new(workloads, calls, arguments.permutations.unwrap_or(0).into(), &selects);
+        ensure!(!plan.is_empty(), nothing());
+        Sweep::run(&plan, &Device::several(devices)?)
+    } else {
+        let rows: Vec<Row> = report::read(&arguments.from)?.into_iter().filter(|row| selects(&row.workload)).collect();
+        ensure!(filters.is_empty() || !rows.is_empty(), nothing());
+        (rows, true)
+    };
+
+    let report = Report::new(&rows, &peers);
+    let table = table::render(&report);
+    // Measurements are dear, so one destination that fails does not cost the others.
+    let outcomes = [
+        io::stdout().write_all(table.as_bytes()).map_err(anyhow::Error::from),
+        save(arguments.json.as_deref(), || Ok(serde_json::to_string_pretty(&rows)? + "\n")),
+        save(arguments.markdown.as_deref(), || Ok(table.clone())),
+        save(arguments.chart.as_deref(), || chart::render(&report)),
+    ];
+    outcomes.into_iter().collect::<Result<()>>()?;
+    Ok(succeeded)
+}
+
+fn save(path: Option<&Path>, contents: impl FnOnce() -> Result<String>) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    fs::write(path, contents()?).with_context(|| format!("cannot write {}", path.display()))
+}

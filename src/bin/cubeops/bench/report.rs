@@ -1,0 +1,91 @@
+//! Measurements, as they are stored and as the table and the chart look them up.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// One workload on one device. A peer gives only the first three fields.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Row {
+    pub workload: String,
+    pub device: String,
+    pub micros: f64,
+    /// The fewest bytes that the job must move.
+    #[serde(default)]
+    pub bytes: u64,
+    /// Those bytes at the rate of the device's streaming add. Rows that time the host have none.
+    pub floor_micros: Option<f64>,
+    pub adapter: Option<String>,
+    pub first_call_millis: Option<f64>,
+    /// Whether graph replays were timed.
+    pub captured: Option<bool>,
+    /// Whether the workload was cut down for a software adapter.
+    #[serde(default)]
+    pub shrunk: bool,
+}
+
+impl Row {
+    /// The time over a floor, if there is one.
+    pub fn over(&self, floor: Option<f64>) -> Option<f64> {
+        floor.map(|floor| self.micros / floor).filter(|ratio| ratio.is_normal() && *ratio > 0.0)
+    }
+}
+
+/// The rows of several JSON files.
+pub fn read(paths: &[PathBuf]) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for path in paths {
+        for row in text::read_json::<Vec<Row>>(path)? {
+            ensure!(row.micros > 0.0, "{}: `micros` of `{}` must be above 0", path.display(), row.workload);
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
+/// The times of one device or peer.
+pub struct Column<'a> {
+    pub name: &'a str,
+    /// By workload. Of two rows for one workload, the later stands.
+    pub rows: HashMap<&'a str, &'a Row>,
+}
+
+/// Rows arranged by workload and device, each in order of first appearance.
+pub struct Report<'a> {
+    /// Those that we measured. A peer's others are left out.
+    pub workloads: Vec<&'a str>,
+    pub devices: Vec<Column<'a>>,
+    pub peers: Vec<Column<'a>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(rows: &'a [Row], peers: &'a [Row]) -> Self {
+        let mut seen: HashSet<&str> = HashSet::new();
+        let workloads = rows.iter().map(|row| row.workload.as_str()).filter(|&name| seen.insert(name)).collect();
+        let peers = columns(peers.iter().filter(|row| seen.contains(row.workload.as_str())));
+        Self { workloads, devices: columns(rows.iter()), peers }
+    }
+
+    /// The floor that peers are held against: that of the first device to run the workload at full size.
+    pub fn floor(&self, workload: &str) -> Option<f64> {
+        let rows = self.devices.iter().filter_map(|device| device.rows.get(workload));
+        rows.filter(|row| !row.shrunk).find_map(|row| row.floor_micros)
+    }
+}
+
+fn columns<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<Column<'a>> {
+    let mut columns: Vec<Column<'a>> = Vec::new();
+    for row in rows {
+        let at = columns.iter().position(|column| column.name == row.device).unwrap_or(columns.len());
+        if at == columns.len() {
+            columns.push(Column { name: &row.device, rows: HashMap::new() });
+        }
+        columns[at].rows.insert(&row.workload, row);
+    }
+    columns
+}

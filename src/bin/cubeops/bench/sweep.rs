@@ -1,0 +1,219 @@
+//! Takes workloads over devices. One thread draws the next inputs and others check results, while this one measures.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, anyhow};
+use cubeops::{Capabilities, DType, Tensor};
+use indicatif::ProgressBar;
+
+use super::bare::{self, CallTimer};
+use super::permutations::{self, Permutation};
+use super::report::Row;
+use super::{SOFTWARE_ELEMENTS, measure};
+use crate::devices::Device;
+use crate::job::{self, Job};
+use crate::shrink::shrink;
+use crate::text;
+use crate::workload::{Input, Workload};
+
+/// Checks that may run beside a measurement on a GPU. Each holds a workload's inputs in memory.
+const OVERLAPPING_CHECKS: usize = 3;
+
+/// What the filters select.
+pub struct Plan {
+    workloads: Vec<Workload>,
+    calls: Vec<(&'static str, CallTimer)>,
+    /// Each at full size, and for a software adapter.
+    permutations: Vec<[Permutation; 2]>,
+}
+
+impl Plan {
+    pub fn new(mut workloads: Vec<Workload>, calls: bool, permutations: usize, selects: &dyn Fn(&str) -> bool) -> Self {
+        workloads.retain(|workload| selects(&workload.name));
+        let sizes = [permutations::ELEMENTS, SOFTWARE_ELEMENTS];
+        let permutations = (0..permutations).map(|number| sizes.map(|elements| Permutation::new(number, elements)));
+        Self {
+            workloads,
+            calls: bare::CALLS.into_iter().filter(|(name, _)| calls && selects(name)).collect(),
+            permutations: permutations.filter(|[full, _]| selects(&full.name)).collect(),
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.workloads.len() + self.calls.len() + self.permutations.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// A device, with the rate of its streaming add in bytes a microsecond.
+struct Target<'a> {
+    device: &'a Device,
+    rate: f64,
+}
+
+/// A run in progress.
+pub struct Sweep {
+    progress: ProgressBar,
+    /// Times whose results are still being checked, oldest first.
+    unchecked: VecDeque<(Row, JoinHandle<Result<()>>)>,
+    rows: Vec<Row>,
+    succeeded: bool,
+}
+
+impl Sweep {
+    /// The rows whose results were right, and whether that is all of them.
+    pub fn run(plan: &Plan, devices: &[Device]) -> (Vec<Row>, bool) {
+        let progress = text::progress(plan.len() * devices.len());
+        let mut sweep = Self { progress, unchecked: VecDeque::new(), rows: Vec::new(), succeeded: true };
+        for software in [false, true] {
+            let group: Vec<&Device> = devices.iter().filter(|device| device.software == software).collect();
+            if plan.calls.len() < plan.len() {
+                let targets: Vec<Target<'_>> = group.iter().filter_map(|device| sweep.target(device)).collect();
+                if !targets.is_empty() {
+                    sweep.workloads(plan, &targets, software);
+                    sweep.permutations(plan, &targets, software);
+                }
+            }
+            // The host times the calls, so it must be quiet.
+            sweep.settle(0);
+            for device in group {
+                sweep.calls(plan, device);
+            }
+        }
+        sweep.progress.finish_and_clear();
+        (sweep.rows, sweep.succeeded)
+    }
+
+    fn target<'a>(&mut self, device: &'a Device) -> Option<Target<'a>> {
+        let name = &device.name;
+        if device.software {
+            self.progress.suspend(|| eprintln!("{name} is a software adapter, so its workloads are shrunk"));
+        }
+        self.progress.set_message(format!("the floor of {name}"));
+        let rate = bare::streaming_rate(device).inspect_err(|error| self.fail("the floor", name, error)).ok()?;
+        self.progress.suspend(|| eprintln!("{name} streams {} GB/s", text::figure(rate / 1e3)));
+        Some(Target { device, rate })
+    }
+
+    fn workloads(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
+        let limits = targets.iter().map(|target| Capabilities::of(&target.device.client).max_buffer);
+        let max_buffer = limits.max().unwrap_or(0);
+        let workloads = plan.workloads.as_slice();
+        thread::scope(|scope| {
+            // With no room in the channel, drawing stays one workload ahead.
+            let (sender, jobs) = mpsc::sync_channel(0);
+            scope.spawn(move || {
+                for workload in workloads {
+                    let sized = if software { shrink(workload, SOFTWARE_ELEMENTS) } else { workload.clone() };
+                    if sender.send(sized.generate(max_buffer).map(Arc::new)).is_err() {
+                        break;
+                    }
+                }
+            });
+            for (workload, job) in workloads.iter().zip(jobs) {
+                for target in targets {
+                    match &job {
+                        Ok(job) => self.time(&workload.name, job, target, None),
+                        Err(error) => self.fail(&workload.name, &target.device.name, error),
+                    }
+                    self.release(target.device);
+                }
+            }
+        });
+    }
+
+    fn permutations(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
+        if plan.permutations.is_empty() {
+            return;
+        }
+        let elements = if software { SOFTWARE_ELEMENTS } else { permutations::ELEMENTS };
+        let buffer = Input::dense(DType::F32, &[elements]).generate(0).buffer;
+        for target in targets {
+            let outcome = job::upload(&target.device.client, &buffer).map_err(anyhow::Error::from).and_then(|x| {
+                for permutation in plan.permutations.iter().map(|sizes| &sizes[usize::from(software)]) {
+                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)?), target, Some(&x));
+                    self.release(target.device);
+                }
+                Ok(())
+            });
+            if let Err(error) = outcome {
+                self.fail("the random permutations", &target.device.name, &error);
+            }
+            self.release(target.device);
+        }
+    }
+
+    fn calls(&mut self, plan: &Plan, device: &Device) {
+        for &(name, timer) in &plan.calls {
+            self.progress.set_message(format!("{name} on {}", device.name));
+            match timer(device) {
+                Ok(micros) => self.record(Row { bytes: bare::TINY_BYTES, ..row(name, device, micros) }),
+                Err(error) => self.fail(name, &device.name, &error),
+            }
+        }
+    }
+
+    fn time(&mut self, name: &str, job: &Arc<Job>, target: &Target<'_>, resident: Option<&Tensor>) {
+        let device = target.device;
+        self.progress.set_message(format!("{} on {}", text::one_line(name), device.name));
+        match measure(device, job, resident) {
+            Ok((timing, evidence)) => {
+                let row = Row {
+                    bytes: timing.bytes,
+                    floor_micros: Some(timing.bytes as f64 / target.rate),
+                    first_call_millis: Some(timing.first_call_millis),
+                    captured: Some(timing.captured),
+                    shrunk: device.software,
+                    ..row(name, device, timing.micros)
+                };
+                let job = Arc::clone(job);
+                self.unchecked.push_back((row, thread::spawn(move || evidence.judge(&job))));
+            }
+            Err(error) => self.fail(name, &device.name, &error),
+        }
+        // A check would take cores from a software adapter's next measurement.
+        self.settle(if device.software { 0 } else { OVERLAPPING_CHECKS });
+    }
+
+    /// Waits until at most `left` checks are outstanding.
+    fn settle(&mut self, left: usize) {
+        while self.unchecked.len() > left {
+            let Some((row, check)) = self.unchecked.pop_front() else { break };
+            match check.join().unwrap_or_else(|_| Err(anyhow!("the reference failed"))) {
+                Ok(()) => self.record(row),
+                Err(error) => self.fail(&row.workload, &row.device, &error),
+            }
+        }
+    }
+
+    /// Gives the driver back the memory of finished workloads.
+    fn release(&self, device: &Device) {
+        if let Err(error) = device.client.memory_cleanup() {
+            self.progress.suspend(|| eprintln!("warning: {} kept its memory: {error}", device.name));
+        }
+    }
+
+    fn record(&mut self, row: Row) {
+        self.progress.inc(1);
+        if self.progress.is_hidden() {
+            eprintln!("{} on {}: {} µs", text::one_line(&row.workload), row.device, text::figure(row.micros));
+        }
+        self.rows.push(row);
+    }
+
+    fn fail(&mut self, name: &str, device: &str, error: &anyhow::Error) {
+        self.succeeded = false;
+        self.progress.inc(1);
+        self.progress.suspend(|| eprintln!("error: {} on {device}: {}", text::one_line(name), text::reason(error)));
+    }
+}
+
+fn row(name: &str, device: &Device, micros: f64) -> Row {
+    let adapter = Some(device.adapter().to_owned());
+    Row { workload: name.to_owned(), device: device.name.clone(), micros, adapter, ..Row::default() }
+}

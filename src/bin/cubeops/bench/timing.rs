@@ -1,0 +1,153 @@
+//! Times calls on the device, with the host's launch overhead left out.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cubecl::client::Graph;
+use cubecl::future::block_on;
+use cubeops::{Client, Tensor};
+
+use crate::check::Evidence;
+use crate::devices::Device;
+use crate::job::{self, Job, POISON};
+
+/// How long a sample should last: long beside a timestamp's error and a replay's start.
+const SAMPLE_MICROS: f64 = 2000.0;
+/// Bounds the size of a graph of tiny calls.
+const MAX_CALLS: usize = 256;
+/// A call this slow needs few samples, and its launch does not count.
+const SLOW_MICROS: f64 = 20_000.0;
+/// The least time reported, so that rates stay finite.
+const LEAST_MICROS: f64 = 0.01;
+
+/// What one job costs on one device.
+pub struct Timing {
+    /// The median time of a call.
+    pub micros: f64,
+    /// The fewest bytes that the job must move.
+    pub bytes: u64,
+    /// Host to host, with the compiling of any kernel that no earlier job used.
+    pub first_call_millis: f64,
+    /// Whether graph replays were timed, rather than plain calls.
+    pub captured: bool,
+}
+
+/// Times a job, and reads back evidence of what the timed calls wrote. Until that is judged, the time means nothing.
+///
+/// `resident` is the job's only buffer, if that is on the device already.
+pub fn measure(device: &Device, job: &Job, resident: Option<&Tensor>) -> Result<(Timing, Evidence)> {
+    let call = job.bind(|buffer| resident.cloned().map_or_else(|| job::upload(&device.client, buffer), Ok))?;
+    call.inputs.values().try_for_each(Tensor::sync)?;
+
+    let started = Instant::now();
+    let outputs = call.allocating()?;
+    outputs.iter().try_for_each(Tensor::sync)?;
+    let first_call_millis = started.elapsed().as_secs_f64() * 1e3;
+    // Sampling and poisoning need dense outputs, and a list that is sorted in place may be any view.
+    let outputs = if call.in_place() { vec![cubeops::contiguous(&outputs[0])?] } else { outputs };
+
+    let restore = || call.restore(&outputs).map_err(anyhow::Error::from);
+    let overhead = if call.in_place() { Batch::record(device, &restore)?.micros()? } else { 0.0 };
+    let work = || call.write_into(&outputs).map_err(anyhow::Error::from);
+    let batch = Batch::record(device, &work)?;
+    outputs.iter().try_for_each(poison)?;
+    let micros = (batch.micros()? - overhead).max(LEAST_MICROS);
+    outputs.iter().try_for_each(Tensor::sync)?;
+
+    let bytes = job.input_bytes() + outputs.iter().map(|out| out.len() * out.dtype().size()).sum::<usize>();
+    let timing = Timing { micros, bytes: bytes as u64, first_call_millis, captured: batch.graph.is_some() };
+    Ok((timing, Evidence::gather(job, &outputs)?))
+}
+
+/// Fills a dense tensor on the device, which is far quicker than an upload.
+fn poison(out: &Tensor) -> cubeops::Result<()> {
+    let element = Tensor::from_bytes(out.client(), vec![POISON; out.dtype().size()], out.dtype(), [1])?;
+    cubeops::copy_into(&element.view([out.len()], [0], 0)?, &out.view([out.len()], [1], out.offset())?)?;
+    out.sync()
+}
+
+/// Enough calls for one sample, in a graph where the device can capture them.
+pub struct Batch<'a> {
+    device: &'a Device,
+    /// Its borrows keep alive the buffers that the graph uses.
+    call: &'a dyn Fn() -> Result<()>,
+    calls: usize,
+    slow: bool,
+    graph: Option<Graph>,
+}
+
+impl<'a> Batch<'a> {
+    /// Warms up, and sizes the batch by one call.
+    pub fn record(device: &'a Device, call: &'a dyn Fn() -> Result<()>) -> Result<Self> {
+        let mut batch = Self { device, call, calls: 1, slow: false, graph: None };
+        call()?;
+        let once = batch.sample()?;
+        batch.calls = ((SAMPLE_MICROS / once).ceil() as usize).clamp(1, MAX_CALLS);
+        batch.slow = once > SLOW_MICROS;
+        // A call that fails for a reason of its own fails again when it is timed plainly.
+        batch.graph = batch.capture().ok();
+        Ok(batch)
+    }
+
+    /// The median time of one call.
+    pub fn micros(&self) -> Result<f64> {
+        let samples = (0..if self.slow { 3 } else { 9 }).map(|_| self.sample()).collect::<Result<Vec<_>>>()?;
+        Ok((median(samples) / self.calls as f64).max(LEAST_MICROS))
+    }
+
+    fn capture(&self) -> Result<Graph> {
+        let client = &self.device.client;
+        client.graph_prepare()?;
+        // The first pass leaves in the pools what the recorded one needs.
+        let recorded = self.launch().and_then(|()| Ok(client.start_capture()?)).and_then(|()| self.launch());
+        // Also after a failure, as this is what frees the stream.
+        let graph = client.stop_capture();
+        recorded?;
+        Ok(graph?)
+    }
+
+    fn launch(&self) -> Result<()> {
+        match &self.graph {
+            // SAFETY: `call` borrows every operand for as long as the batch lives, and the graph guards the scratch
+            // memory. Only this thread, and so only the stream of the capture, uses them.
+            Some(graph) => Ok(unsafe { graph.replay() }?),
+            None => (0..self.calls).try_for_each(|_| (self.call)()),
+        }
+    }
+
+    /// The time of the whole batch.
+    fn sample(&self) -> Result<f64> {
+        // A software adapter's own clock may not see its kernels, and the host's is as good there.
+        let stamped = if self.device.software { None } else { self.device_time()? };
+        let duration = stamped.map_or_else(|| wall_time(&self.device.client, || self.launch()), Ok)?;
+        Ok(duration.as_secs_f64() * 1e6)
+    }
+
+    /// `None` if the device measured nothing.
+    fn device_time(&self) -> Result<Option<Duration>> {
+        let client = &self.device.client;
+        if !self.slow {
+            // Keeps the device busy while the timed launch is queued.
+            self.launch()?;
+        }
+        let Ok(window) = client.profile_start() else { return Ok(None) };
+        self.launch().inspect_err(|_| client.profile_abandon(window))?;
+        let ticks = client.profile_end(window).ok().and_then(|profile| block_on(profile.resolve()));
+        Ok(ticks.map(|ticks| ticks.duration()).filter(|duration| !duration.is_zero()))
+    }
+}
+
+/// From an idle device to an idle device.
+pub fn wall_time(client: &Client, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    block_on(client.sync())?;
+    let started = Instant::now();
+    work()?;
+    block_on(client.sync())?;
+    Ok(started.elapsed())
+}
+
+/// Of at least one value.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+}

@@ -1,0 +1,169 @@
+//! The set that `cubeops verify` checks when it is given no path.
+//!
+//! Nearly every entry compiles a kernel, so each operator and mode appears about once and the types take turns.
+
+use cubeops::{Activation, BinaryOp, DType, ReduceOp};
+use serde_json::{Value, json};
+
+use crate::workload::{Input, Workload};
+
+const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DType::I8, DType::U16];
+
+pub fn workloads() -> Vec<Workload> {
+    let mut suite = Suite::default();
+    suite.binary();
+    suite.resize();
+    suite.layout();
+    suite.sort();
+    suite.reduce();
+    suite.workloads
+}
+
+#[derive(Default)]
+struct Suite {
+    workloads: Vec<Workload>,
+}
+
+/// Integers are few and of both signs, so that ties, zero divisors and wild shift counts all come up.
+fn input(dtype: DType, shape: &[usize]) -> Input {
+    let range = dtype.is_integer().then_some(if dtype.is_signed() { [-40, 41] } else { [0, 81] });
+    Input { range, ..Input::dense(dtype, shape) }
+}
+
+fn strided(dtype: DType, shape: &[usize], strides: &[usize]) -> Input {
+    Input { strides: Some(strides.to_vec()), ..input(dtype, shape) }
+}
+
+fn in_range(low: i128, high: i128, shape: &[usize]) -> Input {
+    Input { range: Some([low, high]), ..Input::dense(DType::U32, shape) }
+}
+
+impl Suite {
+    fn add<const N: usize>(&mut self, op: Value, inputs: [(&str, Input); N]) {
+        let name = format!("{op} on {} {:?}", inputs[0].1.dtype, inputs[0].1.shape);
+        let op = serde_json::from_value(op).expect("the built-in operations are valid");
+        let inputs = inputs.into_iter().map(|(name, input)| (name.to_owned(), input)).collect();
+        self.workloads.push(Workload { name, op, inputs });
+    }
+
+    fn binary(&mut self) {
+        use BinaryOp::{And, Atan2, MulSilu, Or, ShiftLeft, ShiftRight, Xor};
+        let operands = |dtype: DType| [("a", input(dtype, &[3, 7, 33])), ("b", input(dtype, &[7, 33]))];
+        for (turn, kind) in BinaryOp::ALL.into_iter().enumerate() {
+            let op = json!({"op": "binary", "kind": kind});
+            if !matches!(kind, And | Or | Xor | ShiftLeft | ShiftRight) {
+                self.add(op.clone(), operands(FLOATS[turn % FLOATS.len()]));
+            }
+            if !matches!(kind, Atan2 | MulSilu) {
+                self.add(op, operands(INTEGERS[turn % INTEGERS.len()]));
+            }
+        }
+        for (activation, dtype) in Activation::ALL.into_iter().zip(FLOATS.into_iter().cycle()) {
+            self.add(json!({"op": "binary", "kind": "add", "activation": activation}), operands(dtype));
+        }
+        for dtype in [DType::I64, DType::F64] {
+            self.add(json!({"op": "binary", "kind": "mul"}), operands(dtype));
+        }
+        self.add(json!({"op": "binary", "kind": "xor"}), operands(DType::Bool));
+        self.add(
+            json!({"op": "binary", "kind": "less", "result": "i32"}),
+            [("a", input(DType::F32, &[70, 90])), ("b", strided(DType::F32, &[70, 90], &[1, 70]))],
+        );
+    }
+
+    fn resize(&mut self) {
+        let picture = |dtype: DType| [("x", input(dtype, &[2, 3, 13, 18]))];
+        let volume = || [("x", input(DType::F32, &[1, 2, 5, 6, 7]))];
+        self.add(json!({"op": "upsample", "mode": "nearest", "scales": [1, 1, 2, 3]}), picture(DType::I16));
+        self.add(json!({"op": "upsample", "mode": "linear", "scales": [1, 1, 2, 2]}), picture(DType::U8));
+        self.add(json!({"op": "upsample", "mode": "linear", "scales": [1, 1, 2, 1.5, 2]}), volume());
+        self.add(json!({"op": "resize", "mode": "nearest", "sizes": [2, 3, 9, 31]}), picture(DType::F32));
+        self.add(json!({"op": "resize", "mode": "cubic", "axes": [2, 3], "scales": [1.5, 0.75]}), picture(DType::F16));
+        self.add(
+            json!({"op": "resize", "mode": "linear", "axes": [-2, -1], "sizes": [5, 7], "antialias": true}),
+            picture(DType::F32),
+        );
+        let modes = ["nearest", "nearest-exact", "bilinear", "bicubic", "area"];
+        for (mode, dtype) in modes.into_iter().zip(FLOATS.into_iter().cycle()) {
+            self.add(json!({"op": "interpolate", "mode": mode, "size": [20, 11]}), picture(dtype));
+        }
+        self.add(json!({"op": "interpolate", "mode": "trilinear", "size": [9], "align_corners": true}), volume());
+        self.add(
+            json!({"op": "interpolate", "mode": "bilinear", "scale_factor": [2]}),
+            [("x", strided(DType::F16, &[2, 8, 5, 6], &[240, 1, 48, 8]))],
+        );
+        for mode in ["nearest", "bilinear", "bicubic"] {
+            let op = json!({"op": "interpolate_backward", "mode": mode, "input_shape": [2, 3, 7, 9], "size": [13, 18]});
+            self.add(op, picture(DType::F32));
+        }
+    }
+
+    fn layout(&mut self) {
+        for dtype in [DType::U8, DType::F16, DType::F32, DType::I64] {
+            self.add(json!({"op": "permute", "axes": [1, 0]}), [("x", input(dtype, &[67, 130]))]);
+        }
+        self.add(json!({"op": "permute", "axes": [4, 1, 3, 0, 2]}), [("x", input(DType::I32, &[3, 4, 5, 6, 7]))]);
+        self.add(
+            json!({"op": "permute", "axes": [0, 2, 1], "activation": "relu"}),
+            [("x", input(DType::F16, &[2, 40, 72])), ("bias", input(DType::F16, &[72]))],
+        );
+        self.add(json!({"op": "pack_nc4hw4"}), [("x", input(DType::F16, &[2, 7, 5, 9]))]);
+        self.add(json!({"op": "unpack_nc4hw4", "channels": 7}), [("x", input(DType::F32, &[2, 2, 5, 9, 4]))]);
+        self.add(json!({"op": "tile4x4"}), [("x", input(DType::I8, &[13, 70]))]);
+        for transpose in [false, true] {
+            self.add(
+                json!({"op": "untile4x4", "rows": 13, "columns": 70, "transpose": transpose}),
+                [("x", input(DType::F32, &[4, 18, 4, 4])), ("bias", input(DType::F32, &[70]))],
+            );
+        }
+    }
+
+    fn sort(&mut self) {
+        self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[37, 20]))]);
+        self.add(json!({"op": "sort", "axis": 0, "descending": true}), [("x", input(DType::F16, &[300, 5]))]);
+        self.add(json!({"op": "sort"}), [("x", input(DType::I64, &[3, 100]))]);
+        for algorithm in ["bitonic", "radix"] {
+            self.add(json!({"op": "sort", "algorithm": algorithm}), [("x", input(DType::I32, &[2, 9001]))]);
+            self.add(
+                json!({"op": "sort_indices", "algorithm": algorithm}),
+                [
+                    ("keys", input(DType::F32, &[5000])),
+                    ("indices", in_range(0, 5100, &[6000])),
+                    ("counter", in_range(5500, 5501, &[1])),
+                ],
+            );
+        }
+        self.add(
+            json!({"op": "sort_pairs", "bits": [1, 5]}),
+            [("x", input(DType::U16, &[4, 500])), ("payload", input(DType::F32, &[4, 500]))],
+        );
+        self.add(json!({"op": "top_k", "k": 8}), [("x", input(DType::BF16, &[33, 256]))]);
+        self.add(json!({"op": "top_k", "k": 50, "largest": false}), [("x", input(DType::F32, &[2, 20001]))]);
+    }
+
+    fn reduce(&mut self) {
+        for (kind, dtype) in ReduceOp::ALL.into_iter().zip(FLOATS.into_iter().cycle()) {
+            self.add(json!({"op": "reduce", "kind": kind, "axes": [1]}), [("x", input(dtype, &[5, 12, 33]))]);
+        }
+        self.add(json!({"op": "reduce", "kind": "sum", "axes": [0]}), [("x", input(DType::F32, &[100_003]))]);
+        self.add(
+            json!({"op": "reduce", "kind": "sum", "axes": [0, 2], "keep_dims": true}),
+            [("x", input(DType::I16, &[9, 5, 301]))],
+        );
+        for strategy in ["fused", "staged"] {
+            self.add(
+                json!({"op": "dense", "combine": "add", "reduce": "mean", "strategy": strategy}),
+                [("x", input(DType::F32, &[2, 1000, 4])), ("weights", input(DType::F32, &[2, 9, 1000, 4]))],
+            );
+        }
+        self.add(
+            json!({"op": "dense", "combine": "mul", "reduce": "sum", "activation": "relu"}),
+            [
+                ("x", input(DType::F16, &[3, 257, 1])),
+                ("weights", input(DType::F16, &[40, 257, 1])),
+                ("bias", input(DType::F16, &[40, 1])),
+            ],
+        );
+    }
+}
