@@ -1,0 +1,261 @@
+//! `binary`: every operator on every type, then views, scalars and refusals.
+
+use cubeops::BinaryOp::{self, *};
+use cubeops::reference::{Array, decode, encode};
+use cubeops::{Activation, Binary, DType, Scalar, Tensor, binary, binary_into};
+use rstest::rstest;
+
+use crate::harness::{
+    Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, real, sweep,
+};
+
+fn takes(kind: BinaryOp, dtype: DType) -> bool {
+    match kind {
+        Atan2 | MulSilu => dtype.is_float(),
+        And | Or | Xor => !dtype.is_float(),
+        ShiftLeft | ShiftRight => dtype.is_integer(),
+        _ => kind.is_comparison() || dtype != DType::Bool,
+    }
+}
+
+/// The activations that a type takes.
+pub fn activations(dtype: DType) -> &'static [Activation] {
+    match dtype {
+        DType::Bool => &[],
+        _ if dtype.is_float() => &Activation::ALL,
+        _ => &[Activation::Relu, Activation::Relu6],
+    }
+}
+
+/// An operator that takes this type, now and then with an activation or a result type.
+fn any_operator(t: &mut Trial, dtype: DType) -> Binary {
+    let kinds: Vec<_> = BinaryOp::ALL.into_iter().filter(|&kind| takes(kind, dtype)).collect();
+    let kind = t.pick(&kinds);
+    if kind.is_comparison() && t.one_in(2) {
+        let results: Vec<_> = DType::ALL.into_iter().filter(|&result| t.capabilities.computes(result)).collect();
+        kind.result(t.pick(&results))
+    } else if !kind.is_comparison() && dtype != DType::Bool && t.one_in(3) {
+        kind.then(t.pick(activations(dtype)))
+    } else {
+        kind.into()
+    }
+}
+
+/// Two operands that hold every pair of these values, and then random ones.
+fn every_pair(t: &mut Trial, dtype: DType, values: &[u64]) -> [Mirror; 2] {
+    let n = values.len();
+    [1, n].map(|period| {
+        let mut elements = Array::from_bits(dtype, &[n * n], |i| values[i / period % n]);
+        for tail in [Values::Ordinary, Values::Bits] {
+            elements.bytes.extend(t.array(dtype, &[1024], tail).bytes);
+            elements.shape[0] += 1024;
+        }
+        t.place(&elements, Placement::Dense)
+    })
+}
+
+#[rstest]
+fn operator_on_every_type(
+    #[values(
+        Add,
+        Sub,
+        Mul,
+        SquaredDifference,
+        Div,
+        FloorDiv,
+        Rem,
+        Mod,
+        Min,
+        Max,
+        Pow,
+        Atan2,
+        MulSilu,
+        Less,
+        LessEqual,
+        Greater,
+        GreaterEqual,
+        Equal,
+        NotEqual,
+        And,
+        Or,
+        Xor,
+        ShiftLeft,
+        ShiftRight
+    )]
+    kind: BinaryOp,
+) {
+    let op = Op::Binary(kind.into());
+    sweep(kind, DType::ALL, |t, dtype| {
+        if !takes(kind, dtype) {
+            assert_refused!(binary(kind, &blank(dtype, &[4]), &blank(dtype, &[4])), Type);
+        } else if dtype.is_integer() && dtype.size() == 1 {
+            let operands = every_pair(t, dtype, &Vec::from_iter(0..256));
+            for profile in Profile::STORAGE {
+                t.set_profile(profile);
+                t.check_placed(&op, &operands, Placement::Dense);
+            }
+        } else {
+            let operands = every_pair(t, dtype, &edge_cases(dtype));
+            t.check_placed(&op, &operands, Placement::Dense);
+            if !t.capabilities.computes(dtype) {
+                t.set_profile(Profile::Native);
+                t.check_placed(&op, &operands, Placement::Dense);
+            }
+        }
+    });
+}
+
+#[test]
+fn activation_on_every_type() {
+    let cases = numbers().into_iter().flat_map(|dtype| activations(dtype).iter().map(move |&then| (dtype, then)));
+    sweep("activations", cases, |t, (dtype, activation)| {
+        let operands = every_pair(t, dtype, &edge_cases(dtype));
+        t.check_placed(&Op::Binary(Add.then(activation)), &operands, Placement::Dense);
+    });
+}
+
+/// Adding half an ulp makes a tie of every finite value, and multiplying by 1.5 of every other one.
+#[rstest]
+fn every_half_precision_pattern(#[values(DType::F16, DType::BF16)] dtype: DType) {
+    sweep(dtype, Profile::STORAGE, |t, profile| {
+        t.set_profile(profile);
+        let patterns = t.place(&Array::from_bits(dtype, &[1 << 16], |i| i as u64), Placement::Dense);
+        let value = |bits: usize| real(decode(dtype, bits as u64));
+        let half_ulps = Array::from_fn(dtype, &[1 << 16], |i| ((value(i | 1) - value(i & !1)) / 2.0).into());
+        let constant = |value: f64| Array::from_bits(dtype, &[1 << 16], |_| encode(dtype, value.into()));
+        let neighbours = Array::from_bits(dtype, &[1 << 16], |i| i as u64 + 1);
+        let cases = [
+            (Add, half_ulps),
+            (Mul, constant(1.0)),
+            (Mul, constant(1.5)),
+            (Mul, constant(0.5)),
+            (Min, constant(f64::INFINITY)),
+            (Less, neighbours),
+        ];
+        for (kind, other) in cases {
+            let operands = [patterns.clone(), t.place(&other, Placement::Dense)];
+            t.check_placed(&Op::Binary(kind.into()), &operands, Placement::Dense);
+        }
+    });
+}
+
+#[rstest]
+fn random_views(#[values(3, 8)] max_rank: usize) {
+    let types = DType::ALL.into_iter().cycle().take(4 * DType::ALL.len());
+    sweep(("binary views", max_rank), types, |t, dtype| {
+        let full = t.shape(0..=max_rank, 20_000);
+        let operands = [(); 2].map(|()| {
+            let shape = if t.one_in(2) { full.clone() } else { t.broadcastable(&full) };
+            t.input(dtype, &shape, Values::Ordinary)
+        });
+        let op = any_operator(t, dtype);
+        t.check(&Op::Binary(op), &operands);
+    });
+}
+
+#[rstest]
+#[case::per_channel(&[2, 5, 7, 9], &[5, 1, 1], Placement::Dense)]
+#[case::channels_last(&[2, 3, 16, 20], &[3, 1, 1], Placement::ChannelsLast)]
+#[case::odd_rows(&[67, 33], &[33], Placement::Dense)]
+#[case::short_rows(&[1001, 3], &[1001, 1], Placement::Dense)]
+#[case::outer(&[65, 1], &[1, 129], Placement::Dense)]
+#[case::transposed(&[3, 70, 45], &[3, 70, 45], Placement::ChannelsLast)]
+#[case::rank_0(&[], &[], Placement::Offset)]
+#[case::empty(&[3, 0, 2], &[1, 2], Placement::Dense)]
+fn common_shapes(#[case] a: &[usize], #[case] b: &[usize], #[case] placement: Placement) {
+    sweep((a, b), [DType::U8, DType::BF16, DType::F32], |t, dtype| {
+        let operands =
+            [t.placed(dtype, a, Values::Ordinary, placement), t.placed(dtype, b, Values::Ordinary, Placement::Dense)];
+        t.check_placed(&Op::Binary(Sub.into()), &operands, placement);
+        t.check_allocating(&Op::Binary(Sub.into()), &operands);
+    });
+}
+
+#[rstest]
+fn lengths_and_offsets_around_a_vector(#[values(DType::I8, DType::F16, DType::F32)] dtype: DType) {
+    sweep(("lengths", dtype), Profile::STORAGE, |t, profile| {
+        t.set_profile(profile);
+        for len in (0..=35).chain([255, 256, 257, 4095, 4096, 4097]) {
+            for placement in [Placement::Whole, Placement::Offset] {
+                let operands = [(); 2].map(|()| t.placed(dtype, &[len], Values::Ordinary, placement));
+                t.check_placed(&Op::Binary(Add.into()), &operands, placement);
+            }
+        }
+    });
+}
+
+#[rstest]
+fn host_scalars(#[values(0, 1)] side: usize) {
+    sweep(("scalars", side), DType::ALL, |t, dtype| {
+        let shape = t.shape(0..=3, 3000);
+        let scalar = t.input(dtype, &[], Values::Ordinary);
+        let op = Op::WithScalar(any_operator(t, dtype), side, scalar.host().get(0));
+        let mut operands = vec![t.input(dtype, &shape, Values::Ordinary)];
+        operands.insert(side, scalar);
+        t.check(&op, &operands);
+    });
+}
+
+#[test]
+fn a_scalar_takes_the_tensors_type() {
+    let x = Tensor::from_slice(client(), &[1u8, 250], [2]).unwrap();
+    assert_eq!(binary(Add, &x, 10).unwrap().to_vec::<u8>().unwrap(), [11, 4]);
+    assert_eq!(binary(Sub, 255.0, &x).unwrap().to_vec::<u8>().unwrap(), [254, 5]);
+    for scalar in [Scalar::Int(256), Scalar::Int(-1), Scalar::Float(0.5), Scalar::Float(f64::NAN)] {
+        assert_refused!(binary(Add, &x, scalar), Scalar);
+    }
+    assert!(binary(Add, 1, 2).is_err(), "two scalars name no device");
+}
+
+#[rstest]
+#[case::left(&[0])]
+#[case::right(&[1])]
+#[case::both(&[0, 1])]
+fn in_place(#[case] sides: &[usize]) {
+    sweep(("in place", sides), numbers(), |t, dtype| {
+        let (shape, placement) = (t.shape(1..=3, 10_000), t.placement());
+        let out = t.placed(dtype, &shape, Values::Ordinary, placement);
+        let other = t.broadcastable(&shape);
+        let mut operands = vec![t.input(dtype, &other, Values::Ordinary); 2];
+        sides.iter().for_each(|&side| operands[side] = out.clone());
+        let kind = t.pick(&[Add, Mul, Sub]);
+        t.check_into(&Op::Binary(kind.into()), &operands, &[out]);
+    });
+}
+
+#[test]
+fn one_tensor_as_both_operands() {
+    sweep("square", [DType::I16, DType::F32], |t, dtype| {
+        let x = t.input(dtype, &[33, 33], Values::Ordinary);
+        t.check(&Op::Binary(Mul.into()), &[x.clone(), x]);
+    });
+}
+
+#[test]
+fn refusals() {
+    let (x, bytes) = (blank(DType::F32, &[2, 3]), blank(DType::U8, &[2, 3]));
+    assert_refused!(binary(Add, &x, &blank(DType::F32, &[4])), Broadcast);
+    assert_refused!(binary(Add, &x, &bytes), TypeMismatch);
+    assert_refused!(binary(Add.then(Activation::Tanh), &bytes, &bytes), Type | Option);
+    assert_refused!(binary(Less.then(Activation::Relu), &x, &x), Option);
+    assert_refused!(binary(Add.result(DType::I32), &x, &x), Option);
+    assert_refused!(binary_into(Add, &x, &x, &bytes), TypeMismatch);
+    assert_refused!(binary_into(Less, &x, &x, &blank(DType::F32, &[2, 3])), TypeMismatch);
+    assert_refused!(binary_into(Add, &x, &x, &blank(DType::F32, &[3, 2])), ShapeMismatch);
+
+    let message = binary(Add, &x, &blank(DType::F32, &[4])).unwrap_err().to_string();
+    assert!(["binary", "[2, 3]", "[4]"].iter().all(|part| message.contains(part)), "{message}");
+}
+
+#[test]
+fn overlap_is_refused_unless_the_views_are_identical() {
+    let square = blank(DType::F32, &[4, 4]);
+    let [top, middle] = [0..2, 1..3].map(|rows| square.slice(0, rows).unwrap());
+    assert_refused!(binary_into(Add, &top, 1, &middle), Overlap);
+    assert_refused!(binary_into(Add, &square.permuted(&[1, 0]).unwrap(), 1, &square), Overlap);
+    assert_refused!(binary_into(Add, &square, &square.slice(0, 0..1).unwrap(), &square), Overlap);
+    for strides in [[0, 1], [1, 1], [3, 1]] {
+        let out = blank(DType::F32, &[16]).view([4, 4], strides, 0).unwrap();
+        assert_refused!(binary_into(Add, &square, 1, &out), Overlap);
+    }
+}

@@ -1,0 +1,201 @@
+//! Making a call, and comparing what it did with the reference.
+
+use std::cmp::Reverse;
+
+use cubeops::reference::{Array, Expected, View, decode};
+use cubeops::{DType, Error, Result, Tensor};
+
+use super::accuracy::judge;
+use super::{Mirror, Op, Placement, Profile, Trial, assert_refused};
+
+/// Results longer than this are sampled.
+const EXHAUSTIVE: usize = 1 << 19;
+/// Results of more bytes than this are read an element at a time.
+const READ_WHOLE: usize = 1 << 28;
+
+impl Trial {
+    /// Checks the `_into` form with outputs in random views, and now and then the allocating form.
+    pub fn check(&mut self, op: &Op, inputs: &[Mirror]) {
+        let placement = self.placement();
+        self.check_placed(op, inputs, placement);
+        if self.one_in(4) {
+            self.check_allocating(op, inputs);
+        }
+    }
+
+    /// Checks the `_into` form with outputs in views of this kind.
+    pub fn check_placed(&mut self, op: &Op, inputs: &[Mirror], placement: Placement) {
+        let outputs = self.outputs(op, inputs, placement);
+        self.check_into(op, inputs, &outputs);
+    }
+
+    /// Checks the `_into` form with these outputs.
+    pub fn check_into(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
+        self.describe(op, inputs, outputs);
+        let result = self.fitting_the_grid(outputs, |t| op.write(&t.tensors(inputs), &t.tensors(outputs)));
+        if self.if_supported(op, inputs, result).is_some() {
+            self.compare(op, inputs, outputs);
+        }
+    }
+
+    /// Checks the allocating form, and the memory order of its results.
+    pub fn check_allocating(&mut self, op: &Op, inputs: &[Mirror]) {
+        self.describe(op, inputs, &[]);
+        let result = self.fitting_the_grid(&[], |t| op.allocate(&t.tensors(inputs)));
+        if let Some(results) = self.if_supported(op, inputs, result) {
+            self.compare_allocated(op, inputs, &results).unwrap();
+        }
+    }
+
+    /// Checks the allocating form if it gives a result, and else returns its error.
+    pub fn try_check(&mut self, op: &Op, inputs: &[Mirror]) -> Result<()> {
+        self.describe(op, inputs, &[]);
+        let results = op.allocate(&self.tensors(inputs))?;
+        self.compare_allocated(op, inputs, &results)
+    }
+
+    /// Poisoned outputs for a call, with positions in any index type.
+    pub fn outputs(&mut self, op: &Op, inputs: &[Mirror], placement: Placement) -> Vec<Mirror> {
+        self.describe(op, inputs, &[]);
+        if let Op::SortIndices(_) = op {
+            return vec![self.place(&Expected::from(inputs[1].host()).to_array(), placement)];
+        }
+        let output = |(k, expected): (usize, &Expected)| {
+            let is_index = op.index_result() == Some(k);
+            let dtype = if is_index { self.pick(&[DType::U32, DType::I32, DType::I64]) } else { expected.dtype };
+            self.output(dtype, &expected.shape, placement)
+        };
+        op.reference(&views(inputs)).iter().enumerate().map(output).collect()
+    }
+
+    pub fn tensors(&self, mirrors: &[Mirror]) -> Vec<Tensor> {
+        mirrors.iter().map(|mirror| self.profiled(&mirror.tensor)).collect()
+    }
+
+    /// Asserts that the outputs hold the call's results, and that the rest of their buffers is as it was.
+    pub fn compare(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
+        let operands = views(inputs);
+        for (expected, output) in op.reference(&operands).iter().zip(outputs) {
+            let (view, before) = (output.host(), &output.buffer);
+            let after =
+                Array { dtype: before.dtype, shape: before.shape.clone(), bytes: output.whole.to_bytes().unwrap() };
+            let sample = self.sample(expected.len(), 4096);
+            compare_elements(op, &operands, expected, sample.into_iter().map(|i| (i, after.bits(view.position(i)))));
+
+            let mut inside = vec![false; before.len()];
+            (0..expected.len()).for_each(|i| inside[view.position(i)] = true);
+            let stray = (0..before.len()).find(|&at| !inside[at] && after.bits(at) != before.bits(at));
+            assert_eq!(stray, None, "an element of the buffer was written outside {view:?}");
+        }
+    }
+
+    fn compare_allocated(&mut self, op: &Op, inputs: &[Mirror], results: &[Tensor]) -> Result<()> {
+        results.iter().try_for_each(Tensor::sync)?;
+        let operands = views(inputs);
+        for (expected, result) in op.reference(&operands).iter().zip(results) {
+            assert_eq!((result.dtype(), result.shape()), (expected.dtype, &expected.shape[..]));
+            if expected.is_empty() {
+                continue;
+            }
+            assert_memory_order(op, inputs, result);
+            let read = |len, offset| {
+                let bytes = result.view([len], [1], offset)?.to_bytes()?;
+                Ok::<_, Error>(Array { dtype: expected.dtype, shape: vec![len], bytes })
+            };
+            let nothing = Array::from_bits(expected.dtype, &[0], |_| 0);
+            let view = nothing.strided(result.shape(), result.strides(), 0);
+            let got: Vec<_> = if result.len() * expected.dtype.size() <= READ_WHOLE {
+                let all = read(result.len(), result.offset())?;
+                self.sample(result.len(), 4096).into_iter().map(|i| (i, all.bits(view.position(i)))).collect()
+            } else {
+                let element = |i| Ok((i, read(1, result.offset() + view.position(i))?.bits(0)));
+                self.sample(result.len(), 100).into_iter().map(element).collect::<Result<_>>()?
+            };
+            compare_elements(op, &operands, expected, got.into_iter());
+        }
+        Ok(())
+    }
+
+    /// Every index of a short result. Of a long one, `each` from its start, from its end and from anywhere.
+    fn sample(&mut self, len: usize, each: usize) -> Vec<usize> {
+        if len <= EXHAUSTIVE {
+            return (0..len).collect();
+        }
+        (0..each).flat_map(|i| [i, len - 1 - i, self.within(0..=len - 1)]).collect()
+    }
+
+    /// Makes a call. Under `FewCubes` its grid may be refused, and is then given just enough room.
+    fn fitting_the_grid<T>(&mut self, outputs: &[Mirror], call: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        loop {
+            match call(self) {
+                Err(Error::TooLarge { .. })
+                    if self.profile == Profile::FewCubes && self.capabilities.max_cubes < 256 =>
+                {
+                    self.capabilities.max_cubes += self.capabilities.max_cubes / 2;
+                    outputs.iter().for_each(Mirror::restore);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// The result of a call that the device can do. Any other call must have been refused.
+    fn if_supported<T: std::fmt::Debug>(&self, op: &Op, inputs: &[Mirror], result: Result<T>) -> Option<T> {
+        if op.is_supported(&views(inputs), &self.capabilities) {
+            return Some(result.unwrap());
+        }
+        assert_refused!(result, Unsupported);
+        None
+    }
+
+    fn describe(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
+        self.call = format!("{op:?}\n  of {:?}\n  into {:?}", views(inputs), views(outputs));
+    }
+}
+
+fn views(mirrors: &[Mirror]) -> Vec<View<'_>> {
+    mirrors.iter().map(Mirror::host).collect()
+}
+
+/// `got` yields row-major indices and the bits found there.
+fn compare_elements(op: &Op, operands: &[View], expected: &Expected, got: impl Iterator<Item = (usize, u64)>) {
+    let passes = judge(op, operands, expected.dtype, &expected.shape);
+    let show = |bits| format!("{:?} ({bits:#x})", decode(expected.dtype, bits));
+    let report = |(i, got, want)| {
+        let same_shape = operands.iter().filter(|operand| operand.shape() == expected.shape);
+        let there: Vec<_> = same_shape.map(|operand| operand.get(i)).collect();
+        format!("[{i}] is {}, not {}; operands there: {there:?}", show(got), show(want))
+    };
+    let wrong = got.map(|(i, got)| (i, got, expected.bits(i))).filter(|&(i, got, want)| !passes(i, got, want));
+    let first: Vec<String> = wrong.take(8).map(report).collect();
+    assert!(first.is_empty(), "the first wrong elements of {expected:?}:\n{}", first.join("\n"));
+}
+
+/// Asserts that an allocated result is dense: in the order of the input that it follows, or else row-major.
+fn assert_memory_order(op: &Op, inputs: &[Mirror], result: &Tensor) {
+    let outermost_first = |tensor: &Tensor, axes: &[usize]| {
+        let mut axes = axes.to_vec();
+        axes.sort_by_key(|&axis| Reverse(tensor.strides()[tensor.rank() + axis - result.rank()]));
+        axes
+    };
+    let mut axes: Vec<usize> = (0..result.rank()).filter(|&axis| result.shape()[axis] > 1).collect();
+    outermost_first(result, &axes).into_iter().rev().fold(1, |span, axis| {
+        assert_eq!(result.strides()[axis], span, "{result:?} is not dense");
+        span * result.shape()[axis]
+    });
+
+    let mut tensors = inputs.iter().map(|input| &input.tensor);
+    let model = match op {
+        Op::Binary(_) | Op::WithScalar(..) => tensors.find(|tensor| tensor.len() == result.len()),
+        Op::Resize(_) | Op::Backward(..) => tensors.next(),
+        _ => return assert!(result.is_contiguous(), "{result:?} is not row-major"),
+    };
+    // An input that is empty or repeats its elements has no order to follow.
+    let Some(model) = model.filter(|model| !model.is_empty() && !model.strides().contains(&0)) else { return };
+    axes.retain(|&axis| model.shape()[model.rank() + axis - result.rank()] > 1);
+    let ties = |pair: &[usize]| outermost_first(model, pair) != outermost_first(model, &[pair[1], pair[0]]);
+    let order = outermost_first(model, &axes);
+    if !order.windows(2).any(ties) {
+        assert_eq!(outermost_first(result, &axes), order, "{result:?} does not follow {model:?}");
+    }
+}

@@ -1,0 +1,92 @@
+//! The device under test, and the other devices that it stands in for.
+
+use std::sync::LazyLock;
+
+use cubeops::{Capabilities, Client, DType, DeviceInfo, Tensor};
+
+static DEVICE: LazyLock<(DeviceInfo, Client)> = LazyLock::new(|| {
+    let name = std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into());
+    cubeops::find(&name).unwrap_or_else(|error| panic!("the tests need a device: {error}"))
+});
+
+pub fn device() -> &'static DeviceInfo {
+    &DEVICE.0
+}
+
+pub fn client() -> &'static Client {
+    &DEVICE.1
+}
+
+/// A tensor for a call that never reads it.
+pub fn blank(dtype: DType, shape: &[usize]) -> Tensor {
+    Tensor::empty(client(), dtype, shape).unwrap()
+}
+
+/// A change to the device's capabilities that leads the planners down another path.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Profile {
+    Native,
+    /// Narrow types packed in 32-bit words.
+    Packed,
+    NoPlanes,
+    /// Plane operations on lavapipe too, where they work although CubeCL does not advertise them.
+    Planes,
+    /// The least that WebGPU promises.
+    Minimum,
+    /// So few cubes along a dimension that grids fold into all three.
+    FewCubes,
+    /// One cube fills the device, so work is seldom split.
+    Serial,
+    /// It takes many cubes to fill the device, so work is split early.
+    Parallel,
+}
+
+impl Profile {
+    pub const ALL: [Self; 8] = [
+        Self::Native,
+        Self::Packed,
+        Self::NoPlanes,
+        Self::Planes,
+        Self::Minimum,
+        Self::FewCubes,
+        Self::Serial,
+        Self::Parallel,
+    ];
+    /// Both ways to store a narrow type.
+    pub const STORAGE: [Self; 2] = [Self::Native, Self::Packed];
+    /// With and without plane operations.
+    pub const PLANES: [Self; 2] = [Self::Planes, Self::NoPlanes];
+
+    pub fn capabilities(self) -> Capabilities {
+        let own = Capabilities::of(client());
+        match self {
+            Self::Native => own,
+            Self::Packed => Capabilities { narrow: false, ..own },
+            Self::NoPlanes => Capabilities { plane: None, ..own },
+            Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
+            Self::Minimum => Capabilities {
+                plane: None,
+                shared_bytes: own.shared_bytes.min(16 << 10),
+                max_units: own.max_units.min(256),
+                max_cubes: own.max_cubes.min(65_535),
+                narrow: false,
+                int64: false,
+                float64: false,
+                float64_functions: false,
+                wide_addresses: false,
+                look_back: false,
+                ..own
+            },
+            Self::FewCubes => Capabilities { max_cubes: 7, ..own },
+            Self::Serial => Capabilities { parallelism: 1, ..own },
+            Self::Parallel => Capabilities { parallelism: 1024, ..own },
+        }
+    }
+}
+
+fn lavapipe_plane() -> Option<u32> {
+    let properties = client().properties();
+    let lavapipe = device().name.starts_with("vulkan") && properties.identity.name.contains("llvmpipe");
+    let size = properties.hardware.plane_size_min;
+    (lavapipe && size == properties.hardware.plane_size_max).then_some(size)
+}

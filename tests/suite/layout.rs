@@ -1,0 +1,127 @@
+//! Copying, permuting, packing and tiling.
+
+use cubeops::{Activation, DType, Untile};
+use rstest::rstest;
+
+use crate::binary::activations;
+use crate::harness::{Op, Placement, Profile, Trial, Values, assert_refused, blank, numbers, sweep};
+
+/// One type of each size: moving data depends on nothing else.
+const SIZES: [DType; 4] = [DType::U8, DType::F16, DType::F32, DType::F64];
+
+fn any_axes(t: &mut Trial, rank: usize) -> Vec<isize> {
+    t.permutation(rank).into_iter().map(|axis| t.spell(axis, rank)).collect()
+}
+
+#[rstest]
+fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
+    sweep(("permute", rank), 0..if rank < 2 { 3 } else { 9 }, |t, _| {
+        let (dtype, shape) = (t.pick(&DType::ALL), t.shape(rank..=rank, 40_000));
+        let (x, axes) = (t.input(dtype, &shape, Values::Bits), any_axes(t, rank));
+        t.check(&Op::Permute(axes, None), &[x]);
+    });
+}
+
+#[rstest]
+#[case::whole_tiles(&[128, 192], &[1, 0])]
+#[case::odd(&[131, 67], &[1, 0])]
+#[case::to_three_channels_last(&[2, 3, 37, 41], &[0, 2, 3, 1])]
+#[case::from_three_channels_last(&[2, 37, 41, 3], &[0, 3, 1, 2])]
+#[case::pixel_shuffle(&[2, 3, 2, 2, 15, 18], &[0, 1, 4, 2, 5, 3])]
+#[case::rows_stay(&[5, 9, 6, 32], &[0, 2, 1, 3])]
+#[case::reversed(&[3, 2, 4, 3, 2, 5, 2, 3], &[7, 6, 5, 4, 3, 2, 1, 0])]
+fn common_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
+    sweep(shape, SIZES, |t, dtype| {
+        let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
+        t.check_placed(&Op::Permute(axes.to_vec(), None), &[x], Placement::Dense);
+    });
+}
+
+#[test]
+fn permute_with_bias_and_activation() {
+    sweep("fused", numbers().repeat(2), |t, dtype| {
+        let shape = t.shape(1..=4, 10_000);
+        let mut operands = vec![t.input(dtype, &shape, Values::Ordinary)];
+        if !t.one_in(4) {
+            let bias = t.broadcastable(&shape);
+            operands.push(t.input(dtype, &bias, Values::Ordinary));
+        }
+        let activation = (operands.len() == 1 || t.one_in(2)).then(|| t.pick(activations(dtype)));
+        let axes = any_axes(t, shape.len());
+        t.check(&Op::Permute(axes, activation), &operands);
+    });
+}
+
+#[rstest]
+fn copy_into_every_kind_of_view(#[values(DType::U8, DType::BF16, DType::F32, DType::I64)] dtype: DType) {
+    sweep(("copy", dtype), Placement::WRITABLE, |t, placement| {
+        let shape = t.shape(1..=4, 5000);
+        let x = [t.input(dtype, &shape, Values::Bits)];
+        t.check_allocating(&Op::Copy, &x);
+        for profile in Profile::STORAGE {
+            t.set_profile(profile);
+            t.check_placed(&Op::Copy, &x, placement);
+        }
+    });
+}
+
+#[test]
+fn pack_and_unpack() {
+    sweep("nc4hw4", SIZES.repeat(4), |t, dtype| {
+        let (batch, channels, space) = (t.within(1..=3), t.pick(&[1, 2, 3, 4, 5, 8, 19]), t.shape(0..=3, 600));
+        let plain = t.input(dtype, &[&[batch, channels], &space[..]].concat(), Values::Bits);
+        t.check(&Op::Pack, &[plain]);
+        let packed = t.input(dtype, &[&[batch, channels.div_ceil(4)], &space[..], &[4]].concat(), Values::Bits);
+        t.check(&Op::Unpack(channels), &[packed]);
+    });
+}
+
+#[test]
+fn tile() {
+    sweep("tile", SIZES.repeat(4), |t, dtype| {
+        let shape = t.shape(2..=2, 10_000);
+        let x = t.input(dtype, &shape, Values::Bits);
+        t.check(&Op::Tile, &[x]);
+    });
+}
+
+#[rstest]
+fn untile(#[values(false, true)] transpose: bool, #[values(false, true)] bias: bool) {
+    sweep(("untile", transpose, bias), SIZES.repeat(2), |t, dtype| {
+        let [rows, columns] = t.shape(2..=2, 10_000)[..] else { unreachable!() };
+        let values = if bias { Values::Ordinary } else { Values::Bits };
+        let mut operands = vec![t.input(dtype, &[rows.div_ceil(4), columns.div_ceil(4), 4, 4], values)];
+        operands.extend(bias.then(|| t.input(dtype, &[columns], values)));
+        t.check(&Op::Untile(Untile { rows, columns, transpose }), &operands);
+    });
+}
+
+#[test]
+fn refusals() {
+    let x = blank(DType::F32, &[2, 3]);
+    for axes in [&[0, 0][..], &[1, -1], &[0], &[0, 1, 2], &[0, 2], &[-3, 1], &[isize::MIN, 0]] {
+        assert_refused!(cubeops::permute(&x, axes), Axes);
+    }
+    let fused = |bias| cubeops::permute_fused(&x, &[1, 0], Some(&bias), None);
+    assert_refused!(fused(blank(DType::F32, &[2])), Broadcast);
+    assert_refused!(fused(blank(DType::F32, &[2, 2, 3])), Broadcast);
+    assert_refused!(fused(blank(DType::I32, &[3])), TypeMismatch);
+    assert_refused!(
+        cubeops::permute_fused(&blank(DType::I32, &[2]), &[0], None, Some(Activation::Gelu)),
+        Type | Option
+    );
+    assert_refused!(cubeops::permute_into(&x, &[1, 0], &blank(DType::F32, &[2, 3])), ShapeMismatch);
+    assert_refused!(cubeops::permute_into(&x, &[1, 0], &x.reshape([3, 2]).unwrap()), Overlap);
+    assert_refused!(cubeops::copy_into(&x, &blank(DType::I32, &[2, 3])), TypeMismatch);
+    assert_refused!(cubeops::copy_into(&x, &x), Overlap);
+
+    assert_refused!(cubeops::pack_nc4hw4(&blank(DType::F32, &[4])), Shape);
+    assert_refused!(cubeops::pack_nc4hw4(&blank(DType::F32, &[1; 8])), Shape | TooLarge);
+    assert_refused!(cubeops::unpack_nc4hw4(&blank(DType::F32, &[1, 2, 5, 3]), 6), Shape | ShapeMismatch);
+    assert_refused!(cubeops::unpack_nc4hw4(&blank(DType::F32, &[1, 2, 5, 4]), 9), Shape | ShapeMismatch | Option);
+    assert_refused!(cubeops::tile4x4(&blank(DType::F32, &[2, 2, 2])), Shape);
+
+    let (tiles, options) = (blank(DType::F32, &[2, 2, 4, 4]), Untile { rows: 7, columns: 6, transpose: false });
+    assert_refused!(cubeops::untile4x4(&tiles, None, Untile { rows: 9, ..options }), Shape | ShapeMismatch | Option);
+    assert_refused!(cubeops::untile4x4(&tiles, Some(&blank(DType::F32, &[7])), options), ShapeMismatch | Broadcast);
+}

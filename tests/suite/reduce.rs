@@ -1,0 +1,221 @@
+//! `reduce` and `dense`.
+
+use cubeops::ReduceOp::{self, *};
+use cubeops::reference::{Array, encode};
+use cubeops::{Activation, Combine, DType, Dense, Pool, Reduce, Scalar, Strategy, Tensor};
+use rstest::rstest;
+
+use crate::binary::activations;
+use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep};
+
+fn takes(kind: ReduceOp, dtype: DType) -> bool {
+    match kind {
+        Mean => dtype.is_float(),
+        Sum | Prod => dtype != DType::Bool,
+        Min | Max | ArgMin | ArgMax => true,
+    }
+}
+
+/// Elements on which a mistake in this reduction shows.
+fn operand(t: &mut Trial, kind: ReduceOp, dtype: DType, shape: &[usize], placement: Placement) -> Mirror {
+    let len: usize = shape.iter().product();
+    let elements = match kind {
+        // Factors that neither vanish nor overflow.
+        Prod if dtype.is_float() => Array::from_fn(dtype, shape, |_| {
+            let size = if t.one_in(len / 32 + 1) { 1.0 + 1.0 / 128.0 } else { 1.0 };
+            (size * t.pick(&[1.0, -1.0])).into()
+        }),
+        Prod => Array::from_bits(dtype, shape, |_| t.bits() | 1),
+        Sum | Mean => t.array(dtype, shape, Values::Ordinary),
+        _ => {
+            let values = t.pick(&[Values::Ordinary, Values::Ordinary, Values::Edges]);
+            t.array(dtype, shape, if dtype == DType::Bool { Values::Ordinary } else { values })
+        }
+    };
+    t.place(&elements, placement)
+}
+
+#[rstest]
+fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] kind: ReduceOp) {
+    sweep(kind, DType::ALL, |t, dtype| {
+        if !takes(kind, dtype) {
+            return assert_refused!(cubeops::reduce(&blank(dtype, &[4]), &kind.over([0])), Type);
+        }
+        let shape = t.shape(1..=6, 30_000);
+        let mut axes = t.permutation(shape.len());
+        axes.truncate(if kind.is_arg() { 1 } else { t.within(1..=shape.len()) });
+        let over_nothing = axes.iter().any(|&axis| shape[axis] == 0);
+        let axes = axes.into_iter().map(|axis| t.spell(axis, shape.len())).collect();
+        let options = Reduce { kind, axes, keep_dims: t.one_in(2) };
+        let placement = if t.one_in(8) { Placement::Broadcast } else { t.placement() };
+        let x = operand(t, kind, dtype, &shape, placement);
+        if over_nothing && !matches!(kind, Sum | Mean | Prod) {
+            assert_refused!(cubeops::reduce(&x.tensor, &options), Shape | Axes);
+        } else {
+            t.check(&Op::Reduce(options), &[x]);
+        }
+    });
+}
+
+/// Integer sums are exact, so one element missed or counted twice shows.
+#[rstest]
+#[case::one_long_row(&[100_003], &[0])]
+#[case::rows(&[37, 1024], &[1])]
+#[case::short_rows(&[5001, 3], &[1])]
+#[case::long_columns(&[9001, 12], &[0])]
+#[case::short_columns(&[5, 4100], &[0])]
+#[case::middle(&[7, 300, 9], &[1])]
+#[case::both_sides(&[9, 5, 23, 28], &[0, 2, 3])]
+fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
+    sweep((shape, axes), Profile::ALL, |t, profile| {
+        t.set_profile(profile);
+        let others = [(Mean, DType::F32), (Max, DType::F16), (ArgMin, DType::I8), (ArgMax, DType::F32)];
+        for (kind, dtype) in [(Sum, DType::I32), t.pick(&others[..if axes.len() == 1 { 4 } else { 2 }])] {
+            let x = operand(t, kind, dtype, shape, Placement::Dense);
+            t.check_placed(&Op::Reduce(kind.over(axes)), &[x], Placement::Dense);
+        }
+    });
+}
+
+#[test]
+fn the_first_winner_and_any_nan_wins() {
+    sweep("winners", Profile::PLANES, |t, profile| {
+        t.set_profile(profile);
+        // Each row is its first value, but for its second at two random places.
+        let rows = [(0.0, f64::NAN), (1.0, 2.0), (1.0, -2.0), (-0.0, 0.0), (f64::NEG_INFINITY, f64::NEG_INFINITY)];
+        for len in [50, 40_000] {
+            let places = rows.map(|_| [(); 2].map(|()| t.within(0..=len - 1)));
+            let x = Array::from_fn(DType::F32, &[rows.len(), len], |i| {
+                let (most, few) = rows[i / len];
+                if places[i / len].contains(&(i % len)) { few } else { most }.into()
+            });
+            let x = [t.place(&x, Placement::Dense)];
+            for kind in [Min, Max, ArgMin, ArgMax] {
+                t.check_allocating(&Op::Reduce(kind.over([1])), &x);
+            }
+        }
+    });
+}
+
+#[test]
+fn no_axes_and_no_elements() {
+    sweep("nothing", [Sum, Mean, Prod], |t, kind| {
+        for (shape, axes) in [(&[4, 0][..], &[1][..]), (&[0, 4], &[1]), (&[3, 5], &[]), (&[], &[])] {
+            let x = t.input(DType::F16, shape, Values::Ordinary);
+            t.check(&Op::Reduce(kind.over(axes)), &[x]);
+        }
+    });
+}
+
+#[rstest]
+#[case(Sum, DType::F32, 1 << 26, 1.0, 67_108_864.0)]
+#[case(Sum, DType::F16, 6000, 1.0, 6000.0)]
+#[case(Sum, DType::BF16, 4096, 1.0, 4096.0)]
+#[case(Mean, DType::F16, 1000, 100.0, 100.0)]
+fn sums_are_as_accurate_as_a_tree(
+    #[case] kind: ReduceOp,
+    #[case] dtype: DType,
+    #[case] len: usize,
+    #[case] each: f64,
+    #[case] total: f64,
+) {
+    sweep((dtype, len), [Profile::Native, Profile::Serial], |t, profile| {
+        t.set_profile(profile);
+        let one = t.place(&Array::from_fn(dtype, &[], |_| Scalar::Float(each)), Placement::Whole);
+        let x = t.profiled(&one.tensor).broadcast_to([len]).unwrap();
+        let got = cubeops::reduce(&x, &kind.over([0])).unwrap().to_bytes().unwrap();
+        assert_eq!(got, encode(dtype, total.into()).to_le_bytes()[..dtype.size()]);
+    });
+}
+
+#[test]
+fn a_large_value_does_not_swallow_the_rest() {
+    let mut values = vec![1.0f32; 1 << 22];
+    values[0] = 16_777_216.0;
+    let x = Tensor::from_slice(client(), &values, [values.len()]).unwrap();
+    let got = cubeops::reduce(&x, &Sum.over([0])).unwrap().to_vec::<f32>().unwrap()[0];
+    let want = values[0] + (values.len() - 1) as f32;
+    assert!((got - want).abs() <= 1e-4 * want, "{got}, not {want}");
+}
+
+#[test]
+fn repeats_give_the_same_bits() {
+    let cases: [(Op, &[&[usize]]); 3] = [
+        (Op::Reduce(Sum.over([0])), &[&[300_001]]),
+        (Op::Reduce(Mean.over([0])), &[&[9001, 12]]),
+        (Op::Dense(Dense { strategy: Strategy::Staged, ..Dense::linear() }), &[&[2, 5000, 1], &[3, 5000, 1]]),
+    ];
+    sweep("repeats", cases, |t, (op, shapes)| {
+        let inputs: Vec<_> =
+            shapes.iter().map(|shape| t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense)).collect();
+        for profile in [Profile::Planes, Profile::Parallel] {
+            t.set_profile(profile);
+            let run = || op.allocate(&t.tensors(&inputs)).unwrap()[0].to_bytes().unwrap();
+            let first = run();
+            assert!((0..5).all(|_| run() == first), "{op:?}");
+        }
+    });
+}
+
+#[rstest]
+fn dense_of_any_type_and_view(#[values(Strategy::Auto, Strategy::Fused, Strategy::Staged)] strategy: Strategy) {
+    sweep(strategy, numbers(), |t, dtype| {
+        let (batch, lanes) = (t.pick(&[1, 2, 5, 9]), t.pick(&[1, 1, 3, 4, 8]));
+        let [outputs, inputs] = t.shape(2..=2, 3000)[..] else { unreachable!() };
+        let weights = &[batch, outputs, inputs, lanes][t.within(0..=1)..];
+        let shapes = [&[batch, inputs, lanes], weights, &[outputs, lanes]];
+        let count = t.within(2..=3);
+        let operands: Vec<_> = shapes[..count].iter().map(|shape| t.input(dtype, shape, Values::Ordinary)).collect();
+        let options = Dense {
+            combine: t.pick(&[Combine::Add, Combine::Mul]),
+            reduce: if dtype.is_float() && t.one_in(2) { Pool::Mean } else { Pool::Sum },
+            activation: t.one_in(2).then(|| t.pick(activations(dtype))),
+            strategy,
+        };
+        t.check(&Op::Dense(options), &operands);
+    });
+}
+
+#[rstest]
+#[case::toy_net(Dense::additive(), &[1, 1024, 4], &[64, 1024, 4])]
+#[case::population(Dense::additive(), &[6, 64, 4], &[6, 64, 64, 4])]
+#[case::linear(Dense::linear().then(Activation::Relu), &[3, 1000, 1], &[130, 1000, 1])]
+#[case::few_outputs(Dense::linear(), &[1, 50_001, 1], &[2, 50_001, 1])]
+#[case::no_inputs(Dense::linear(), &[2, 0, 4], &[3, 0, 4])]
+fn dense_layers(#[case] options: Dense, #[case] x: &[usize], #[case] weights: &[usize]) {
+    sweep((x, weights), [Strategy::Fused, Strategy::Staged], |t, strategy| {
+        let operands = [x, weights].map(|shape| t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense));
+        for profile in Profile::PLANES {
+            t.set_profile(profile);
+            t.check_placed(&Op::Dense(Dense { strategy, ..options }), &operands, Placement::Dense);
+        }
+    });
+}
+
+#[test]
+fn reduce_refusals() {
+    let x = blank(DType::F32, &[4, 3]);
+    for options in [Sum.over([2]), Sum.over([-3]), Sum.over([1, -1]), ArgMax.over([0, 1]), ArgMin.over([])] {
+        assert_refused!(cubeops::reduce(&x, &options), Axes);
+    }
+    for kind in [Min, Max, ArgMin, ArgMax] {
+        assert_refused!(cubeops::reduce(&blank(DType::F32, &[4, 0]), &kind.over([1])), Shape | Axes);
+    }
+    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]).keep_dims(), &blank(DType::F32, &[4])), ShapeMismatch);
+    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]), &blank(DType::F16, &[4])), TypeMismatch);
+    assert_refused!(cubeops::reduce_into(&x, &ArgMax.over([1]), &blank(DType::F32, &[4])), Type);
+    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]), &x.view([4], [3], 0).unwrap()), Overlap);
+}
+
+#[test]
+fn dense_refusals() {
+    let (x, weights) = (blank(DType::F32, &[2, 5, 4]), blank(DType::F32, &[3, 5, 4]));
+    let dense = |weights: &Tensor, bias: Option<&Tensor>| cubeops::dense(&x, weights, bias, Dense::additive());
+    for shape in [&[3, 6, 4][..], &[3, 5, 2], &[3, 3, 5, 4], &[5, 4]] {
+        assert_refused!(dense(&blank(DType::F32, shape), None), Shape | ShapeMismatch);
+    }
+    assert_refused!(dense(&blank(DType::F16, &[3, 5, 4]), None), TypeMismatch);
+    assert_refused!(dense(&weights, Some(&blank(DType::F32, &[2, 4]))), ShapeMismatch);
+    let integers = blank(DType::I32, &[2, 5, 4]);
+    assert_refused!(cubeops::dense(&integers, &integers, None, Dense::additive()), Type);
+}

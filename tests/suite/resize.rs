@@ -1,0 +1,341 @@
+//! The three front ends of resizing, and their gradients.
+
+use std::slice;
+
+use cubeops::reference::Array;
+use cubeops::{
+    AspectPolicy, CoordinateMode, DType, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
+    UpsampleMode,
+};
+use rstest::rstest;
+
+use crate::harness::{FLOATS, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, sweep};
+
+pub const COORDINATE_MODES: [CoordinateMode; 6] = [
+    CoordinateMode::HalfPixel,
+    CoordinateMode::HalfPixelSymmetric,
+    CoordinateMode::PytorchHalfPixel,
+    CoordinateMode::AlignCorners,
+    CoordinateMode::Asymmetric,
+    CoordinateMode::TfCropAndResize,
+];
+pub const NEAREST_MODES: [NearestMode; 4] =
+    [NearestMode::RoundPreferFloor, NearestMode::RoundPreferCeil, NearestMode::Floor, NearestMode::Ceil];
+pub const ONNX_MODES: [ResizeMode; 3] = [ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic];
+pub const POLICIES: [AspectPolicy; 3] = [AspectPolicy::Stretch, AspectPolicy::NotLarger, AspectPolicy::NotSmaller];
+pub const TORCH_MODES: [InterpolateMode; 7] = [
+    InterpolateMode::Nearest,
+    InterpolateMode::NearestExact,
+    InterpolateMode::Linear,
+    InterpolateMode::Bilinear,
+    InterpolateMode::Bicubic,
+    InterpolateMode::Trilinear,
+    InterpolateMode::Area,
+];
+
+/// Whole and fractional scales, among them one that keeps most sizes and one that doubles them.
+const SCALES: [f64; 12] = [0.25, 0.4, 0.5, 0.7, 1.0, 1.0, 1.03, 1.5, 2.0, 2.04, 2.6, 3.0];
+
+/// Options, and the shape of an input for them.
+type Case = (Resizing, Vec<usize>);
+
+fn nonempty_shape(t: &mut Trial, rank: usize, budget: usize) -> Vec<usize> {
+    t.shape(rank..=rank, budget).into_iter().map(|extent| extent.max(1)).collect()
+}
+
+/// A scale that leaves at least one element.
+fn any_scale(t: &mut Trial, extent: usize) -> f64 {
+    let scales: Vec<f64> = SCALES.into_iter().filter(|scale| scale * extent as f64 >= 1.0).collect();
+    t.pick(&scales)
+}
+
+fn any_size(t: &mut Trial, extent: usize) -> usize {
+    if t.one_in(8) { 1 } else { t.within(1..=2 * extent + 3) }
+}
+
+fn upsample_case(t: &mut Trial, mode: UpsampleMode) -> Case {
+    let rank = t.within(1..=5);
+    let scales = (0..rank).map(|_| t.pick(&[1.0, 1.0, 1.1, 1.5, 2.0, 2.0, 3.0])).collect();
+    (Resizing::Upsample(Upsample { mode, scales }), nonempty_shape(t, rank, 600))
+}
+
+fn onnx_case(t: &mut Trial, mode: ResizeMode, coordinates: CoordinateMode) -> Case {
+    let rank = t.within(1..=4);
+    let shape = nonempty_shape(t, rank, 600);
+    let mut axes = t.permutation(rank);
+    axes.truncate(t.within(1..=rank));
+    let filtered = mode != ResizeMode::Nearest;
+    let mut options = Resize {
+        mode,
+        axes: Some(axes.iter().map(|&axis| t.spell(axis, rank)).collect()),
+        coordinate_transformation_mode: coordinates,
+        nearest_mode: t.pick(&NEAREST_MODES),
+        cubic_coeff_a: t.pick(&[-0.75, -0.5]),
+        exclude_outside: filtered && t.one_in(3),
+        antialias: filtered && t.one_in(3),
+        ..Resize::default()
+    };
+    if t.one_in(2) {
+        options.scales = Some(axes.iter().map(|&axis| any_scale(t, shape[axis]) as f32).collect());
+    } else if t.one_in(3) {
+        options.keep_aspect_ratio_policy = t.pick(&POLICIES[1..]);
+        options.sizes = Some(axes.iter().map(|&axis| t.within(shape[axis].div_ceil(2)..=2 * shape[axis])).collect());
+    } else {
+        options.sizes = Some(axes.iter().map(|&axis| any_size(t, shape[axis])).collect());
+    }
+    if coordinates == CoordinateMode::TfCropAndResize {
+        let [starts, ends] = [[-0.2, 0.0, 0.25, 0.9], [0.1, 0.6, 1.0, 1.3]]
+            .map(|choices: [f32; 4]| axes.iter().map(|_| t.pick(&choices)).collect::<Vec<_>>());
+        options.roi = Some([starts, ends].concat());
+        options.extrapolation_value = t.pick(&[0.0, 1.0, 10.0]);
+    }
+    (Resizing::Onnx(options), shape)
+}
+
+fn torch_case(t: &mut Trial, mode: InterpolateMode) -> Case {
+    let (rank, filtered) = match mode {
+        InterpolateMode::Linear => (1, true),
+        InterpolateMode::Bilinear | InterpolateMode::Bicubic => (2, true),
+        InterpolateMode::Trilinear => (3, true),
+        _ => (t.within(1..=3), false),
+    };
+    let space = nonempty_shape(t, rank, 400);
+    let mut options = Interpolate::new(mode);
+    (options.align_corners, options.antialias) = (filtered && t.one_in(3), filtered && t.one_in(3));
+    if t.one_in(2) {
+        options.scale_factor = Some(space.iter().map(|&extent| any_scale(t, extent)).collect());
+    } else {
+        options.size = Some(space.iter().map(|&extent| any_size(t, extent)).collect());
+    }
+    (Resizing::Torch(options), [&[t.within(1..=2), t.pick(&[1, 3, 4, 8])], &space[..]].concat())
+}
+
+fn any_case(t: &mut Trial) -> Case {
+    let (onnx, coordinates, torch) = (t.pick(&ONNX_MODES), t.pick(&COORDINATE_MODES), t.pick(&TORCH_MODES));
+    match t.within(0..=6) {
+        0 => upsample_case(t, UpsampleMode::Nearest),
+        1 => upsample_case(t, UpsampleMode::Linear),
+        2 | 3 => onnx_case(t, onnx, coordinates),
+        _ => torch_case(t, torch),
+    }
+}
+
+/// Checks a case in random views, with a random type.
+fn check_forward(t: &mut Trial, (resizing, shape): Case) {
+    let x = if resizing.is_nearest() {
+        let dtype = t.pick(&DType::ALL);
+        t.input(dtype, &shape, Values::Bits)
+    } else {
+        let dtype = t.pick(&[&FLOATS[..], &[DType::F32, DType::U8, DType::I8]].concat());
+        t.input(dtype, &shape, Values::Ordinary)
+    };
+    t.check(&Op::Resize(resizing), &[x]);
+}
+
+fn output_shape(resizing: &Resizing, shape: &[usize]) -> Vec<usize> {
+    resizing.reference(Array::from_bits(DType::F32, shape, |_| 0).view()).shape
+}
+
+/// Checks a case and, for floats, its gradient, with every tensor in one kind of view.
+fn check_both_ways(t: &mut Trial, (resizing, shape): Case, dtype: DType, placement: Placement) {
+    let x = t.placed(dtype, &shape, Values::Ordinary, placement);
+    t.check_placed(&Op::Resize(resizing.clone()), &[x], placement);
+    if dtype.is_float() {
+        let grad = t.placed(dtype, &output_shape(&resizing, &shape), Values::Ordinary, placement);
+        t.check_placed(&Op::Backward(resizing, shape), &[grad], placement);
+    }
+}
+
+#[rstest]
+fn upsample(#[values(UpsampleMode::Nearest, UpsampleMode::Linear)] mode: UpsampleMode) {
+    sweep(("upsample", mode), 0..8, |t, _| {
+        let case = upsample_case(t, mode);
+        check_forward(t, case);
+    });
+}
+
+#[rstest]
+fn onnx(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
+    sweep(("onnx", mode), COORDINATE_MODES.repeat(3), |t, coordinates| {
+        let case = onnx_case(t, mode, coordinates);
+        check_forward(t, case);
+    });
+}
+
+#[test]
+fn torch() {
+    sweep("torch", TORCH_MODES.repeat(8), |t, mode| {
+        let case = torch_case(t, mode);
+        check_forward(t, case);
+    });
+}
+
+/// Sizes are run-time values, so many of them cost few kernels.
+#[rstest]
+fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
+    sweep(("coordinates", mode), COORDINATE_MODES, |t, coordinates| {
+        t.set_profile(Profile::Native);
+        for (n, m) in [(2, 82), (1, 5), (5, 1), (6, 4), (7, 21), (10, 15), (49, 7), (14, 46)] {
+            let x = [t.placed(DType::F32, &[n], Values::Ordinary, Placement::Dense)];
+            for (k, nearest_mode) in NEAREST_MODES.into_iter().enumerate() {
+                let options = Resize {
+                    mode,
+                    sizes: Some(vec![m]),
+                    coordinate_transformation_mode: coordinates,
+                    nearest_mode,
+                    exclude_outside: k % 2 == 1 && mode != ResizeMode::Nearest,
+                    antialias: k / 2 == 1 && mode != ResizeMode::Nearest,
+                    roi: (coordinates == CoordinateMode::TfCropAndResize).then(|| vec![0.25, 1.5]),
+                    ..Resize::default()
+                };
+                t.check_placed(&Op::Resize(Resizing::Onnx(options)), &x, Placement::Dense);
+            }
+        }
+    });
+}
+
+/// ONNX's evaluator drops the only tap.
+#[test]
+fn nearest_past_an_excluded_edge_gives_zero() {
+    sweep("excluded", [NearestMode::Floor, NearestMode::Ceil], |t, nearest_mode| {
+        let options = Resize { scales: Some(vec![2.0]), nearest_mode, exclude_outside: true, ..Resize::default() };
+        check_both_ways(t, (Resizing::Onnx(options), vec![5]), DType::F32, Placement::Dense);
+    });
+}
+
+#[rstest]
+#[case::nearest_2x(Interpolate::nearest().scale(2.0))]
+#[case::bilinear_2x(Interpolate::bilinear().scale(2.0))]
+#[case::bilinear_fractional(Interpolate::bilinear().size([59, 101]).align_corners())]
+#[case::bicubic(Interpolate::bicubic().scale(1.5))]
+#[case::thumbnail(Interpolate::bicubic().size([9, 12]).antialias())]
+#[case::area(Interpolate::new(InterpolateMode::Area).size([7, 16]))]
+fn pictures(#[case] options: Interpolate, #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement) {
+    sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
+        check_both_ways(t, (Resizing::Torch(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
+    });
+}
+
+#[test]
+fn results_keep_the_inputs_memory_order() {
+    sweep("order", [Placement::Dense, Placement::ChannelsLast, Placement::Permuted], |t, placement| {
+        let resizing = Resizing::Torch(Interpolate::bilinear().scale(2.0));
+        let x = [t.placed(DType::F32, &[2, 4, 6, 8], Values::Ordinary, placement)];
+        t.check_allocating(&Op::Resize(resizing.clone()), &x);
+        t.check_allocating(&Op::Backward(resizing, vec![2, 4, 3, 4]), &x);
+    });
+}
+
+#[test]
+fn gradients() {
+    sweep("gradients", 0..48, |t, _| {
+        let ((resizing, shape), dtype) = (any_case(t), t.pick(&FLOATS));
+        let grad = t.input(dtype, &output_shape(&resizing, &shape), Values::Ordinary);
+        t.check(&Op::Backward(resizing, shape), &[grad]);
+    });
+}
+
+/// `<forward(x), g> = <x, backward(g)>`, with no help from the reference.
+#[test]
+fn each_gradient_is_the_adjoint_of_its_forward_and_repeats_its_bits() {
+    sweep("adjoint", 0..24, |t, _| {
+        t.set_profile(Profile::Native);
+        let (mut resizing, shape) = any_case(t);
+        if let Resizing::Onnx(options) = &mut resizing {
+            options.extrapolation_value = 0.0;
+        }
+        let x = t.placed(DType::F32, &shape, Values::Ordinary, Placement::Dense).tensor;
+        let grad = t.placed(DType::F32, &output_shape(&resizing, &shape), Values::Ordinary, Placement::Dense).tensor;
+        let run = |op: &Op, input| op.allocate(slice::from_ref(input)).unwrap()[0].to_vec::<f32>().unwrap();
+        let (forward, backward) = (Op::Resize(resizing.clone()), Op::Backward(resizing, shape));
+        let (y, pulled) = (run(&forward, &x), run(&backward, &grad));
+        assert_eq!(pulled, run(&backward, &grad), "{backward:?}");
+
+        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+        let (left, right) = (dot(&y, &grad.to_vec().unwrap()), dot(&pulled, &x.to_vec().unwrap()));
+        let tolerance = 1e-4 * (y.len() as f64).sqrt();
+        assert!((left - right).abs() <= tolerance, "{backward:?}: {left} and {right}");
+    });
+}
+
+#[rstest]
+#[case::area(Interpolate::new(InterpolateMode::Area))]
+#[case::antialias(Interpolate::new(InterpolateMode::Linear).antialias())]
+#[case::linear(Interpolate::new(InterpolateMode::Linear))]
+#[case::nearest(Interpolate::nearest())]
+fn extreme_factors(#[case] options: Interpolate) {
+    sweep(("extreme", &options), [(300_000, 2), (2, 100_000)], |t, (n, m)| {
+        let case = (Resizing::Torch(options.clone().size([m])), vec![1, 1, n]);
+        check_both_ways(t, case, DType::F32, Placement::Dense);
+    });
+}
+
+#[test]
+fn antialias_in_three_dimensions() {
+    sweep("volume", [ResizeMode::Linear, ResizeMode::Cubic], |t, mode| {
+        let options = Resize { mode, sizes: Some(vec![3, 5, 4]), antialias: true, ..Resize::default() };
+        check_both_ways(t, (Resizing::Onnx(options), vec![17, 20, 33]), DType::F32, Placement::Dense);
+    });
+}
+
+#[test]
+fn a_nan_spreads_only_to_the_outputs_that_weigh_it() {
+    let modes = [Interpolate::bilinear(), Interpolate::bicubic(), Interpolate::bilinear().antialias()];
+    sweep("spread", modes, |t, options| {
+        let x = Array::from_fn(DType::F32, &[1, 1, 9, 9], |i| if i == 40 { f64::NAN } else { 1.0 }.into());
+        let x = [t.place(&x, Placement::Dense)];
+        for size in [[27, 27], [9, 18], [3, 3]] {
+            t.check_placed(&Op::Resize(Resizing::Torch(options.clone().size(size))), &x, Placement::Dense);
+        }
+    });
+}
+
+#[test]
+fn an_empty_batch() {
+    sweep("empty", [DType::U8, DType::F32], |t, dtype| {
+        let case = (Resizing::Torch(Interpolate::bilinear().scale(2.0)), vec![0, 3, 4, 5]);
+        check_both_ways(t, case, dtype, Placement::Dense);
+    });
+}
+
+#[test]
+fn onnx_refusals() {
+    let x = blank(DType::F32, &[2, 2]);
+    let sizes = |sizes: &[usize]| Resize { mode: ResizeMode::Linear, sizes: Some(sizes.to_vec()), ..Resize::default() };
+    let resize = |options| cubeops::resize(&x, &options);
+    assert_refused!(resize(Resize::default()), Option);
+    assert_refused!(resize(Resize { scales: Some(vec![2.0; 2]), ..sizes(&[4, 4]) }), Option);
+    assert_refused!(resize(sizes(&[4])), Option);
+    assert_refused!(resize(sizes(&[1 << 40, 1 << 40])), TooLarge);
+    assert_refused!(resize(Resize { axes: Some(vec![0, -2]), ..sizes(&[4, 4]) }), Axes);
+    assert_refused!(resize(Resize { mode: ResizeMode::Nearest, antialias: true, ..sizes(&[1, 1]) }), Option);
+    for scale in [0.0, -1.0, f32::NAN, f32::INFINITY] {
+        assert_refused!(resize(Resize { scales: Some(vec![scale, 1.0]), ..Resize::default() }), Option);
+    }
+    for roi in [vec![0.0, 1.0], vec![0.0, 0.0, 1.0, f32::NAN]] {
+        let coordinate_transformation_mode = CoordinateMode::TfCropAndResize;
+        assert_refused!(resize(Resize { coordinate_transformation_mode, roi: Some(roi), ..sizes(&[4, 4]) }), Option);
+    }
+    assert_refused!(cubeops::resize(&blank(DType::I32, &[2, 2]), &sizes(&[4, 4])), Type);
+    assert_refused!(cubeops::resize(&blank(DType::F32, &[0, 2]), &sizes(&[4, 4])), Shape | Option);
+    assert_refused!(cubeops::resize_into(&x, &sizes(&[4, 4]), &blank(DType::F32, &[4, 5])), ShapeMismatch);
+    assert_refused!(cubeops::resize_into(&x, &sizes(&[2, 2]), &x), Overlap);
+    for scales in [vec![0.5, 1.0], vec![2.0]] {
+        assert_refused!(cubeops::upsample(&x, &Upsample { mode: UpsampleMode::Nearest, scales }), Option);
+    }
+}
+
+#[test]
+fn torch_refusals() {
+    let (x, double) = (blank(DType::F32, &[1, 2, 4, 4]), Interpolate::bilinear().scale(2.0));
+    let interpolate = |options| cubeops::interpolate(&x, &options);
+    assert_refused!(interpolate(Interpolate::bilinear()), Option);
+    assert_refused!(interpolate(double.clone().size([8, 8])), Option);
+    assert_refused!(interpolate(Interpolate::bilinear().size([8, 8, 8])), Option);
+    assert_refused!(interpolate(Interpolate::nearest().scale(2.0).align_corners()), Option);
+    assert_refused!(interpolate(Interpolate::nearest().scale(0.5).antialias()), Option);
+    assert_refused!(interpolate(Interpolate::new(InterpolateMode::Trilinear).scale(2.0)), Shape);
+    assert_refused!(cubeops::interpolate(&blank(DType::F32, &[4, 4]), &Interpolate::nearest().scale(2.0)), Shape);
+    assert_refused!(cubeops::interpolate_backward(&x, &[1, 2, 3, 3], &double), ShapeMismatch);
+    assert_refused!(cubeops::interpolate_backward(&blank(DType::U8, &[1, 2, 4, 4]), &[1, 2, 2, 2], &double), Type);
+}

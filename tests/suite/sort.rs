@@ -1,0 +1,250 @@
+//! Sorting, top-k and `sort_indices`.
+
+use cubeops::reference::{self, Array, encode};
+use cubeops::{Algorithm, DType, Scalar, Sort, SortIndices, TopK};
+use rstest::rstest;
+
+use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, sweep};
+
+pub const ALGORITHMS: [Algorithm; 3] = [Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix];
+
+/// One length for each way to sort: in a plane, in a cube, and across cubes.
+const LENGTHS: [usize; 3] = [13, 700, 9001];
+
+#[derive(Clone, Copy, Debug)]
+enum Keys {
+    Random,
+    Sorted,
+    Reversed,
+    Constant,
+    FewValued,
+    /// NaNs of both signs, both zeros, subnormals, and the extremes that a kernel might pad with.
+    Edges,
+}
+
+impl Keys {
+    const ALL: [Self; 6] = [Self::Random, Self::Sorted, Self::Reversed, Self::Constant, Self::FewValued, Self::Edges];
+
+    fn array(self, t: &mut Trial, dtype: DType, shape: &[usize]) -> Array {
+        let random = t.array(dtype, shape, Values::Bits);
+        let sorted = |options| reference::sort(random.view(), options).0.to_array();
+        match self {
+            Self::Random => random,
+            Self::Sorted => sorted(Sort::ascending()),
+            Self::Reversed => sorted(Sort::descending()),
+            Self::Constant => Array::from_bits(dtype, shape, |_| random.bits(0)),
+            Self::FewValued => Array::from_bits(dtype, shape, |i| random.bits(t.within(0..=i.min(3)))),
+            Self::Edges => t.array(dtype, shape, Values::Edges),
+        }
+    }
+
+    fn dense(self, t: &mut Trial, dtype: DType, shape: &[usize]) -> Mirror {
+        let keys = self.array(t, dtype, shape);
+        t.place(&keys, Placement::Dense)
+    }
+}
+
+/// Keys of any kind, in any view.
+fn any_keys(t: &mut Trial, dtype: DType, shape: &[usize]) -> Mirror {
+    if t.one_in(3) {
+        return t.input(dtype, shape, Values::Edges);
+    }
+    let (keys, placement) = (t.pick(&Keys::ALL).array(t, dtype, shape), t.placement());
+    t.place(&keys, placement)
+}
+
+fn any_sort(t: &mut Trial) -> Sort {
+    Sort { descending: t.one_in(2), algorithm: t.pick(&ALGORITHMS), ..Sort::default() }
+}
+
+/// A shape with one axis of about one of `LENGTHS`, and that axis.
+fn any_rows(t: &mut Trial) -> (Vec<usize>, usize) {
+    let longest = t.pick(&LENGTHS);
+    let len = t.within(longest / 2..=longest);
+    let mut shape = t.shape(0..=3, 30_000 / len);
+    let axis = t.within(0..=shape.len());
+    shape.insert(axis, len);
+    (shape, axis)
+}
+
+#[rstest]
+fn lengths_around_powers_of_two(
+    #[values(Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm,
+    #[values(Profile::Planes, Profile::NoPlanes)] profile: Profile,
+) {
+    let lengths = (0..=16).flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1]).chain([3000, 70_001]);
+    sweep((algorithm, profile), lengths, |t, len: usize| {
+        t.set_profile(profile);
+        let rows = t.within(1..=(5000 / len.max(1)).clamp(2, 70));
+        let keys = t.pick(&Keys::ALL).dense(t, DType::F32, &[rows, len]);
+        let outputs = [DType::F32, DType::U32].map(|dtype| t.output(dtype, &[rows, len], Placement::Dense));
+        let options = Sort { descending: t.one_in(2), algorithm, ..Sort::default() };
+        t.check_into(&Op::Sort(options), &[keys], &outputs);
+    });
+}
+
+#[rstest]
+fn every_kind_of_keys(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm) {
+    sweep(("kinds", algorithm), Profile::ALL, |t, profile| {
+        t.set_profile(profile);
+        for (kind, len) in Keys::ALL.into_iter().flat_map(|kind| LENGTHS.map(|len| (kind, len))) {
+            let keys = kind.dense(t, DType::F32, &[2, len]);
+            let options = Sort { descending: t.one_in(2), algorithm, ..Sort::default() };
+            t.check_allocating(&Op::Sort(options), &[keys]);
+        }
+    });
+}
+
+#[rstest]
+fn every_key_type(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm) {
+    sweep(("types", algorithm), DType::ALL, |t, dtype| {
+        let len = t.pick(&LENGTHS);
+        for (kind, descending) in [(Keys::Edges, false), (Keys::Edges, true), (Keys::Random, false)] {
+            let keys = kind.dense(t, dtype, &[3, len]);
+            t.check_allocating(&Op::Sort(Sort { descending, algorithm, ..Sort::default() }), &[keys]);
+        }
+    });
+}
+
+#[test]
+fn any_axis_view_and_result() {
+    sweep("sort views", [Op::Sort, Op::SortValues, Op::Argsort].repeat(8), |t, op| {
+        let (dtype, (shape, axis)) = (t.pick(&DType::ALL), any_rows(t));
+        let (keys, options) = (any_keys(t, dtype, &shape), any_sort(t).axis(t.spell(axis, shape.len())));
+        t.check(&op(options), &[keys]);
+    });
+}
+
+#[test]
+fn every_payload_type() {
+    sweep("payloads", DType::ALL, |t, payload| {
+        let (dtype, (shape, axis)) = (t.pick(&DType::ALL), any_rows(t));
+        let operands = [any_keys(t, dtype, &shape), t.input(payload, &shape, Values::Bits)];
+        let options = any_sort(t).axis(axis as isize);
+        t.check(&Op::SortPairs(options), &operands);
+    });
+}
+
+#[test]
+fn a_range_of_bits() {
+    sweep("bits", [DType::U8, DType::U16, DType::U32, DType::U64].repeat(2), |t, dtype| {
+        let (width, len, sort) = (8 * dtype.size(), t.pick(&LENGTHS[1..]), any_sort(t));
+        let operands = [dtype, DType::U32].map(|dtype| Keys::Random.dense(t, dtype, &[len]));
+        let low = t.within(0..=width - 1);
+        for [low, high] in [[0, width], [0, 1], [width - 1, width], [low, t.within(low + 1..=width)]] {
+            t.check_allocating(&Op::SortPairs(Sort { bits: Some([low as u32, high as u32]), ..sort }), &operands);
+        }
+    });
+}
+
+#[rstest]
+fn top_k_at_many_k(#[values(40, 1000, 33_000)] len: usize) {
+    sweep(("top_k", len), Profile::PLANES, |t, profile| {
+        t.set_profile(profile);
+        for k in [0, 1, 2, 7, 32, 33, 50, 256, 257, 1025, 5000, len - 1, len].into_iter().filter(|&k| k <= len) {
+            let keys = t.pick(&Keys::ALL).dense(t, DType::F32, &[3, len]);
+            let options = TopK { largest: t.one_in(2), ..TopK::largest(k) };
+            t.check_allocating(&Op::TopK(options), &[keys]);
+        }
+    });
+}
+
+#[test]
+fn top_k_of_masked_logits() {
+    sweep("masked", [DType::F32, DType::F16, DType::BF16], |t, dtype| {
+        // Rows with no logit, fewer than k, and more.
+        let (len, kept) = (50_257, [0, 20, 300]);
+        let logits = Array::from_bits(dtype, &[kept.len(), len], |i| {
+            let live = t.within(1..=len) <= kept[i / len];
+            encode(dtype, if live { t.uniform(-9.0..=9.0) } else { f64::NEG_INFINITY }.into())
+        });
+        let logits = [t.place(&logits, Placement::Dense)];
+        t.check_allocating(&Op::TopK(TopK::largest(50)), &logits);
+        t.check_allocating(&Op::TopK(TopK::smallest(50)), &logits);
+    });
+}
+
+#[test]
+fn top_k_of_any_type_axis_and_view() {
+    sweep("top_k views", DType::ALL, |t, dtype| {
+        let (shape, axis) = any_rows(t);
+        let most = t.pick(&[5, 100, usize::MAX]).min(shape[axis]);
+        let (k, axis) = (t.within(1..=most), t.spell(axis, shape.len()));
+        let options = TopK { k, axis, largest: t.one_in(2), algorithm: t.pick(&ALGORITHMS) };
+        let keys = any_keys(t, dtype, &shape);
+        t.check(&Op::TopK(options), &[keys]);
+    });
+}
+
+#[test]
+fn top_k_gives_either_result_alone() {
+    sweep("top_k alone", [700, 9001], |t, len| {
+        let (keys, options) = ([Keys::Random.dense(t, DType::I32, &[2, len])], TopK::largest(9));
+        let outputs = t.outputs(&Op::TopK(options), &keys, Placement::Dense);
+        cubeops::top_k_into(&keys[0].tensor, options, Some(&outputs[0].tensor), None).unwrap();
+        cubeops::top_k_into(&keys[0].tensor, options, None, Some(&outputs[1].tensor)).unwrap();
+        t.compare(&Op::TopK(options), &keys, &outputs);
+    });
+}
+
+/// Positions in `keys` keys with gaps and repeats, a few of them past the end.
+fn any_indices(t: &mut Trial, len: usize, keys: usize) -> Mirror {
+    let indices = Array::from_bits(DType::U32, &[len], |_| {
+        if t.one_in(20) { t.pick(&[keys as u64, 1 << 31, u32::MAX.into()]) } else { t.within(0..=keys) as u64 }
+    });
+    t.place(&indices, Placement::Dense)
+}
+
+#[rstest]
+fn sort_indices_with_a_count(
+    #[values(Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm,
+    #[values(DType::F32, DType::U32)] dtype: DType,
+) {
+    sweep(("counts", algorithm, dtype), [512, 20_000], |t, len| {
+        for count in [0, 1, 2, 255, len / 2 + 1, len - 1, len, len + 1, u32::MAX as usize] {
+            let options = SortIndices { count_at: t.within(0..=2), descending: t.one_in(2), algorithm };
+            let counts = |i| Scalar::Int(if i == options.count_at { count as i128 } else { 3 });
+            let counter = t.place(&Array::from_fn(DType::U32, &[3], counts), Placement::Offset);
+            let keys = t.pick(&[Keys::Random, Keys::Edges]).dense(t, dtype, &[len + 77]);
+            let operands = [keys, any_indices(t, len, len + 77), counter];
+            t.check_placed(&Op::SortIndices(options), &operands, Placement::Dense);
+        }
+    });
+}
+
+#[test]
+fn sort_indices_of_any_type_and_view() {
+    sweep("whole lists", DType::ALL, |t, dtype| {
+        let (len, keys) = (t.pick(&LENGTHS), t.pick(&[0, 5, 3000, 3000, 3000]));
+        let operands = [t.input(dtype, &[keys], Values::Edges), any_indices(t, len, keys)];
+        let (options, placement) = (any_sort(t), t.placement());
+        let options = SortIndices { count_at: 0, descending: options.descending, algorithm: options.algorithm };
+        t.check_placed(&Op::SortIndices(options), &operands, placement);
+    });
+}
+
+#[test]
+fn refusals() {
+    let (x, words) = (blank(DType::F32, &[6]), blank(DType::U32, &[6]));
+    let ascending = Sort::ascending();
+    assert_refused!(cubeops::sort(&x, ascending.axis(1)), Axes);
+    assert_refused!(cubeops::sort(&x, ascending.axis(-2)), Axes);
+    assert_refused!(blank(DType::U8, &[]).broadcast_to([1 << 32]).and_then(|x| cubeops::sort(&x, ascending)), TooLarge);
+    assert_refused!(cubeops::sort_into(&x, ascending, Some(&x), None), Overlap);
+    assert_refused!(cubeops::sort_into(&x, ascending, Some(&words), None), TypeMismatch);
+    assert_refused!(cubeops::sort_into(&x, ascending, None, Some(&blank(DType::U16, &[6]))), Type);
+    assert_refused!(cubeops::sort_into(&blank(DType::U32, &[6]), ascending, Some(&words), Some(&words)), Overlap);
+    assert_refused!(cubeops::sort_pairs(&x, &blank(DType::U32, &[5]), ascending), ShapeMismatch);
+    assert_refused!(cubeops::sort_pairs(&x, &words, Sort { bits: Some([0, 8]), ..ascending }), Type | Option);
+    for bits in [[9, 8], [0, 33]] {
+        assert_refused!(cubeops::sort_pairs(&words, &x, Sort { bits: Some(bits), ..ascending }), Option);
+    }
+    assert_refused!(cubeops::top_k(&x, TopK::largest(7)), Option);
+    assert_refused!(cubeops::top_k_into(&x, TopK::largest(2), None, Some(&words)), ShapeMismatch);
+
+    let (counter, options) = (blank(DType::U32, &[2]), SortIndices::default());
+    assert_refused!(cubeops::sort_indices(&x, &blank(DType::F32, &[6]), None, options), Type | TypeMismatch);
+    assert_refused!(cubeops::sort_indices(&blank(DType::F32, &[2, 3]), &words, None, options), Shape);
+    assert_refused!(cubeops::sort_indices(&x, &words, Some(&x), options), Type | TypeMismatch);
+    assert_refused!(cubeops::sort_indices(&x, &words, Some(&counter), SortIndices { count_at: 2, ..options }), Option);
+}

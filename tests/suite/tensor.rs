@@ -1,0 +1,146 @@
+//! Making, viewing and reading tensors, and choosing a device.
+
+use std::process::Command;
+
+use cubeops::reference::Expected;
+use cubeops::{BinaryOp, DType, Tensor, cubecl};
+use half::f16;
+
+use crate::harness::{Values, assert_refused, blank, client, device, sweep};
+
+/// `0..24` as `[2, 3, 4]`.
+fn counting() -> Tensor {
+    Tensor::from_slice(client(), &Vec::from_iter(0..24), [2, 3, 4]).unwrap()
+}
+
+fn read(tensor: cubeops::Result<Tensor>) -> Vec<i32> {
+    tensor.unwrap().to_vec().unwrap()
+}
+
+#[test]
+fn any_view_reads_back_in_row_major_order() {
+    sweep("read", DType::ALL.repeat(2), |t, dtype| {
+        let shape = t.shape(0..=5, 2000);
+        let x = t.input(dtype, &shape, Values::Bits);
+        let got = t.profiled(&x.tensor).to_bytes().unwrap();
+        assert!(got == Expected::from(x.host()).to_array().bytes, "{:?}", x.host());
+    });
+}
+
+#[test]
+fn host_types_round_trip() {
+    let flags = Tensor::from_slice(client(), &[true, false, true], [3]).unwrap();
+    assert_eq!((flags.dtype(), flags.to_vec::<bool>().unwrap()), (DType::Bool, vec![true, false, true]));
+    let half = Tensor::from_slice(client(), &[f16::PI], []).unwrap();
+    assert_eq!((half.rank(), half.len(), half.to_vec::<f16>().unwrap()), (0, 1, vec![f16::PI]));
+    let none = Tensor::from_slice::<u64>(client(), &[], [3, 0]).unwrap();
+    assert!(none.is_empty() && none.to_vec::<u64>().unwrap().is_empty());
+    assert_eq!(cubecl::future::block_on(counting().to_vec_async::<i32>()).unwrap(), Vec::from_iter(0..24));
+}
+
+#[test]
+fn views_select_the_right_elements() {
+    let x = counting();
+    assert_eq!((x.shape(), x.strides(), x.offset()), (&[2, 3, 4][..], &[12, 4, 1][..], 0));
+    let column = x.slice(-1, 1..2).unwrap();
+    assert!(x.is_contiguous() && !column.is_contiguous());
+    assert_eq!(read(column.slice(0, 1..2)), [13, 17, 21]);
+    assert_eq!(read(column.permuted(&[2, 1, 0])), [1, 13, 5, 17, 9, 21]);
+    assert_eq!(read(column.view([2], [5], 2)), [2, 7], "an offset counts from the start of the buffer");
+    assert_eq!(read(x.view([2, 1], [1, 1], 7).unwrap().broadcast_to([2, 2, 2])), [7, 7, 8, 8, 7, 7, 8, 8]);
+    assert_eq!(read(x.slice(0, 1..2).unwrap().reshape([12])), Vec::from_iter(12..24));
+    assert!(read(x.slice(1, 3..3)).is_empty());
+}
+
+#[test]
+fn one_part_of_a_buffer_may_be_written_from_another() {
+    let x = counting();
+    let [first, second] = [0..1, 1..2].map(|range| x.slice(0, range).unwrap());
+    cubeops::binary_into(BinaryOp::Mul, &first, -1, &second).unwrap();
+    assert_eq!(read(Ok(x)), Vec::from_iter((0..12).chain((0..12).map(|i| -i))));
+
+    // These two meet inside a word.
+    let bytes = Tensor::from_slice(client(), &[1u8, 2, 3, 0, 0, 0, 9], [7]).unwrap();
+    cubeops::copy_into(&bytes.slice(0, 0..3).unwrap(), &bytes.slice(0, 3..6).unwrap()).unwrap();
+    assert_eq!(bytes.to_vec::<u8>().unwrap(), [1, 2, 3, 1, 2, 3, 9]);
+}
+
+#[test]
+fn a_handle_shares_the_tensors_memory() {
+    let x = counting().permuted(&[2, 0, 1]).unwrap();
+    let shared = Tensor::from_handle(client(), x.to_handle().unwrap()).unwrap();
+    assert_eq!((shared.dtype(), shared.shape(), shared.strides()), (x.dtype(), x.shape(), x.strides()));
+    cubeops::binary_into(BinaryOp::Mul, &shared, 0, &shared).unwrap();
+    assert_eq!(read(Ok(x)), [0; 24]);
+
+    let long = Tensor::from_slice(client(), &Vec::from_iter(0..2048), [2048]).unwrap();
+    let tail = long.slice(0, 1024..2048).unwrap().to_handle().unwrap();
+    let doubled = cubeops::binary(BinaryOp::Mul, &Tensor::from_handle(client(), tail).unwrap(), 2);
+    assert_eq!(read(doubled), Vec::from_iter((2048..4096).step_by(2)));
+    assert_refused!(long.slice(0, 1..5).unwrap().to_handle(), Misaligned);
+}
+
+#[test]
+fn refusals() {
+    let x = counting();
+    assert!(Tensor::from_slice(client(), &[1, 2, 3], [2, 2]).is_err());
+    assert!(Tensor::from_bytes(client(), vec![0; 7], DType::F32, [2]).is_err());
+    assert_refused!(Tensor::empty(client(), DType::U8, [1; 9]), Shape | TooLarge);
+    assert_refused!(Tensor::empty(client(), DType::F64, [usize::MAX, 2]), TooLarge);
+    assert_refused!(x.to_vec::<f32>(), TypeMismatch);
+    assert_refused!(x.view([25], [1], 0), View);
+    assert_refused!(x.view([4], [1], 21), View);
+    assert_refused!(x.view([2, 2], [1], 0), View);
+    assert_refused!(x.view([3], [1 << 63], 0), View);
+    assert_refused!(x.view([2], [1], usize::MAX), View);
+    assert_refused!(x.slice(3, 0..1), Axes);
+    assert!(x.slice(0, 1..3).is_err());
+    assert_refused!(x.permuted(&[0, 1]), Axes);
+    assert_refused!(x.broadcast_to([2, 6, 4]), Broadcast);
+    assert_refused!(x.broadcast_to([3, 4]), Broadcast);
+    assert!(x.reshape([5, 5]).is_err());
+    assert!(x.permuted(&[2, 1, 0]).unwrap().reshape([24]).is_err());
+}
+
+#[test]
+fn a_tensor_of_another_client_is_refused() {
+    let others = cubeops::devices().into_iter().filter(|other| other.name != device().name);
+    let Some(other) = others.filter_map(|other| cubeops::connect(&other.name).ok()).next() else {
+        return eprintln!("this machine has one device, so no tensor is foreign");
+    };
+    let (ours, theirs) = (blank(DType::F32, &[4]), Tensor::empty(&other, DType::F32, [4]).unwrap());
+    assert_refused!(cubeops::binary(BinaryOp::Add, &ours, &theirs), ForeignTensor);
+    assert_refused!(cubeops::copy_into(&ours, &theirs), ForeignTensor);
+    assert_refused!(cubeops::sort_pairs(&ours, &theirs, Default::default()), ForeignTensor);
+    assert_refused!(Tensor::from_handle(client(), theirs.to_handle().unwrap()), ForeignTensor);
+}
+
+#[test]
+fn a_named_device_is_never_replaced_by_another() {
+    assert!(cubeops::devices().iter().any(|listed| listed.name == device().name));
+    let connect = |name| cubeops::connect(name).map(|_| ());
+    for name in ["", "tpu", "cuda:", "vulkan:-1", "gl:one"] {
+        assert_refused!(connect(name), DeviceName);
+    }
+    for name in ["cuda:99", "wgpu:99", "vulkan:99", "metal:99", "dx12:99", "gl:99"] {
+        assert_refused!(connect(name), NoDevice | NotLinked);
+    }
+}
+
+/// An empty `CUDA_PATH` imitates a machine with the driver alone, so the test runs itself again with one.
+#[test]
+fn cuda_without_its_toolkit_is_passed_over() {
+    const CHILD: &str = "CUBEOPS_TEST_WITHOUT_TOOLKIT";
+    if std::env::var_os(CHILD).is_some() {
+        assert_refused!(cubeops::connect("cuda").map(|_| ()), Trial | NoDevice | NotLinked);
+        if cubeops::devices().iter().any(|listed| !listed.name.starts_with("cuda")) {
+            assert!(!cubeops::find("auto").unwrap().0.name.starts_with("cuda"));
+        }
+        return;
+    }
+    let empty = tempfile::tempdir().unwrap();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.arg("cuda_without_its_toolkit").env(CHILD, "1").env("CUDA_PATH", empty.path());
+    let output = child.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
