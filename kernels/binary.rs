@@ -1,0 +1,124 @@
+//! What an element-wise kernel computes from a run of each operand.
+
+use cubecl::prelude::*;
+
+use super::{
+    dtype::DType,
+    element::{Bits, Format, Real, decode, element, encode, one, wrap},
+    functions::{activate, angle, power},
+    math,
+    memory::{copy_words, set_lane, words},
+    operator::{Activation, BinaryOp},
+};
+
+/// An operator and an activation, each optional. With neither it copies, and needs no arithmetic of the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub op: Option<BinaryOp>,
+    pub activation: Option<Activation>,
+    pub input: Format,
+    pub output: DType,
+}
+
+impl Function {
+    pub fn is_copy(&self) -> bool {
+        self.op.is_none() && self.activation.is_none()
+    }
+}
+
+/// The results for `count` elements of `a` and `b`.
+#[cube]
+pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptime] function: Function) -> Array<u32> {
+    let format = function.input;
+    let dtype = format.dtype;
+    let size = function.output.size();
+    let mut results = Array::new(comptime!(words(count, size)));
+    if comptime!(function.is_copy()) {
+        copy_words(a, &mut results, comptime!(words(count, size)));
+    } else {
+        #[unroll]
+        for j in 0..count {
+            let x = decode(a, j, format);
+            if comptime!(function.op.is_some_and(BinaryOp::is_comparison)) {
+                let holds = compare(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype);
+                let low = select(holds, comptime!(one(function.output) as u32), 0u32);
+                let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
+                set_lane(&mut results, j, &element(low, high, size), size);
+            } else if comptime!(function.op.is_some()) {
+                let value = operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype);
+                encode(&mut results, j, finish(value, function.activation, dtype), format);
+            } else {
+                encode(&mut results, j, finish(x, function.activation, dtype), format);
+            }
+        }
+    }
+    results
+}
+
+/// A result after its activation, if it has one.
+#[cube]
+pub fn finish(value: Bits, #[comptime] activation: Option<Activation>, #[comptime] dtype: DType) -> Bits {
+    if comptime!(activation.is_some()) { activate(wrap(value, dtype), comptime!(activation.unwrap()), dtype) } else { value }
+}
+
+#[cube]
+fn compare(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> bool {
+    let (x, y) = (math::rank(a, dtype), math::rank(b, dtype));
+    let (a_is_nan, b_is_nan) = (math::is_nan(a, dtype), math::is_nan(b, dtype));
+    let holds = match op {
+        BinaryOp::Less => x < y,
+        BinaryOp::LessEqual => x <= y,
+        BinaryOp::Greater => x > y,
+        BinaryOp::GreaterEqual => x >= y,
+        _ => x == y,
+    };
+    let holds = holds && !a_is_nan && !b_is_nan;
+    if comptime!(op == BinaryOp::NotEqual) { !holds } else { holds }
+}
+
+/// An operator that is no comparison.
+#[cube]
+pub fn operate(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
+    match op {
+        BinaryOp::Add => math::add(a, b, dtype),
+        BinaryOp::Sub => math::sub(a, b, dtype),
+        BinaryOp::Mul => math::mul(a, b, dtype),
+        BinaryOp::SquaredDifference => {
+            let difference = math::sub(a, b, dtype);
+            math::mul(difference, difference, dtype)
+        }
+        BinaryOp::Min => math::extreme(a, b, false, dtype),
+        BinaryOp::Max => math::extreme(a, b, true, dtype),
+        BinaryOp::Atan2 => angle(a, b, dtype),
+        BinaryOp::MulSilu => math::mul(a, activate(b, Activation::Silu, dtype), dtype),
+        BinaryOp::And => a & b,
+        BinaryOp::Or => a | b,
+        BinaryOp::Xor => a ^ b,
+        BinaryOp::ShiftLeft => math::shift(a, b, true, dtype),
+        BinaryOp::ShiftRight => math::shift(a, b, false, dtype),
+        _ => {
+            if comptime!(dtype.is_float()) {
+                divide_or_raise_floats(a, b, op, dtype)
+            } else if comptime!(op == BinaryOp::Pow) {
+                math::integer_power(a, b, dtype)
+            } else {
+                let floored = comptime!(matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod));
+                let (quotient, remainder) = math::divide_integers(a, b, floored, dtype);
+                if comptime!(matches!(op, BinaryOp::Div | BinaryOp::FloorDiv)) { quotient } else { remainder }
+            }
+        }
+    }
+}
+
+#[cube]
+fn divide_or_raise_floats(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
+    match op {
+        BinaryOp::Div => Bits::reinterpret(math::divide(Real::reinterpret(a), Real::reinterpret(b))),
+        BinaryOp::Rem => math::remainder(a, b, dtype),
+        BinaryOp::Pow => power(a, b, dtype),
+        _ => {
+            let (quotient, modulus) = math::floor_divide(a, b, dtype);
+            if comptime!(op == BinaryOp::FloorDiv) { quotient } else { modulus }
+        }
+    }
+}

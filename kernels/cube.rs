@@ -1,0 +1,149 @@
+//! What the units of a cube do together: reductions, scans and votes.
+//!
+//! Every unit of the cube must call these. Each takes the plane size, or `None` for a path through shared memory
+//! alone. Planes are taken to hold consecutive units.
+
+use cubecl::prelude::*;
+
+use super::{
+    element::{Bits, bits, join},
+    fold::States,
+};
+
+/// Which units of a cube reduce together: `size` of them, `stride` apart. Both are powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Team {
+    pub units: usize,
+    pub stride: usize,
+    pub size: usize,
+    pub plane: Option<u32>,
+}
+
+/// States that one unit takes from others at each level of a reduction in shared memory.
+const FAN_IN: usize = 8;
+/// States of each unit that are in shared memory at once: 12 KiB at most.
+const AT_ONCE: usize = 4;
+
+/// Reduces each of `count` states across a team, in a fixed order. The team's first unit holds the results.
+#[cube]
+pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] team: Team) {
+    let fold = comptime!(states.fold);
+    let in_plane = comptime!((team.plane.unwrap_or(1) as usize / team.stride).clamp(1, team.size));
+    #[unroll]
+    for level in 0..comptime!(in_plane.ilog2() as usize) {
+        let distance = comptime!((team.stride << level) as u32);
+        #[unroll]
+        for i in 0..count {
+            let value = states.values[i];
+            let low = plane_shuffle_xor(u32::cast_from(value), distance);
+            let high = if comptime!(fold.dtype.size() == 8) { plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance) } else { low };
+            let position = if comptime!(fold.has_positions()) { plane_shuffle_xor(states.positions[i], distance) } else { low };
+            states.absorb(i, join(low, high, fold.dtype), position);
+        }
+    }
+    if comptime!(in_plane < team.size) {
+        let at_once = comptime!(count.min(AT_ONCE));
+        let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * team.units));
+        let mut positions = Shared::<[u32]>::new_slice(comptime!(if fold.has_positions() { at_once * team.units } else { 1 }));
+        let unit = UNIT_POS as usize;
+        let member = unit / team.stride % team.size;
+        #[unroll]
+        for level in 0..comptime!((team.size / in_plane).ilog2().div_ceil(FAN_IN.ilog2()) as usize) {
+            let apart = comptime!(in_plane * FAN_IN.pow(level as u32));
+            let fan_in = comptime!((team.size / apart).min(FAN_IN));
+            #[unroll]
+            for round in 0..comptime!(count.div_ceil(at_once)) {
+                let first = comptime!(round * at_once);
+                let these = comptime!(at_once.min(count - first));
+                if comptime!(level + round > 0) {
+                    sync_cube();
+                }
+                #[unroll]
+                for i in 0..these {
+                    values[i * team.units + unit] = states.values[first + i];
+                    if comptime!(fold.has_positions()) {
+                        positions[i * team.units + unit] = states.positions[first + i];
+                    }
+                }
+                sync_cube();
+                if member % (apart * fan_in) == 0 {
+                    #[unroll]
+                    for other in 1..fan_in {
+                        #[unroll]
+                        for i in 0..these {
+                            let at = unit + comptime!(i * team.units + other * apart * team.stride);
+                            let position = if comptime!(fold.has_positions()) { positions[at] } else { 0u32.runtime() };
+                            states.absorb(comptime!(first + i), values[at], position);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Words of shared memory that [`exclusive_sum`] needs.
+pub const fn scan_words(units: usize) -> usize {
+    units + units / 4
+}
+
+/// The sum of `value` over the units before this one. `scratch` may be used again after the caller's next barrier.
+#[cube]
+pub fn exclusive_sum(value: u32, scratch: &mut [u32], #[comptime] units: usize, #[comptime] plane: Option<u32>) -> u32 {
+    let width = comptime!(plane.map_or(16, |plane| plane as usize).min(units));
+    let unit = UNIT_POS as usize;
+    let mut sum = 0u32;
+    if comptime!(plane.is_some()) {
+        sum = plane_inclusive_sum(value) - value;
+    } else {
+        scratch[unit] = value;
+        sync_cube();
+        #[unroll]
+        for other in 0..width - 1 {
+            sum += select(other < unit % width, scratch[unit / width * width + other], 0u32);
+        }
+    }
+    if unit % width == width - 1 {
+        scratch[units + unit / width] = sum + value;
+    }
+    sync_cube();
+    #[unroll]
+    for other in 0..units / width - 1 {
+        sum += select(other < unit / width, scratch[units + other], 0u32);
+    }
+    sum
+}
+
+/// Units that vote together in [`peers`].
+pub const fn voters(plane: Option<u32>) -> usize {
+    match plane {
+        Some(plane @ ..32) => plane as usize,
+        _ => 32,
+    }
+}
+
+/// A bit for each unit among this one's [`voters`] that has the same byte.
+///
+/// Without planes they meet in `masks`: 256 words for each group of voters, which are zero before and after.
+#[cube]
+pub fn peers(byte: u32, masks: &[Atomic<u32>], #[comptime] plane: Option<u32>) -> u32 {
+    let mut peers = comptime!(u32::MAX >> (32 - voters(plane))).runtime();
+    if comptime!(plane.is_some()) {
+        #[unroll]
+        for bit in 0..8u32 {
+            let set = byte & comptime!(1u32 << bit) != 0;
+            let ballot = plane_ballot(set);
+            let votes = if comptime!(plane.unwrap() > 32) { ballot.extract_dynamic(UNIT_POS_PLANE as usize / 32) } else { ballot.extract(0usize) };
+            peers &= select(set, votes, !votes);
+        }
+    } else {
+        let slot = UNIT_POS as usize / 32 * 256 + byte as usize;
+        let own = 1u32 << (UNIT_POS % 32);
+        masks[slot].fetch_or(own);
+        sync_cube();
+        peers = masks[slot].load();
+        sync_cube();
+        masks[slot].fetch_and(!own);
+    }
+    peers
+}

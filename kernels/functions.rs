@@ -1,0 +1,182 @@
+//! Transcendental functions and activations, with C's special cases.
+//!
+//! Shader languages promise little of `pow`, `atan` and `tanh`, so in `f32` these rest on `exp` alone.
+//! `f64` uses the compiler's own, and plans ask for it only where it has them.
+
+use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
+
+use cubecl::prelude::*;
+
+use super::{
+    dtype::DType,
+    element::{Bits, Real, bits, one, real},
+    math::{divide, infinity, is_nan, is_negative, magnitude, nan, rank, sign_bit},
+    operator::Activation,
+};
+
+/// The polynomial in `x` with these coefficients, lowest first.
+#[cube]
+fn polynomial(x: Real, #[comptime] coefficients: &'static [f64]) -> Real {
+    let degree = comptime!(coefficients.len() - 1);
+    let mut sum = real(comptime!(coefficients[degree]));
+    #[unroll]
+    for i in 0..degree {
+        sum = sum * x + real(comptime!(coefficients[degree - 1 - i]));
+    }
+    sum
+}
+
+/// `atanh(x) / x` in `x²`, and `atan(x) / x` in `-x²`.
+const ODD_RECIPROCALS: &[f64] = &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
+/// `tanh(x) / x` in `x²`.
+const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
+/// `ln(erfc(z) / t) + z²` in `t = 2 / (2 + z)`, to 1.2e-7: the Chebyshev fit of Numerical Recipes.
+const ERFC: &[f64] = &[
+    -1.265_512_23,
+    1.000_023_68,
+    0.374_091_96,
+    0.096_784_18,
+    -0.186_288_06,
+    0.278_868_07,
+    -1.135_203_98,
+    1.488_515_87,
+    -0.822_152_23,
+    0.170_872_77,
+];
+
+/// `x` to the power `y` in `f32`, for a positive finite `x` and a finite `y`.
+#[cube]
+fn positive_power(x: u32, y: f32) -> f32 {
+    // x = 2^e * m, with m within a factor √2 of 1. A subnormal is normalised by its conversion from an integer.
+    let tiny = x < 0x0080_0000;
+    let shifted = select(tiny, u32::reinterpret(f32::cast_from(x)), x) + (0x3f80_0000u32 - 0x3f35_04f3u32);
+    let e = f32::cast_from(shifted >> 23) - select(tiny, 276.0f32, 127.0f32);
+    let m = f32::reinterpret((shifted & 0x007f_ffff) + 0x3f35_04f3);
+    let s = Real::cast_from((m - 1.0) / (m + 1.0));
+    let log_m = f32::cast_from(s * real(2.0 * LOG2_E) * polynomial(s * s, ODD_RECIPROCALS));
+
+    // The upper half of y times e is exact, so a large power loses nothing to it.
+    let y = clamp(y, -1e30f32, 1e30f32);
+    let upper = f32::reinterpret(u32::reinterpret(y) & 0xffff_f000u32);
+    let whole = (upper * e).floor();
+    let rest = (upper * e - whole) + ((y - upper) * e + y * log_m);
+    let nearest = (rest + 0.5).floor();
+    let fraction = (clamp(rest - nearest, -1.0f32, 1.0f32) * comptime!(LN_2 as f32)).exp();
+    let power = u32::cast_from(clamp(whole + nearest, -200.0f32, 200.0f32) + 254.0);
+    // Scaling in two steps, the first on the bits, reaches 0 and infinity with no factor out of range.
+    let half = f32::reinterpret(u32::reinterpret(fraction) + ((power / 2 - 127) << 23));
+    half * f32::reinterpret((power - power / 2) << 23)
+}
+
+/// C's `pow`.
+#[cube]
+pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
+    let (zero, unit) = (bits(0u64), bits(comptime!(one(dtype.widened()))));
+    let (x, y) = (magnitude(a, dtype), magnitude(b, dtype));
+    let exponent = Real::reinterpret(b);
+    let ordinary = if comptime!(dtype == DType::F64) {
+        Bits::reinterpret(Real::reinterpret(x).powf(exponent))
+    } else {
+        Bits::reinterpret(positive_power(u32::cast_from(x), f32::cast_from(exponent)))
+    };
+    let grows = select(is_negative(b, dtype), x < unit, x > unit);
+    let x_at_limit = x == zero || x == infinity(dtype);
+    let limit = select(grows, infinity(dtype), zero);
+    let size = select(x == unit, unit, select(x_at_limit || y == infinity(dtype), limit, ordinary));
+
+    let half = exponent * real(0.5f64);
+    let whole = y >= unit && exponent.floor() == exponent;
+    let odd = whole && half.floor() != half;
+    let negative = is_negative(a, dtype);
+    let signed = select(odd, size | (a & sign_bit(dtype)), size);
+    let undefined = max(x, y) > infinity(dtype);
+    let undefined = undefined || (negative && !whole && !x_at_limit);
+    select(y == zero || a == unit, unit, select(undefined, nan(dtype), signed))
+}
+
+/// C's `atan2`.
+#[cube]
+pub fn angle(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
+    let (y, x) = (magnitude(a, dtype), magnitude(b, dtype));
+    let (small, large) = (min(x, y), max(x, y));
+    // Two subnormals have the ratio of their bits, which no driver flushes.
+    let tiny = large < bits(0x0080_0000u64);
+    let above = select(tiny, Real::cast_from(small), Real::reinterpret(small));
+    let below = select(tiny, Real::cast_from(large), Real::reinterpret(large));
+    let ratio = select(small == bits(0u64), real(0.0f64), select(small == large, real(1.0f64), divide(above, below)));
+    let octant = if comptime!(dtype == DType::F64) {
+        ratio.atan()
+    } else {
+        let far = ratio > real(SQRT_2 - 1.0);
+        let t = select(far, (ratio - real(1.0f64)) / (ratio + real(1.0f64)), ratio);
+        t * polynomial(-(t * t), ODD_RECIPROCALS) + select(far, real(FRAC_PI_4), real(0.0f64))
+    };
+    let quadrant = select(y > x, real(FRAC_PI_2) - octant, octant);
+    let half_turn = select(is_negative(b, dtype), real(PI) - quadrant, quadrant);
+    select(large > infinity(dtype), nan(dtype), Bits::reinterpret(half_turn) | (a & sign_bit(dtype)))
+}
+
+#[cube]
+fn sigmoid(x: Real) -> Real {
+    let small = (-x.abs()).exp();
+    select(x < real(0.0f64), small, real(1.0f64)) / (real(1.0f64) + small)
+}
+
+/// The hyperbolic tangent of a magnitude.
+#[cube]
+fn tanh(x: Real, #[comptime] dtype: DType) -> Real {
+    if comptime!(dtype == DType::F64) {
+        x.tanh()
+    } else {
+        let small = (x * real(-2.0f64)).exp();
+        select(x < real(0.35f64), x * polynomial(x * x, TANH), (real(1.0f64) - small) / (real(1.0f64) + small))
+    }
+}
+
+/// The complementary error function of a magnitude.
+#[cube]
+fn erfc(z: Real, #[comptime] dtype: DType) -> Real {
+    if comptime!(dtype == DType::F64) {
+        // The series of erf below 2 and the continued fraction of erfc above both converge within 80 terms.
+        let z = min(z, real(30.0f64));
+        let mut series = real(1.0f64);
+        let mut fraction = z + real(1.0f64);
+        for i in 0..80u32 {
+            let n = Real::cast_from(80 - i) * real(0.5f64);
+            series = real(1.0f64) + series * z * z / (n + n + real(0.5f64));
+            fraction = z + n / fraction;
+        }
+        let scale = (-(z * z)).exp() * real(FRAC_2_SQRT_PI);
+        select(z < real(2.0f64), real(1.0f64) - scale * z * series, scale * real(0.5f64) / fraction)
+    } else {
+        let t = real(2.0f64) / (real(2.0f64) + z);
+        t * (polynomial(t, ERFC) - z * z).exp()
+    }
+}
+
+/// `x` times a weight that falls to 0 with `x`, so that -inf gives -0.
+#[cube]
+fn gated(x: Bits, weight: Real, #[comptime] dtype: DType) -> Bits {
+    let product = Bits::reinterpret(Real::reinterpret(x) * weight);
+    select(x == infinity(dtype) | sign_bit(dtype), sign_bit(dtype), product)
+}
+
+/// An activation of `x`. A NaN passes through.
+#[cube]
+pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: DType) -> Bits {
+    let result = match activation {
+        Activation::Relu => select(is_negative(x, dtype), bits(0u64), x),
+        Activation::Relu6 => {
+            let six = if comptime!(dtype.is_float()) { Bits::reinterpret(real(6.0f64)) } else { bits(6u64) };
+            select(is_negative(x, dtype), bits(0u64), select(rank(x, dtype) > rank(six, dtype), six, x))
+        }
+        Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x))),
+        Activation::Tanh => Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype)),
+        Activation::Silu => gated(x, sigmoid(Real::reinterpret(x)), dtype),
+        Activation::Gelu => {
+            let tail = erfc(Real::reinterpret(magnitude(x, dtype)) * real(FRAC_1_SQRT_2), dtype) * real(0.5f64);
+            gated(x, select(is_negative(x, dtype), tail, real(1.0f64) - tail), dtype)
+        }
+    };
+    select(is_nan(x, dtype), x, result)
+}

@@ -1,0 +1,21 @@
+//! Device code: `#[cube]` functions and the comptime types that specialise them.
+//!
+//! Kernels launch unchecked. Each states what its plan must guarantee.
+
+// The expansion of `#[cube]` evaluates nested comptime conditions separately and has no `div_ceil`.
+#![allow(clippy::collapsible_if, clippy::collapsible_else_if, clippy::manual_div_ceil, clippy::manual_is_multiple_of)]
+
+pub mod binary;
+pub mod cube;
+pub mod dtype;
+pub mod element;
+pub mod fold;
+pub mod functions;
+pub mod index;
+pub mod map;
+pub mod math;
+pub mod memory;
+pub mod operator;
+pub mod reduce;
+pub mod resize;
+pub mod sort;

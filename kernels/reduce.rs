@@ -1,0 +1,322 @@
+//! The one kernel behind `reduce` and `dense`.
+//!
+//! A team of units shares a few neighbouring outputs, its *lanes*. Each member takes every so-manieth *step* of the
+//! reduction, which is one run of the input. A launch writes the outputs, or one partial state for each chunk of steps.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::{
+    binary::{finish, operate},
+    cube::{Team, reduce_team},
+    element::{Bits, Format, Number, Real, compute_in, decode, element, encode},
+    fold::{Fold, States, identity, lift, lower},
+    index::Walk,
+    math,
+    memory::{Access, Binding, Sink, lane, set_lane, words},
+    operator::{Activation, BinaryOp},
+};
+
+/// The offsets of [`Work::kept`]. [`Work::steps`] has the first two.
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const OUT: usize = 2;
+pub const BIAS: usize = 3;
+
+/// What the inputs are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    /// `a` holds the values.
+    Values,
+    /// The values are `a op b`.
+    Combined(BinaryOp),
+    /// `a` holds partial states, and `b` their positions if the rule has them.
+    Partials,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    pub fold: Fold,
+    pub stage: Stage,
+    pub team: Team,
+    /// Elements in a step. Element `j` belongs to lane `j % lanes`.
+    pub run: usize,
+    pub lanes: usize,
+    /// Steps that a unit loads at once.
+    pub unroll: usize,
+    /// Rows of `b` that meet each run of `a`.
+    pub batch: usize,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Source {
+    pub buffer: Binding,
+    /// Between the elements of a run, and between the rows of a batch.
+    pub step: usize,
+    pub row: usize,
+    #[cube(comptime)]
+    pub access: Access,
+    #[cube(comptime)]
+    pub format: Format,
+}
+
+/// An axis that is walked in groups of `size`. If they do not divide it, the last overlaps the one before.
+#[derive(CubeType, CubeLaunch)]
+pub struct Grouped {
+    pub last_start: ComptimeOption<usize>,
+    #[cube(comptime)]
+    pub size: usize,
+}
+
+#[cube]
+impl Grouped {
+    /// How far group `index` is moved back, which is how many of its first elements are repeats.
+    fn overlap(&self, index: usize) -> usize {
+        #[comptime]
+        match &self.last_start {
+            ComptimeOption::Some(last) => max(index * comptime!(self.size), *last) - *last,
+            ComptimeOption::None => 0usize.runtime(),
+        }
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Work {
+    /// Over groups of lanes, which are its innermost axis.
+    pub kept: Walk,
+    pub groups: usize,
+    pub lanes: Grouped,
+    /// Over steps.
+    pub steps: Walk,
+    pub step_count: usize,
+    pub runs: Grouped,
+    pub batch: Grouped,
+    /// Cubes are numbered by batch, then by groups, then by chunk.
+    pub batches: FastDivmod<usize>,
+    pub blocks: FastDivmod<usize>,
+    pub chunks: usize,
+    pub chunk: usize,
+}
+
+/// The strides of an output or a bias: between lanes, between the rows of a batch, and between chunks.
+#[derive(CubeType, CubeLaunch)]
+pub struct Strides {
+    pub lane: usize,
+    pub row: usize,
+    pub chunk: usize,
+}
+
+/// What turns a finished state into an output.
+#[derive(CubeType, CubeLaunch)]
+pub struct Epilogue {
+    pub divisor: ComptimeOption<Number>,
+    pub bias: ComptimeOption<Source>,
+    #[cube(comptime)]
+    pub activation: Option<Activation>,
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Target {
+    pub values: Sink,
+    /// For the positions of partial states.
+    pub positions: ComptimeOption<Sink>,
+    pub strides: Strides,
+    /// Absent for partial states.
+    pub epilogue: ComptimeOption<Epilogue>,
+    #[cube(comptime)]
+    pub format: Format,
+    /// The lanes are consecutive and aligned.
+    #[cube(comptime)]
+    pub whole_runs: bool,
+}
+
+#[cube]
+impl Source {
+    fn load(&self, index: usize, #[comptime] count: usize) -> Array<u32> {
+        self.buffer.gather(index, self.step, comptime!(self.access), count, comptime!(self.format.dtype.size()))
+    }
+}
+
+#[cube]
+impl Epilogue {
+    fn apply(&self, state: Bits, bias_at: usize, #[comptime] j: usize, #[comptime] fold: Fold) -> Bits {
+        let mut value = lower(state, fold);
+        #[comptime]
+        if let ComptimeOption::Some(divisor) = &self.divisor {
+            value = mean(value, divisor.get(), fold);
+        }
+        #[comptime]
+        if let ComptimeOption::Some(bias) = &self.bias {
+            let format = comptime!(bias.format);
+            let element = bias.buffer.read(bias_at + j * bias.step, format.dtype.size());
+            value = math::add(value, decode(&element, 0usize, format), fold.dtype);
+        }
+        finish(value, comptime!(self.activation), fold.dtype)
+    }
+}
+
+/// `sum / count`. A second step makes a shader's approximate division exact where the quotient is.
+#[cube]
+fn mean(sum: Bits, count: Real, #[comptime] fold: Fold) -> Bits {
+    let rough = Real::reinterpret(sum) / count;
+    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) / count);
+    select(math::magnitude(refined, fold.dtype) < math::infinity(fold.dtype), refined, Bits::reinterpret(rough))
+}
+
+/// A step whose loads are on their way.
+#[derive(CubeType)]
+struct Step {
+    wanted: bool,
+    /// Its first element's position, and how many of its elements the step before has counted.
+    position: usize,
+    overlap: usize,
+    a: Array<u32>,
+    b: Sequence<Array<u32>>,
+}
+
+#[cube]
+impl Step {
+    fn fold_into(&self, states: &mut States, a: &Source, b: &Source, #[comptime] config: Config) {
+        let fold = config.fold;
+        #[unroll]
+        for j in 0..config.run {
+            let first = decode(&self.a, j, comptime!(a.format));
+            #[unroll]
+            for row in 0..config.batch {
+                let mut position = (self.position + j / config.lanes) as u32;
+                let mut state = first;
+                match config.stage {
+                    Stage::Values => state = lift(first, fold),
+                    Stage::Combined(_) => {
+                        let op = comptime!(if config.stage == Stage::Combined(BinaryOp::Add) { BinaryOp::Add } else { BinaryOp::Mul });
+                        state = operate(decode(&self.b[row], j, comptime!(b.format)), first, op, fold.dtype);
+                    }
+                    Stage::Partials => {
+                        if comptime!(fold.has_positions()) {
+                            position = self.b[row][j];
+                        }
+                    }
+                }
+                // A repeat has its own position, so it changes no winner.
+                let state = select(j >= self.overlap, state, identity(fold));
+                states.absorb(comptime!(row * config.lanes + j % config.lanes), state, position);
+            }
+        }
+    }
+}
+
+/// One unit's share of steps `first..end`, from the given offsets in `a` and `b`.
+#[cube]
+fn accumulate(a: &Source, b: &Source, work: &Work, origins: (usize, usize), first: usize, end: usize, #[comptime] config: Config) -> States {
+    let count = comptime!(config.batch * config.lanes);
+    let has_b = comptime!(matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_positions()));
+    let mut states = States::new(count, config.fold);
+    for base in range_stepped(first, end, comptime!(config.team.size * config.unroll).runtime()) {
+        let mut steps = Sequence::<Step>::new();
+        #[unroll]
+        for i in 0..config.unroll {
+            let index = base + i * config.team.size;
+            let at = work.steps.coordinates(min(index, end - 1));
+            let overlap = work.runs.overlap(at[0usize]);
+            let run = a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step, config.run);
+            let mut rows = Sequence::<Array<u32>>::new();
+            if has_b {
+                #[unroll]
+                for row in 0..config.batch {
+                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, config.run));
+                }
+            }
+            steps.push(Step { wanted: index < end, position: index * comptime!(config.run / config.lanes) - overlap, overlap, a: run, b: rows });
+        }
+        // Summing each round apart shortens the chain of roundings.
+        let mut round = States::new(count, config.fold);
+        #[unroll]
+        for i in 0..config.unroll {
+            let step = &steps[i];
+            if step.wanted {
+                step.fold_into(&mut round, a, b, config);
+            }
+        }
+        #[unroll]
+        for i in 0..count {
+            states.absorb(i, round.values[i], round.positions[i]);
+        }
+    }
+    states
+}
+
+#[cube]
+impl Target {
+    /// Writes one row of a batch, but for its first `overlap` lanes.
+    fn write(&mut self, states: &States, at: (usize, usize), overlap: usize, #[comptime] row: usize, #[comptime] config: Config) {
+        let format = comptime!(self.format);
+        let size = format.dtype.size();
+        let mut run = Array::new(comptime!(words(config.lanes, size)));
+        #[unroll]
+        for j in 0..config.lanes {
+            let i = comptime!(row * config.lanes + j);
+            #[comptime]
+            match &self.epilogue {
+                ComptimeOption::Some(epilogue) => {
+                    if comptime!(config.fold.has_positions()) {
+                        set_lane(&mut run, j, &element(states.positions[i], 0u32, size), size);
+                    } else {
+                        encode(&mut run, j, epilogue.apply(states.values[i], at.1, j, config.fold), format);
+                    }
+                }
+                ComptimeOption::None => encode(&mut run, j, states.values[i], format),
+            }
+        }
+        if comptime!(self.whole_runs) {
+            self.values.write_run(at.0, &run, config.lanes);
+        } else {
+            #[unroll]
+            for j in 0..config.lanes {
+                if j >= overlap {
+                    let index = at.0 + j * self.strides.lane;
+                    self.values.write(index, &lane(&run, j, size));
+                    #[comptime]
+                    if let ComptimeOption::Some(positions) = &mut self.positions {
+                        positions.write(index, &element(states.positions[comptime!(row * config.lanes + j)], 0u32, 4usize));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `bias_lane` is the bias's stride between lanes, or 0 if there is none.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, bias_lane: usize, #[comptime] config: Config) {
+    compute_in(config.fold.dtype);
+    let team = config.team;
+    let (rest, batch) = work.batches.div_mod(CUBE_POS);
+    let (chunk, block) = work.blocks.div_mod(rest);
+    if chunk >= work.chunks {
+        terminate!();
+    }
+    let unit = UNIT_POS as usize;
+    let member = unit / team.stride % team.size;
+    let group = block * (team.units / team.size) + unit / (team.stride * team.size) * team.stride + unit % team.stride;
+    let at = work.kept.coordinates(min(group, work.groups - 1));
+    let overlap = work.lanes.overlap(at[0usize]);
+    let repeated_rows = work.batch.overlap(batch);
+    let first_row = batch * config.batch - repeated_rows;
+
+    let origins = (work.kept.offset(&at, A) - overlap * a.step, work.kept.offset(&at, B) - overlap * b.step + first_row * b.row);
+    let first = chunk * work.chunk;
+    let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
+    let mut states = accumulate(a, b, work, origins, first + member, end, config);
+    reduce_team(&mut states, comptime!(config.batch * config.lanes), team);
+
+    if member == 0 && group < work.groups {
+        let out = work.kept.offset(&at, OUT) - overlap * target.strides.lane + chunk * target.strides.chunk;
+        let bias = work.kept.offset(&at, BIAS) - overlap * bias_lane;
+        #[unroll]
+        for row in 0..config.batch {
+            if row >= repeated_rows {
+                let out = out + (first_row + row) * target.strides.row;
+                target.write(&states, (out, bias), overlap, row, config);
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The kernels that loop over any number of taps: [`direct`] for every layout, and [`shrink`] for a resized inner axis.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::taps::Taps;
+use crate::kernels::{
+    element::{Bits, Format, Real, Signed, compute_in, decode, encode, real},
+    index::Walk,
+    memory::{Access, Binding, Sink, banked, banked_len, words},
+};
+
+/// The input, read `run` elements at a time.
+#[derive(CubeType, CubeLaunch)]
+pub struct Source {
+    pub buffer: Binding,
+    #[cube(comptime)]
+    pub format: Format,
+    #[cube(comptime)]
+    pub run: usize,
+    #[cube(comptime)]
+    pub access: Access,
+}
+
+#[cube]
+impl Source {
+    pub fn words(&self, index: usize) -> Array<u32> {
+        self.buffer.gather(index, 1usize, comptime!(self.access), comptime!(self.run), comptime!(self.format.dtype.size()))
+    }
+
+    pub fn values(&self, index: usize) -> Array<Real> {
+        let format = comptime!(self.format);
+        let run = self.words(index);
+        let mut values = Array::new(comptime!(self.run));
+        #[unroll]
+        for j in 0..comptime!(self.run) {
+            let value = decode(&run, j, format);
+            values[j] = if comptime!(format.dtype.is_float()) { Real::reinterpret(value) } else { Real::cast_from(Signed::reinterpret(value)) };
+        }
+        values
+    }
+}
+
+/// `sum + weight * value`. A weight of 0 adds nothing, even to an infinity or a NaN.
+#[cube]
+pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
+    select(weight == real(0.0f64), sum, sum + weight * value)
+}
+
+/// The run of `count` results. Bytes round to nearest even, then clamp.
+#[cube]
+pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
+    let mut run = Array::new(comptime!(words(count, format.dtype.size())));
+    #[unroll]
+    for j in 0..count {
+        if comptime!(format.dtype.is_float()) {
+            encode(&mut run, j, Bits::reinterpret(values[j]), format);
+        } else {
+            // Snapping to 1/4096 first keeps a tie a tie, however the device rounded on the way to it.
+            let least = comptime!(if format.dtype.is_signed() { -128.0f32 } else { 0.0f32 });
+            let value = clamp(f32::cast_from(values[j]), least, comptime!(least + 255.0));
+            let fine = u32::cast_from(value * 4096.0 + comptime!(256.0f32 * 4096.0 + 0.5));
+            encode(&mut run, j, Bits::cast_from((fine + 2047 + ((fine >> 12) & 1)) >> 12), format);
+        }
+    }
+    run
+}
+
+/// A resized axis.
+#[derive(CubeType, CubeLaunch)]
+pub struct Resized {
+    pub taps: Taps,
+    /// The input's stride.
+    pub stride: usize,
+    /// Which coordinate of the walk runs along it.
+    #[cube(comptime)]
+    pub axis: usize,
+    /// Taps that are loaded at once.
+    #[cube(comptime)]
+    pub unroll: usize,
+}
+
+/// Taps in one part of a span that is too long for one unit.
+pub const PART: usize = 128;
+
+/// Some axes of the output.
+#[derive(CubeType, CubeLaunch)]
+pub struct Grid {
+    /// To the input's offset along the axes that are not resized, and to the output's.
+    pub walk: Walk,
+    pub count: usize,
+    pub resized: Sequence<Resized>,
+    /// The coordinate that numbers the parts of the only resized axis, if its spans are split.
+    #[cube(comptime)]
+    pub parts: Option<usize>,
+}
+
+#[cube]
+impl Grid {
+    /// The input's offset, for filters that pick one element.
+    pub fn pick(&self, table: &[u32], at: &Sequence<usize>) -> usize {
+        let mut offset = self.walk.offset(at, 0usize);
+        #[unroll]
+        for i in 0..self.resized.len() {
+            let axis = &self.resized[i];
+            offset += axis.taps.span(table, at[comptime!(axis.axis)]).0 * axis.stride;
+        }
+        offset
+    }
+}
+
+/// The weighted sum of runs from `offset`, over the taps of the grid's first `axes` resized axes.
+#[cube]
+fn sum(x: &Source, table: &[u32], grid: &Grid, at: &Sequence<usize>, offset: usize, #[comptime] axes: usize) -> Array<Real> {
+    if axes == 0 {
+        x.values(offset)
+    } else {
+        let axis = &grid.resized[comptime!(axes - 1)];
+        let index = at[comptime!(axis.axis)];
+        let (start, count) = axis.taps.span(table, index);
+        let mut first = 0usize;
+        let mut end = count;
+        if comptime!(grid.parts.is_some()) {
+            first = at[comptime!(grid.parts.unwrap())] * PART;
+            end = min(first + PART, count);
+        }
+        let unroll = comptime!(axis.unroll);
+        let mut sums = Array::<Real>::new(comptime!(x.run));
+        for base in range_stepped(first, end, unroll.runtime()) {
+            #[unroll]
+            for i in 0..unroll {
+                let tap = min(base + i, end - 1);
+                let weight = select(base + i < end, axis.taps.weight(table, index, start, tap), real(0.0f64));
+                let values = sum(x, table, grid, at, offset + (start + tap) * axis.stride, comptime!(axes - 1));
+                #[unroll]
+                for j in 0..comptime!(x.run) {
+                    sums[j] = weigh(sums[j], weight, values[j]);
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// Each unit makes one run of the output. With no `output` format it copies the elements that it picks.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn direct(x: &Source, out: &mut Sink, table: &[u32], grid: &Grid, #[comptime] output: Option<Format>) {
+    if ABSOLUTE_POS < grid.count {
+        let run = comptime!(x.run);
+        let at = grid.walk.coordinates(ABSOLUTE_POS);
+        if comptime!(output.is_some()) {
+            compute_in(comptime!(x.format.dtype));
+            let sums = sum(x, table, grid, &at, grid.walk.offset(&at, 0usize), grid.resized.len().comptime());
+            out.write_run(grid.walk.offset(&at, 1usize), &round(&sums, run, comptime!(output.unwrap())), run);
+        } else {
+            out.write_run(grid.walk.offset(&at, 1usize), &x.words(grid.pick(table, &at)), run);
+        }
+    }
+}
+
+/// The innermost resized axis and the few channels inside it, which together are contiguous in the input.
+#[derive(CubeType, CubeLaunch)]
+pub struct Line {
+    pub taps: Taps,
+    pub results: usize,
+    pub channels: FastDivmod<usize>,
+    pub channel_count: usize,
+    /// The output's strides.
+    pub channel_stride: usize,
+    pub result_stride: usize,
+}
+
+/// What one cube of [`shrink`] makes: `columns` results of each of `rows` lines.
+#[derive(CubeType, CubeLaunch)]
+pub struct Patch {
+    pub across: FastDivmod<usize>,
+    pub rows: usize,
+    pub columns: usize,
+    /// The most runs that the results of one line read, and their elements in the output.
+    pub runs: FastDivmod<usize>,
+    pub run_count: usize,
+    pub outputs: FastDivmod<usize>,
+    pub output_count: usize,
+    /// Values in shared memory.
+    #[cube(comptime)]
+    pub capacity: usize,
+}
+
+/// Resizes the grid's axes first, by whole runs into shared memory, and then the line from there.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn shrink(x: &Source, out: &mut Sink, table: &[u32], grid: &Grid, line: &Line, patch: &Patch, #[comptime] output: Format) {
+    let (down, across) = patch.across.div_mod(CUBE_POS);
+    let (first_row, first_column) = (down * patch.rows, across * patch.columns);
+    if first_row >= grid.count {
+        terminate!();
+    }
+    compute_in(comptime!(x.format.dtype));
+    let run = comptime!(x.run);
+    let mut lines = Shared::<[Real]>::new_slice(comptime!(banked_len(patch.capacity)));
+    let rows = min(patch.rows, grid.count - first_row);
+    let columns = min(patch.columns, line.results - first_column);
+    let (last_start, last_count) = line.taps.span(table, first_column + columns - 1);
+    let first = line.taps.span(table, first_column).0 * line.channel_count / run * run;
+    let end = (last_start + last_count) * line.channel_count;
+
+    for item in range_stepped(UNIT_POS as usize, rows * patch.run_count, CUBE_DIM as usize) {
+        let (row, index) = patch.runs.div_mod(item);
+        let element = first + index * run;
+        if element < end {
+            let at = grid.walk.coordinates(first_row + row);
+            let sums = sum(x, table, grid, &at, grid.walk.offset(&at, 0usize) + element, grid.resized.len().comptime());
+            #[unroll]
+            for j in 0..run {
+                lines[banked(item * run) + j] = sums[j];
+            }
+        }
+    }
+    sync_cube();
+
+    for item in range_stepped(UNIT_POS as usize, rows * patch.output_count, CUBE_DIM as usize) {
+        let (row, index) = patch.outputs.div_mod(item);
+        let (column, channel) = line.channels.div_mod(index);
+        if column < columns {
+            let result = first_column + column;
+            let (start, count) = line.taps.span(table, result);
+            let origin = row * patch.run_count * run + start * line.channel_count + channel - first;
+            let mut total = Array::<Real>::new(1usize);
+            for base in range_stepped(0usize, count, 2usize) {
+                #[unroll]
+                for i in 0..2usize {
+                    let tap = min(base + i, count - 1);
+                    let weight = select(base + i < count, line.taps.weight(table, result, start, tap), real(0.0f64));
+                    total[0] = weigh(total[0], weight, lines[banked(origin + tap * line.channel_count)]);
+                }
+            }
+            let at = grid.walk.coordinates(first_row + row);
+            let address = grid.walk.offset(&at, 1usize) + result * line.result_stride + channel * line.channel_stride;
+            out.write(address, &round(&total, 1usize, output));
+        }
+    }
+}

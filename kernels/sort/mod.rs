@@ -1,0 +1,8 @@
+//! Sorting and selection. All of it is stable, because a key's position breaks every tie.
+
+pub mod bitonic;
+pub mod key;
+pub mod lines;
+pub mod network;
+pub mod radix;
+pub mod select;

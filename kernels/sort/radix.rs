@@ -1,0 +1,431 @@
+//! A radix sort, a byte of the code at a time, batched over rows.
+//!
+//! [`scatter`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
+//! counts made beforehand, or by looking back at the tiles before it (Onesweep).
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::{
+    key::{Key, encode},
+    lines::{Length, Lines, Results},
+};
+use crate::kernels::cube::{exclusive_sum, peers, scan_words, voters};
+
+/// Values of a digit.
+pub const DIGITS: usize = 256;
+/// A look-back state is a count below these two flags: of its tile alone, or of all tiles up to it.
+pub const OWN_COUNT: u32 = 1 << 30;
+const RUNNING_COUNT: u32 = 1 << 31;
+
+/// How a tile learns where its digits go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Offsets {
+    /// It is the whole row.
+    Alone,
+    /// It adds up the counts of the row's few segments.
+    Summed,
+    /// [`scan`] has done that.
+    Scanned,
+    /// It waits for the tiles before it. `totals` then holds the counts of every pass.
+    LookBack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    pub key: Key,
+    pub offsets: Offsets,
+    /// At most one unit for each digit.
+    pub units: usize,
+    /// Keys that a unit holds.
+    pub items: usize,
+    pub tagged: bool,
+    pub plane: Option<u32>,
+}
+
+impl Config {
+    pub const fn tile(&self) -> usize {
+        self.units * self.items
+    }
+
+    pub fn passes(&self) -> usize {
+        (self.key.width as usize).div_ceil(8).max(1)
+    }
+
+    const fn groups(&self) -> usize {
+        self.units / voters(self.plane)
+    }
+
+    /// Words of shared memory that [`scatter`] takes.
+    pub fn shared_words(&self) -> usize {
+        let tables = 1 + self.groups() * if self.plane.is_some() { 1 } else { 2 };
+        self.tile() * (self.key.stored + usize::from(self.tagged)) + tables * DIGITS + scan_words(self.units) + 8
+    }
+}
+
+/// Rows in segments, each a few whole tiles that one cube takes in turn.
+#[derive(CubeType, CubeLaunch)]
+pub struct Segments {
+    pub rows: usize,
+    pub length: Length,
+    pub per_row: FastDivmod<usize>,
+    pub count: usize,
+    /// Keys in a segment.
+    pub size: usize,
+}
+
+#[cube]
+fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
+    let code = encode(element, key);
+    let mut word = code[0];
+    #[unroll]
+    for i in 1..comptime!(key.words()) {
+        word = select(pass >= 4 * i, code[i], word);
+    }
+    (word >> (pass as u32 % 4 * 8)) & 255
+}
+
+/// Counts the digits of each segment for one `pass`, into `counts[row][segment]`.
+///
+/// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn count(keys: &Lines, counts: &mut [u32], totals: &ComptimeOption<Box<[Atomic<u32>]>>, segments: &Segments, pass: usize, #[comptime] config: Config) {
+    let (row, segment) = segments.per_row.div_mod(CUBE_POS);
+    let first = segment * segments.size;
+    let end = min(first + segments.size, segments.length.get());
+    if row >= segments.rows || first >= end {
+        terminate!();
+    }
+    let look_back = comptime!(config.offsets == Offsets::LookBack);
+    let passes = comptime!(if look_back { config.passes() } else { 1 });
+    let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(passes * DIGITS));
+    let unit = UNIT_POS as usize;
+    #[unroll]
+    for i in 0..passes * DIGITS / config.units {
+        tally[i * config.units + unit].store(0u32);
+    }
+    sync_cube();
+    for base in range_stepped(first + unit, end, comptime!(8 * config.units).runtime()) {
+        let mut elements = Sequence::<Array<u32>>::new();
+        #[unroll]
+        for i in 0..8usize {
+            elements.push(keys.read(row, min(base + i * config.units, end - 1)));
+        }
+        #[unroll]
+        for i in 0..8usize {
+            if base + i * config.units < end {
+                #[unroll]
+                for p in 0..passes {
+                    tally[p * DIGITS + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize].fetch_add(1u32);
+                }
+            }
+        }
+    }
+    sync_cube();
+    #[unroll]
+    for i in 0..passes * DIGITS / config.units {
+        let slot = i * config.units + unit;
+        #[comptime]
+        match totals {
+            ComptimeOption::Some(totals) => {
+                totals[row * passes * DIGITS + slot].fetch_add(tally[slot].load());
+            }
+            ComptimeOption::None => counts[CUBE_POS * DIGITS + slot] = tally[slot].load(),
+        }
+    }
+    if look_back {
+        let tile = comptime!(config.tile());
+        let row_tiles = row * ((segments.length.capacity + tile - 1) / tile);
+        let (from, to) = (row_tiles + first / tile, row_tiles + (end + tile - 1) / tile);
+        for slot in range_stepped(from * passes * DIGITS + unit, to * passes * DIGITS, config.units.runtime()) {
+            counts[slot] = 0u32;
+        }
+    }
+}
+
+/// Turns the counts of one digit of one row into sums over the segments before, and writes its total.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn scan(counts: &mut [u32], totals: &mut [u32], segments: &Segments, #[comptime] units: usize, #[comptime] plane: Option<u32>) {
+    let row = CUBE_POS / DIGITS;
+    if row >= segments.rows {
+        terminate!();
+    }
+    let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(units)));
+    let used = (segments.length.get() + segments.size - 1) / segments.size;
+    let each = (used + units - 1) / units;
+    let first = min(UNIT_POS as usize * each, used);
+    let end = min(first + each, used);
+    let origin = row * segments.count * DIGITS + CUBE_POS % DIGITS;
+    let mut own = 0u32;
+    for segment in first..end {
+        own += counts[origin + segment * DIGITS];
+    }
+    let mut sum = exclusive_sum(own, scratch.as_mut_slice(), units, plane);
+    for segment in first..end {
+        let count = counts[origin + segment * DIGITS];
+        counts[origin + segment * DIGITS] = sum;
+        sum += count;
+    }
+    if UNIT_POS as usize == units - 1 {
+        totals[CUBE_POS] = sum;
+    }
+}
+
+/// What [`count`] and [`scan`] have made. A look-back has its tickets after the totals.
+#[derive(CubeType, CubeLaunch)]
+pub struct Tables {
+    pub counts: Box<[Atomic<u32>]>,
+    pub totals: Box<[Atomic<u32>]>,
+}
+
+/// Replaces each of a unit's consecutive digits' numbers by the sum over all lower digits. The whole cube calls it.
+#[cube]
+fn sum_lower_digits(numbers: &mut Array<u32>, scratch: &mut [u32], #[comptime] config: Config) {
+    let mut own = 0u32;
+    #[unroll]
+    for i in 0..DIGITS / config.units {
+        let number = numbers[i];
+        numbers[i] = own;
+        own += number;
+    }
+    let before = exclusive_sum(own, scratch, config.units, config.plane);
+    #[unroll]
+    for i in 0..DIGITS / config.units {
+        numbers[i] += before;
+    }
+}
+
+#[cube]
+impl Tables {
+    /// Where in its row a segment's first key with each of this unit's digits goes. The whole cube calls it.
+    ///
+    /// Under a look-back only the first segment learns that here.
+    fn starts(&self, segments: &Segments, at: (usize, usize), pass: usize, scratch: &mut [u32], #[comptime] config: Config) -> Array<u32> {
+        let (row, segment) = at;
+        let each = comptime!(DIGITS / config.units);
+        let mut starts = Array::<u32>::new(each);
+        let mut before = Array::<u32>::new(each);
+        #[unroll]
+        for i in 0..each {
+            let digit = UNIT_POS as usize * each + i;
+            let origin = row * segments.count * DIGITS + digit;
+            match config.offsets {
+                Offsets::Summed => {
+                    for other in 0..(segments.length.get() + segments.size - 1) / segments.size {
+                        let count = self.counts[origin + other * DIGITS].load();
+                        starts[i] += count;
+                        before[i] += select(other < segment, count, 0u32);
+                    }
+                }
+                Offsets::Scanned => {
+                    starts[i] = self.totals[row * DIGITS + digit].load();
+                    before[i] = self.counts[origin + segment * DIGITS].load();
+                }
+                _ => starts[i] = self.totals[(row * comptime!(config.passes()) + pass) * DIGITS + digit].load(),
+            }
+        }
+        sum_lower_digits(&mut starts, scratch, config);
+        #[unroll]
+        for i in 0..each {
+            starts[i] += before[i];
+        }
+        starts
+    }
+
+    /// Where the keys of one digit go, from the states of the tiles before `state`'s. Those tiles are running.
+    fn look_back(&self, state: usize, #[comptime] config: Config) -> u32 {
+        let mut sum = 0u32;
+        let mut at = state - comptime!(config.passes() * DIGITS);
+        loop {
+            let found = self.counts[at].load();
+            sum += found & (OWN_COUNT - 1);
+            if found >= RUNNING_COUNT {
+                break;
+            }
+            at -= select(found != 0, comptime!(config.passes() * DIGITS), 0usize);
+        }
+        sum
+    }
+}
+
+/// How many keys before this one, among those of its group of voters, have its digit. `tally` counts them.
+#[cube]
+fn rank(digit: u32, tally: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] plane: Option<u32>) -> u32 {
+    let width = comptime!(voters(plane) as u32);
+    let slot = (UNIT_POS / width) as usize * DIGITS + digit as usize;
+    let peers = peers(digit, masks, plane);
+    let before = (peers & ((1u32 << (UNIT_POS % width)) - 1)).count_ones();
+    let mut earlier = 0u32;
+    if comptime!(plane.is_some()) {
+        let leader = 31 - peers.leading_zeros();
+        if UNIT_POS % width == leader {
+            earlier = tally[slot].fetch_add(before + 1);
+        }
+        let first_lane = if comptime!(plane.unwrap() > 32) { UNIT_POS_PLANE / 32 * 32 } else { 0u32.runtime() };
+        earlier = plane_shuffle(earlier, first_lane + leader);
+    } else {
+        earlier = tally[slot].load();
+        sync_cube();
+        tally[slot].fetch_add(1u32);
+    }
+    earlier + before
+}
+
+/// Moves every key, and its tag, to its place by the digit of one `pass`. Without `tags` a tag is the key's position.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn scatter(
+    keys: &Lines,
+    tags: &ComptimeOption<Lines>,
+    results: &mut Results,
+    tables: &ComptimeOption<Tables>,
+    segments: &Segments,
+    pass: usize,
+    #[comptime] config: Config,
+) {
+    let look_back = comptime!(config.offsets == Offsets::LookBack);
+    let (size, groups, each) = (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
+    let stored = config.key.stored;
+    let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile() * (stored + usize::from(config.tagged))));
+    let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
+    let masks = Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.plane.is_some() { 1 } else { config.groups() * DIGITS }));
+    let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
+    let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
+    let unit = UNIT_POS as usize;
+    let len = segments.length.get();
+
+    let mut index = CUBE_POS;
+    let (row, segment) = segments.per_row.div_mod(index);
+    if row >= segments.rows || segment * segments.size >= len {
+        terminate!();
+    }
+    #[comptime]
+    if let ComptimeOption::Some(tables) = tables {
+        if look_back {
+            // Tiles go out in the order that cubes start, so a tile only ever waits for ones that are running.
+            if unit == 0 {
+                shifts[0] = tables.totals[segments.rows * comptime!(config.passes() * DIGITS) + pass].fetch_add(1u32);
+            }
+            sync_cube();
+            index = shifts[0] as usize;
+        }
+    }
+    let (row, segment) = segments.per_row.div_mod(index);
+    let mut starts = Array::<u32>::new(each);
+    #[comptime]
+    if let ComptimeOption::Some(tables) = tables {
+        if !look_back || segment == 0 {
+            let found = tables.starts(segments, (row, segment), pass, scratch.as_mut_slice(), config);
+            #[unroll]
+            for i in 0..each {
+                starts[i] = found[i];
+            }
+        }
+    }
+
+    let end = min((segment + 1) * segments.size, len);
+    for first in range_stepped(segment * segments.size, end, size.runtime()) {
+        let width = comptime!(voters(config.plane));
+        let own = first + unit / width * comptime!(width * config.items) + unit % width;
+        let mut elements = Sequence::<Array<u32>>::new();
+        #[unroll]
+        for i in 0..config.items {
+            elements.push(keys.read(row, min(own + i * width, end - 1)));
+        }
+        #[unroll]
+        for i in 0..groups * each {
+            tally[i * config.units + unit].store(0u32);
+            if comptime!(config.plane.is_none()) {
+                masks[i * config.units + unit].store(0u32);
+            }
+        }
+        sync_cube();
+        // Each entry is a rank above a digit. Slots past the row's end take the last digit, and so the last places.
+        let mut ranks = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..config.items {
+            let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
+            ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config.plane) << 8) | digit);
+        }
+        let mut own_tags = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..config.items {
+            #[comptime]
+            match tags {
+                ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
+                ComptimeOption::None => own_tags.push((own + i * width) as u32),
+            }
+        }
+        sync_cube();
+
+        // Each unit turns its digits' tallies into the places in the tile where each group's keys start.
+        let state = (index * comptime!(config.passes()) + pass) * DIGITS + unit * each;
+        let mut counts = Array::<u32>::new(each);
+        let mut places = Array::<u32>::new(each);
+        let mut earlier = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..each {
+            #[unroll]
+            for group in 0..groups {
+                earlier.push(counts[i]);
+                counts[i] += tally[group * DIGITS + unit * each + i].load();
+            }
+            places[i] = counts[i];
+            #[comptime]
+            if let ComptimeOption::Some(tables) = tables {
+                if look_back {
+                    tables.counts[state + i].store(select(segment == 0, RUNNING_COUNT + starts[i], OWN_COUNT) + counts[i]);
+                }
+            }
+        }
+        sum_lower_digits(&mut places, scratch.as_mut_slice(), config);
+        #[unroll]
+        for i in 0..each * groups {
+            tally[comptime!(i % groups * DIGITS + i / groups) + unit * each].store(places[comptime!(i / groups)] + earlier[i]);
+        }
+        sync_cube();
+
+        #[unroll]
+        for i in 0..config.items {
+            let place = (tally[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
+            #[unroll]
+            for word in 0..stored {
+                sorted[word * size + place] = elements[i][word];
+            }
+            if config.tagged {
+                sorted[stored * size + place] = own_tags[i];
+            }
+        }
+        #[unroll]
+        for i in 0..each {
+            #[comptime]
+            match tables {
+                ComptimeOption::Some(tables) => {
+                    if look_back && segment != 0 {
+                        starts[i] = tables.look_back(state + i, config);
+                        tables.counts[state + i].store(RUNNING_COUNT + starts[i] + counts[i]);
+                    }
+                }
+                ComptimeOption::None => starts[i] = places[i],
+            }
+            shifts[unit * each + i] = starts[i] - places[i];
+            starts[i] += counts[i];
+        }
+        sync_cube();
+
+        #[unroll]
+        for i in 0..config.items {
+            let place = i * config.units + unit;
+            let mut element = Array::new(stored);
+            #[unroll]
+            for word in 0..stored {
+                element[word] = sorted[word * size + place];
+            }
+            let column = (shifts[digit(&element, pass, config.key) as usize] + place as u32) as usize;
+            if first + place < end && column < results.keep {
+                results.write_key(row, column, &element);
+                if config.tagged {
+                    results.write_tag(row, column, sorted[stored * size + place]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Picking keys: the first few of short rows, the candidates of long ones, and those that a list of indices names.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::{
+    bitonic::{Tiles, batch},
+    key::{Key, encode},
+    lines::{Length, Lines, Results, Target},
+};
+use crate::kernels::{
+    element::element,
+    memory::{banked, banked_len},
+};
+
+/// Keys in a heat of a [`tournament`].
+pub const HEAT: usize = 16;
+/// A tournament has room for one winner in this many slots.
+pub const SLOTS_PER_WINNER: usize = 8;
+
+/// Words of shared memory that a [`tournament`] takes.
+pub const fn tournament_words(slots: usize) -> usize {
+    banked_len(slots) + 2 * banked_len(slots / HEAT) + slots / SLOTS_PER_WINNER
+}
+
+/// The least code of a heat and its slot. If `resumes`, the least after the one in `last`, or all ones if none is.
+#[cube]
+fn run_heat(codes: &[u32], heat: usize, last: (u32, u32), #[comptime] resumes: bool) -> (u32, u32) {
+    let first = banked(heat * HEAT);
+    let mut best = u32::MAX.runtime();
+    let mut winner = u32::MAX.runtime();
+    #[unroll]
+    for i in 0..HEAT {
+        let j = comptime!(HEAT - 1 - i);
+        let (code, slot) = (codes[first + j], (heat * HEAT + j) as u32);
+        let open = !resumes || code > last.0 || (code == last.0 && slot > last.1);
+        let wins = open && code <= best;
+        best = select(wins, code, best);
+        winner = select(wins, slot, winner);
+    }
+    (best, winner)
+}
+
+/// The first `k` of short rows with one-word codes. One unit a row takes the best heat's winner and reruns that heat.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn tournament(keys: &Lines, results: &mut Results, tiles: &Tiles, k: FastDivmod<usize>, #[comptime] key: Key, #[comptime] slots: usize, #[comptime] units: usize) {
+    let tile = tiles.own(slots);
+    if tile.is_empty() {
+        terminate!();
+    }
+    let mut codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots)));
+    let mut heat_codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
+    let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
+    let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
+    let unit = UNIT_POS as usize;
+    #[unroll]
+    for round in 0..slots / comptime!(batch(units)) {
+        let first = unit + comptime!(round * batch(units));
+        let loaded = tile.load(keys, first, key);
+        #[unroll]
+        for i in 0..comptime!(batch(1)) {
+            codes[banked(first + i * units)] = loaded[i][0];
+        }
+    }
+    sync_cube();
+    for heat in range_stepped(unit, comptime!(slots / HEAT).runtime(), units.runtime()) {
+        let (code, slot) = run_heat(codes.as_slice(), heat, (0u32.runtime(), 0u32.runtime()), false);
+        heat_codes[banked(heat)] = code;
+        heat_slots[banked(heat)] = slot;
+    }
+    sync_cube();
+
+    let rows = min(tile.rows, slots.runtime() >> tile.bits);
+    if unit < rows {
+        let first = (unit << tile.bits) / HEAT;
+        for round in 0..results.keep {
+            let mut best = u32::MAX.runtime();
+            let mut winner = u32::MAX.runtime();
+            for four in range_stepped(first, first + (tile.len + HEAT - 1) / HEAT, 4usize) {
+                let place = banked(four);
+                #[unroll]
+                for i in 0..4usize {
+                    let (code, slot) = (heat_codes[place + i], heat_slots[place + i]);
+                    winner = select(code < best || (code == best && slot < winner), slot, winner);
+                    best = min(best, code);
+                }
+            }
+            winners[unit * results.keep + round] = winner;
+            let heat = winner as usize / HEAT;
+            let (code, slot) = run_heat(codes.as_slice(), heat, (best, winner), true);
+            heat_codes[banked(heat)] = code;
+            heat_slots[banked(heat)] = slot;
+        }
+    }
+    sync_cube();
+
+    for index in range_stepped(unit, rows * results.keep, units.runtime()) {
+        let (row, column) = k.div_mod(index);
+        let slot = winners[index] as usize;
+        results.write_coded(keys, tile.first_row + row, column, codes[banked(slot)], tile.split(slot).1 as u32, key);
+    }
+}
+
+/// Copies the `chosen` groups of `2^bits` keys from each row, then its keys from `tail` on, which are in no group.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn gather_groups(keys: &Lines, chosen: &Lines, results: &mut Results, rows: usize, candidates: FastDivmod<usize>, groups: usize, bits: usize, tail: usize) {
+    let (row, column) = candidates.div_mod(ABSOLUTE_POS);
+    if row < rows {
+        let mut position = tail + column - (groups << bits);
+        if column >> bits < groups {
+            position = ((chosen.word(row, column >> bits) as usize) << bits) + (column & ((1usize << bits) - 1));
+        }
+        results.write_key(row, column, &keys.read(row, position));
+        results.write_tag(row, column, position as u32);
+    }
+}
+
+/// Copies a list of `indices`, and the `coded` codes of the keys that it names. An index past `key_count` gets all ones.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn gather_codes(keys: &Lines, indices: &Lines, codes: &mut Target, copy: &mut Target, length: &Length, key_count: usize, #[comptime] key: Key, #[comptime] coded: Key) {
+    if ABSOLUTE_POS < length.get() {
+        let index = indices.word(0usize, ABSOLUTE_POS);
+        let mut code = Array::new(coded.stored);
+        if (index as usize) < key_count {
+            let found = encode(&keys.read(0usize, index as usize), key);
+            #[unroll]
+            for word in 0..comptime!(key.words()) {
+                code[word] = found[word];
+            }
+        } else {
+            #[unroll]
+            for word in 0..coded.stored {
+                code[word] = comptime!(coded.mask(word));
+            }
+        }
+        codes.write(0usize, ABSOLUTE_POS, &code);
+        copy.write(0usize, ABSOLUTE_POS, &element(index, 0u32, 4usize));
+    }
+}

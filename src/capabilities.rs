@@ -1,0 +1,126 @@
+//! What plans may assume of a device.
+
+use cubecl::{
+    features::Plane,
+    ir::{AddressType, PciVendor, features::TypeUsage},
+};
+
+use crate::{Client, DType, Error, Result, kernels::element::Format};
+
+/// What a device can do, as far as plans care. See [`Tensor::with_capabilities`](crate::Tensor::with_capabilities).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    /// The plane size, if plane operations may be used. A device whose plane size varies has none.
+    pub plane: Option<u32>,
+    /// Shared memory for one cube.
+    pub shared_bytes: usize,
+    /// Units in one cube.
+    pub max_units: u32,
+    /// Cubes along each dimension of a grid.
+    pub max_cubes: u32,
+    /// Bytes in one buffer.
+    pub max_buffer: u64,
+    /// Cubes of 256 units that fill the device.
+    pub parallelism: usize,
+    /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
+    pub narrow: bool,
+    /// With `narrow`: the device's own conversion to `f16` rounds to nearest even.
+    pub rounds_halves: bool,
+    /// 64-bit integers.
+    pub int64: bool,
+    /// `f64` arithmetic.
+    pub float64: bool,
+    /// `exp`, `pow` and their kin in `f64`.
+    pub float64_functions: bool,
+    /// 64-bit addresses, for tensors of 2^31 elements and more.
+    pub wide_addresses: bool,
+    /// A cube may wait for an earlier one of the same launch.
+    pub look_back: bool,
+}
+
+impl Capabilities {
+    /// The capabilities of a client's device.
+    pub fn of(client: &Client) -> Self {
+        let properties = client.properties();
+        let (hardware, features) = (&properties.hardware, &properties.features);
+        let has = |dtype: DType| features.type_usage(dtype.into()).is_superset(TypeUsage::Conversion | TypeUsage::Buffer);
+        let cuda = client.name() == "cuda";
+        let vendor = properties.identity.physical.as_ref().and_then(|card| card.vendor);
+        let nvidia = cuda || vendor == Some(PciVendor::Nvidia);
+        let fixed_planes = features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
+        let (x, y, z) = hardware.max_cube_count;
+        Self {
+            plane: fixed_planes.then_some(hardware.plane_size_max),
+            shared_bytes: hardware.max_shared_memory_size,
+            max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
+            max_cubes: x.min(y).min(z),
+            max_buffer: properties.memory.max_page_size,
+            // Eight such cubes fill a multiprocessor. wgpu does not count those, so assume a large GPU.
+            parallelism: 8 * hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
+            narrow: has(DType::U8) && has(DType::U16),
+            // Vulkan lets a driver round toward zero instead.
+            rounds_halves: nvidia && has(DType::F16),
+            int64: has(DType::U64) && has(DType::I64),
+            float64: has(DType::F64),
+            float64_functions: has(DType::F64) && (cuda || client.name() == "hip"),
+            wide_addresses: features.supports_address(AddressType::U64) && !client.name().starts_with("wgpu"),
+            // Only NVIDIA is known to keep a waiting cube's predecessors running.
+            look_back: features.device_memory_scope && nvidia,
+        }
+    }
+
+    /// Whether the device can compute with a type. Every device can move and sort every type.
+    pub fn computes(&self, dtype: DType) -> bool {
+        dtype.size() < 8 || (self.int64 && (dtype != DType::F64 || self.float64))
+    }
+
+    /// Refuses a type that the device cannot compute with, or whose `functions` it lacks.
+    pub(crate) fn require(&self, op: &'static str, dtype: DType, functions: bool) -> Result<()> {
+        if !self.computes(dtype) {
+            Err(Error::Unsupported { op, dtype, needs: "64-bit arithmetic" })
+        } else if functions && dtype == DType::F64 && !self.float64_functions {
+            Err(Error::Unsupported { op, dtype, needs: "exp, pow and their kin" })
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn format(&self, dtype: DType) -> Format {
+        Format { dtype, native: dtype == DType::F16 && self.narrow && self.rounds_halves }
+    }
+
+    /// Units in a cube, where a kernel has no reason for another number. Every conforming device has 256.
+    pub(crate) fn units(&self) -> usize {
+        1 << self.max_units.min(256).ilog2()
+    }
+
+    /// The most elements that a view may have or span.
+    pub(crate) fn max_elements(&self) -> usize {
+        if self.wide_addresses { usize::MAX >> 16 } else { NARROW_ADDRESSES }
+    }
+}
+
+/// The most elements under 32-bit addresses. Fast division holds below 2^31, and grids run a little past their end.
+pub(crate) const NARROW_ADDRESSES: usize = (1 << 31) - (1 << 20);
+
+#[cfg(test)]
+impl Capabilities {
+    /// The least that WebGPU allows.
+    pub(crate) fn minimal() -> Self {
+        Self {
+            plane: None,
+            shared_bytes: 16 << 10,
+            max_units: 256,
+            max_cubes: 65_535,
+            max_buffer: 128 << 20,
+            parallelism: 1024,
+            narrow: false,
+            rounds_halves: false,
+            int64: false,
+            float64: false,
+            float64_functions: false,
+            wide_addresses: false,
+            look_back: false,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Host values: the Rust types behind each [`DType`], and scalars.
+
+use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
+use half::{bf16, f16};
+
+use crate::DType;
+
+/// A Rust type that a tensor can be made from and read into.
+pub trait Element: bytemuck::NoUninit + sealed::Sealed {
+    /// The matching tensor type.
+    const DTYPE: DType;
+
+    /// Reads consecutive elements from their bytes.
+    fn from_bytes(bytes: &[u8]) -> Vec<Self>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A host number, as an operand of [`binary`](crate::binary). It takes the other operand's type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    /// An integer, or a `bool` as 0 or 1.
+    Int(i128),
+    /// A float. An integer tensor takes it only if it is whole.
+    Float(f64),
+}
+
+impl Scalar {
+    /// The bits of this number as a `dtype`. Floats round; `None` if an integer type cannot hold it.
+    pub(crate) fn to_bits(self, dtype: DType) -> Option<u64> {
+        let (float, int) = match self {
+            Self::Int(value) => (value as f64, Some(value)),
+            Self::Float(value) => (value, (value.fract() == 0.0).then_some(value as i128)),
+        };
+        let bits = dtype.bits();
+        let range = match dtype {
+            DType::F16 => return Some(f16::from_f64(float).to_bits().into()),
+            DType::BF16 => return Some(bf16::from_f64(float).to_bits().into()),
+            DType::F32 => return Some((float as f32).to_bits().into()),
+            DType::F64 => return Some(float.to_bits()),
+            DType::Bool => 0..2,
+            _ if dtype.is_signed() => -(1 << (bits - 1))..1 << (bits - 1),
+            _ => 0..1 << bits,
+        };
+        int.filter(|value| range.contains(value)).map(|value| value as u64 & (u64::MAX >> (64 - bits)))
+    }
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident $scalar:ident),*) => {$(
+        impl sealed::Sealed for $rust {}
+
+        impl Element for $rust {
+            const DTYPE: DType = DType::$dtype;
+
+            fn from_bytes(bytes: &[u8]) -> Vec<Self> {
+                bytemuck::pod_collect_to_vec(bytes)
+            }
+        }
+
+        impl From<$rust> for Scalar {
+            fn from(value: $rust) -> Self {
+                Self::$scalar(value.into())
+            }
+        }
+    )*};
+}
+
+elements!(
+    u8 => U8 Int, i8 => I8 Int, u16 => U16 Int, i16 => I16 Int, u32 => U32 Int, i32 => I32 Int,
+    u64 => U64 Int, i64 => I64 Int, f16 => F16 Float, bf16 => BF16 Float, f32 => F32 Float, f64 => F64 Float
+);
+
+impl sealed::Sealed for bool {}
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+
+    fn from_bytes(bytes: &[u8]) -> Vec<Self> {
+        bytes.iter().map(|&byte| byte != 0).collect()
+    }
+}
+
+impl From<bool> for Scalar {
+    fn from(value: bool) -> Self {
+        Self::Int(value.into())
+    }
+}
+
+impl From<DType> for ElemType {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::Bool => Self::Bool,
+            DType::U8 => UIntKind::U8.into(),
+            DType::I8 => IntKind::I8.into(),
+            DType::U16 => UIntKind::U16.into(),
+            DType::I16 => IntKind::I16.into(),
+            DType::U32 => UIntKind::U32.into(),
+            DType::I32 => IntKind::I32.into(),
+            DType::U64 => UIntKind::U64.into(),
+            DType::I64 => IntKind::I64.into(),
+            DType::F16 => FloatKind::F16.into(),
+            DType::BF16 => FloatKind::BF16.into(),
+            DType::F32 => FloatKind::F32.into(),
+            DType::F64 => FloatKind::F64.into(),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The one error type.
+
+use cubecl::server::ServerError;
+
+use crate::{DType, Scalar};
+
+/// The result of any cubeops call.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a call was refused, or why the device failed it. `op` names the operation.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// A device name that [`connect`](crate::connect) does not know.
+    #[error("unknown device `{name}`: use auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N")]
+    DeviceName { name: String },
+    /// The device's runtime is not in this build.
+    #[error("device `{name}` is not in this build: enable the `{feature}` feature of cubeops")]
+    NotLinked { name: String, feature: &'static str },
+    /// The machine has no such device.
+    #[error("device `{name}` was not found ({found} of that kind here): {advice}")]
+    NoDevice { name: String, found: usize, advice: &'static str },
+    /// The device is there, but did not run a trial kernel.
+    #[error("device `{name}` cannot run kernels: {advice} ({cause})")]
+    Trial { name: String, advice: &'static str, cause: String },
+    /// CubeCL reported a failed allocation, compilation, launch or read.
+    #[error("the device failed: {0}")]
+    Device(#[from] Box<ServerError>),
+    /// The device cannot compute this, though another might.
+    #[error("{op}: this device lacks {needs} for {dtype}")]
+    Unsupported { op: &'static str, dtype: DType, needs: &'static str },
+    /// A tensor is past a limit of the device or of the library.
+    #[error("{op}: {size} {unit} is past the limit of {limit}")]
+    TooLarge { op: &'static str, size: u128, unit: &'static str, limit: u128 },
+    /// Tensors of different clients in one call.
+    #[error("{op}: `{name}` belongs to another client")]
+    ForeignTensor { op: &'static str, name: &'static str },
+    /// An operand of a type that the operation does not take.
+    #[error("{op}: `{name}` is {dtype}, but must be {expected}")]
+    Type { op: &'static str, name: &'static str, dtype: DType, expected: &'static str },
+    /// An operand whose type differs from the one that the others imply.
+    #[error("{op}: `{name}` is {dtype}, but must be {expected}")]
+    TypeMismatch { op: &'static str, name: &'static str, dtype: DType, expected: DType },
+    /// An operand of a shape that the operation does not take.
+    #[error("{op}: `{name}` has shape {shape:?}, but must be {expected}")]
+    Shape { op: &'static str, name: &'static str, shape: Vec<usize>, expected: &'static str },
+    /// An operand whose shape differs from the one that the others imply.
+    #[error("{op}: `{name}` has shape {shape:?}, but must have shape {expected:?}")]
+    ShapeMismatch { op: &'static str, name: &'static str, shape: Vec<usize>, expected: Vec<usize> },
+    /// Shapes that do not broadcast.
+    #[error("{op}: shape {from:?} does not broadcast with {to:?}")]
+    Broadcast { op: &'static str, from: Vec<usize>, to: Vec<usize> },
+    /// Axes that are out of range, repeated, or of the wrong number.
+    #[error("{op}: axes {axes:?} of a tensor of rank {rank} must be {expected}")]
+    Axes { op: &'static str, axes: Vec<isize>, rank: usize, expected: &'static str },
+    /// An option with a value that the operation does not take.
+    #[error("{op}: `{name}` is {value}, but must be {expected}")]
+    Option { op: &'static str, name: &'static str, value: String, expected: &'static str },
+    /// A host scalar that the tensor's type cannot hold.
+    #[error("{op}: the scalar {value:?} is not a value of {dtype}")]
+    Scalar { op: &'static str, value: Scalar, dtype: DType },
+    /// A view that reaches outside its buffer, or whose strides do not match its shape.
+    #[error("{op}: shape {shape:?} with strides {strides:?} at offset {offset} is no view of {capacity} elements")]
+    View { op: &'static str, shape: Vec<usize>, strides: Vec<usize>, offset: usize, capacity: usize },
+    /// A view whose offset a CubeCL handle cannot express, or the reverse.
+    #[error("{op}: an offset of {bytes} bytes is not a multiple of {alignment}")]
+    Misaligned { op: &'static str, bytes: u64, alignment: u64 },
+    /// An output that overlaps itself or another operand.
+    #[error("{op}: the output `{name}` overlaps {other}")]
+    Overlap { op: &'static str, name: &'static str, other: &'static str },
+}
+
+impl From<ServerError> for Error {
+    fn from(error: ServerError) -> Self {
+        Self::Device(Box::new(error))
+    }
+}
+
+impl Error {
+    pub(crate) fn option(op: &'static str, name: &'static str, value: impl core::fmt::Debug, expected: &'static str) -> Self {
+        Self::Option { op, name, value: format!("{value:?}"), expected }
+    }
+}

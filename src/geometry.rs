@@ -1,0 +1,242 @@
+//! Shapes, strides and merged axes, with no device in sight.
+
+use smallvec::SmallVec;
+
+use crate::{Error, Result};
+
+/// The most axes that a tensor has.
+pub const MAX_RANK: usize = 8;
+
+/// One number for each axis. Layout operations split up to two more off.
+pub(crate) type Dims = SmallVec<[usize; MAX_RANK + 2]>;
+
+/// Where a view's elements lie in its buffer, counted in elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub shape: Dims,
+    pub strides: Dims,
+    pub offset: usize,
+}
+
+impl Geometry {
+    /// Dense and row-major.
+    pub fn contiguous(shape: &[usize]) -> Self {
+        Self::ordered(shape, (0..shape.len()).rev())
+    }
+
+    /// Dense, with the axes in `order`, innermost first.
+    pub fn ordered(shape: &[usize], order: impl IntoIterator<Item = usize>) -> Self {
+        let mut strides = Dims::from_elem(0, shape.len());
+        let mut stride = 1usize;
+        for axis in order {
+            strides[axis] = stride;
+            stride = stride.saturating_mul(shape[axis].max(1));
+        }
+        Self { shape: shape.into(), strides, offset: 0 }
+    }
+
+    /// The axes in memory order, innermost first. Those with no order of their own keep their row-major place.
+    pub fn order(&self) -> Dims {
+        let placed = |axis: &usize| self.shape[*axis] > 1 && self.strides[*axis] > 0;
+        let mut sorted: Dims = (0..self.shape.len()).rev().filter(placed).collect();
+        sorted.sort_by_key(|&axis| self.strides[axis]);
+        let mut sorted = sorted.into_iter();
+        (0..self.shape.len()).rev().map(|axis| if placed(&axis) { sorted.next().unwrap_or(axis) } else { axis }).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        count(&self.shape)
+    }
+
+    /// One past the last element's index, or 0 if there is none. Saturates.
+    pub fn end(&self) -> usize {
+        if self.len() == 0 {
+            return 0;
+        }
+        let steps = self.shape.iter().zip(&self.strides).map(|(extent, stride)| (extent - 1).saturating_mul(*stride));
+        steps.fold(self.offset.saturating_add(1), usize::saturating_add)
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        self.len() == 0 || self.same_strides(&Self::contiguous(&self.shape))
+    }
+
+    /// Whether two views of one shape step alike.
+    pub fn same_strides(&self, other: &Self) -> bool {
+        (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == other.strides[axis])
+    }
+
+    /// The view with the given axes of this one.
+    pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Self {
+        let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
+        Self { shape, strides, offset: self.offset }
+    }
+
+    /// `len` elements of an axis, from `start`.
+    pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        let mut view = self.clone();
+        view.shape[axis] = len;
+        if view.len() > 0 {
+            view.offset += start * self.strides[axis];
+        }
+        view
+    }
+
+    /// An axis as two: `outer` groups of `inner` elements, which may not reach past its end.
+    pub fn split(&self, axis: usize, outer: usize, inner: usize) -> Self {
+        let mut view = self.clone();
+        view.shape[axis] = inner;
+        view.shape.insert(axis, outer);
+        view.strides.insert(axis, self.strides[axis].saturating_mul(inner));
+        view
+    }
+
+    /// The view repeated to `shape`, by NumPy's rules.
+    pub fn broadcast(&self, op: &'static str, shape: &[usize]) -> Result<Self> {
+        let refused = || Error::Broadcast { op, from: self.shape.to_vec(), to: shape.to_vec() };
+        let added = shape.len().checked_sub(self.shape.len()).ok_or_else(refused)?;
+        let mut strides = Dims::from_elem(0, shape.len());
+        for (axis, &extent) in self.shape.iter().enumerate() {
+            if extent == shape[added + axis] {
+                strides[added + axis] = self.strides[axis];
+            } else if extent != 1 {
+                return Err(refused());
+            }
+        }
+        Ok(Self { shape: shape.into(), strides, offset: self.offset })
+    }
+
+    /// Whether two elements may share a place. An interleaving too tangled to settle quickly counts as overlap.
+    pub fn overlaps_itself(&self) -> bool {
+        if self.len() == 0 {
+            return false;
+        }
+        let mut axes: SmallVec<[(usize, usize); MAX_RANK]> =
+            self.strides.iter().copied().zip(self.shape.iter().copied()).filter(|&(_, extent)| extent > 1).collect();
+        axes.sort_unstable();
+        axes.first().is_some_and(|&(stride, _)| stride == 0) || returns(&axes, 0, false, &mut 1_000_000)
+    }
+}
+
+/// Whether steps along `axes`, back or forth, can undo a move by `gap`. If `moved` is false, one must be taken.
+fn returns(axes: &[(usize, usize)], gap: usize, moved: bool, budget: &mut usize) -> bool {
+    let Some((&(stride, extent), inner)) = axes.split_last() else {
+        return moved && gap == 0;
+    };
+    let reach: usize = inner.iter().map(|(stride, extent)| stride * (extent - 1)).sum();
+    let (gap, reach, stride, most) = (gap as i64, reach as i64, stride as i64, extent as i64 - 1);
+    let first = (gap - reach + stride - 1).div_euclid(stride).max(if moved { -most } else { 0 });
+    (first..=((gap + reach) / stride).min(most)).any(|steps| {
+        *budget = budget.saturating_sub(1);
+        *budget == 0 || returns(inner, gap.abs_diff(steps * stride) as usize, moved || steps != 0, budget)
+    })
+}
+
+/// The elements of a shape. Saturates.
+pub(crate) fn count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
+/// The shape that two broadcast to.
+pub(crate) fn broadcast_shape(op: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Dims::from(long);
+    for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *extent == 1 {
+            *extent = other;
+        } else if other != 1 && other != *extent {
+            return Err(Error::Broadcast { op, from: a.to_vec(), to: b.to_vec() });
+        }
+    }
+    Ok(shape)
+}
+
+/// Distinct axes, with negative ones counted from the end.
+pub(crate) fn resolve_axes(op: &'static str, axes: &[isize], rank: usize) -> Result<Dims> {
+    let mut resolved = Dims::new();
+    for &axis in axes {
+        let index = if axis < 0 { rank.wrapping_add_signed(axis) } else { axis as usize };
+        if index >= rank || resolved.contains(&index) {
+            return Err(Error::Axes { op, axes: axes.to_vec(), rank, expected: "distinct and in range" });
+        }
+        resolved.push(index);
+    }
+    Ok(resolved)
+}
+
+/// Every axis, in some order.
+pub(crate) fn resolve_permutation(op: &'static str, axes: &[isize], rank: usize) -> Result<Dims> {
+    if axes.len() != rank {
+        return Err(Error::Axes { op, axes: axes.to_vec(), rank, expected: "a permutation of all its axes" });
+    }
+    resolve_axes(op, axes, rank)
+}
+
+/// An axis that `N` views share, with the stride of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis<const N: usize> {
+    pub extent: usize,
+    pub strides: [usize; N],
+}
+
+/// Axes, innermost first.
+pub(crate) type Axes<const N: usize> = SmallVec<[Axis<N>; MAX_RANK]>;
+
+impl<const N: usize> Axis<N> {
+    /// An axis of extent 1.
+    pub const UNIT: Self = Self { extent: 1, strides: [0; N] };
+
+    /// Axis number `axis` of views that have the same extent there.
+    pub fn of(views: [&Geometry; N], axis: usize) -> Self {
+        Self { extent: views[0].shape[axis], strides: views.map(|view| view.strides[axis]) }
+    }
+
+    /// The axis as only some of the views see it.
+    pub fn pick<const M: usize>(&self, views: [usize; M]) -> Axis<M> {
+        Axis { extent: self.extent, strides: views.map(|view| self.strides[view]) }
+    }
+}
+
+/// The same walk over the fewest axes: without unit ones, and with neighbours joined where every view allows.
+pub(crate) fn merge<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> Axes<N> {
+    let mut merged = Axes::<N>::new();
+    for axis in axes.into_iter().filter(|axis| axis.extent != 1) {
+        match merged.last_mut() {
+            Some(inner) if inner.strides.map(|stride| stride.wrapping_mul(inner.extent)) == axis.strides => inner.extent *= axis.extent,
+            _ => merged.push(axis),
+        }
+    }
+    merged
+}
+
+/// The elements that some axes span.
+pub(crate) fn volume<const N: usize>(axes: &[Axis<N>]) -> usize {
+    axes.iter().map(|axis| axis.extent).product()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn self_overlap_is_exact_for_small_views() {
+        for code in 0..4usize.pow(3) * 7usize.pow(3) {
+            let shape = [0, 1, 2].map(|axis| 1 + code / 4usize.pow(axis) % 4);
+            let strides = [0, 1, 2].map(|axis| code / 64 / 7usize.pow(axis) % 7);
+            let places: HashSet<_> = (0..count(&shape))
+                .map(|i| i % shape[0] * strides[0] + i / shape[0] % shape[1] * strides[1] + i / shape[0] / shape[1] * strides[2])
+                .collect();
+            let view = Geometry { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
+            assert_eq!(view.overlaps_itself(), places.len() < view.len(), "{view:?}");
+        }
+    }
+
+    #[test]
+    fn merging_drops_unit_axes_and_joins_what_every_view_allows() {
+        let axis = |extent, strides| Axis { extent, strides };
+        let merged = merge([axis(4, [1, 0]), axis(1, [9, 9]), axis(3, [4, 0]), axis(2, [12, 1])]);
+        assert_eq!(merged[..], [axis(12, [1, 0]), axis(2, [12, 1])]);
+    }
+}

@@ -1,0 +1,43 @@
+//! cubeops
+#![warn(missing_docs)]
+
+#[path = "../kernels/mod.rs"]
+mod kernels;
+
+mod binary;
+mod capabilities;
+mod device;
+mod element;
+mod error;
+mod geometry;
+mod launch;
+mod layout;
+mod map;
+mod options;
+mod reduce;
+pub mod reference;
+mod resize;
+mod sort;
+mod tensor;
+mod validate;
+
+pub use cubecl::{self, client::Client};
+
+pub use self::{
+    binary::*,
+    capabilities::Capabilities,
+    device::*,
+    element::{Element, Scalar},
+    error::{Error, Result},
+    geometry::MAX_RANK,
+    kernels::{
+        dtype::DType,
+        operator::{Activation, BinaryOp, ReduceOp},
+    },
+    layout::*,
+    options::*,
+    reduce::*,
+    resize::*,
+    sort::*,
+    tensor::Tensor,
+};

@@ -1,0 +1,218 @@
+//! The element-wise engine behind `binary`, the layout operations, and every copy that another family needs.
+
+mod stream;
+mod tile;
+
+use cubecl::prelude::ComptimeOptionArgs;
+
+use crate::{
+    Activation, BinaryOp, Capabilities, DType, Tensor,
+    geometry::{Axes, Axis, Geometry, merge, volume},
+    kernels::{
+        binary::Function,
+        map::{InputArgs, OperandLaunch, RowsLaunch},
+        memory::{Access, QUAD},
+    },
+    launch::walk,
+};
+
+/// An input, of the output's shape.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Absent,
+    /// The bits of one element.
+    Scalar(u64),
+    /// The output itself.
+    Output,
+    View(&'a Tensor, &'a Geometry),
+}
+
+impl<'a> From<&'a Tensor> for Input<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self::View(tensor, &tensor.geometry)
+    }
+}
+
+/// The views' numbers within an [`Axis`]. `POSITION` is the flat index in the output's memory order.
+const OUT: usize = 2;
+const POSITION: usize = 3;
+
+/// The merged axes of `a`, `b` and the output, in the output's memory order: all that plans depend on.
+#[derive(Clone, Debug)]
+struct Problem {
+    axes: Axes<4>,
+    offsets: [usize; 3],
+    /// Bytes in an input element.
+    size: usize,
+    /// Elements in a run.
+    run: usize,
+}
+
+impl Problem {
+    fn new(views: [Option<&Geometry>; 2], out: &Geometry, size: usize, out_size: usize) -> Self {
+        let stride = |view: Option<&Geometry>, axis: usize| view.map_or(0, |view| view.strides[axis]);
+        let mut position = 1;
+        let mut axes = merge(out.order().into_iter().map(|axis| {
+            let strides = [stride(views[0], axis), stride(views[1], axis), out.strides[axis], position];
+            position *= out.shape[axis];
+            Axis { extent: out.shape[axis], strides }
+        }));
+        if axes.is_empty() {
+            axes.push(Axis { extent: 1, strides: [0, 0, 1, 1] });
+        }
+        // A run is a quad of the wider type, but never less than a word of the output.
+        let run = if axes[0].strides[OUT] == 1 { (QUAD / size.max(out_size)).max(4 / out_size) } else { 1 };
+        let offset = |view: Option<&Geometry>| view.map_or(0, |view| view.offset);
+        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, run }
+    }
+
+    /// The output's contiguous row, and the axes across its rows.
+    fn rows(&self) -> (usize, Axes<2>) {
+        let mut axes = merge(self.axes.iter().map(|axis| axis.pick([OUT, POSITION])));
+        let len = if axes.first().is_some_and(|axis| axis.strides[0] == 1) { axes.remove(0).extent } else { 1 };
+        (len, axes)
+    }
+
+    /// Whether every row of the output starts on a run's boundary.
+    fn rows_are_aligned(&self) -> bool {
+        self.offsets[OUT].is_multiple_of(self.run) && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.run))
+    }
+
+    /// Input number `which`, read where it lies.
+    fn input(&self, input: Input, which: usize) -> InputArgs {
+        let tensor = match input {
+            Input::Absent => return InputArgs::Absent,
+            Input::Scalar(bits) => return InputArgs::Scalar(bits as u32, (bits >> 32) as u32),
+            Input::Output => return InputArgs::Output,
+            Input::View(tensor, _) => tensor,
+        };
+        let axes = merge(self.axes.iter().map(|axis| axis.pick([which])));
+        let inner = axes.first().unwrap_or(&Axis::UNIT);
+        let in_step = |a: usize, b: usize| a % self.run == b % self.run;
+        let aligned = in_step(self.offsets[which], self.offsets[OUT])
+            && self.axes.iter().all(|axis| in_step(axis.strides[which], axis.strides[OUT]));
+        let access = match inner.strides[0] {
+            0 => Access::Repeated,
+            1 if aligned => Access::Aligned,
+            1 => Access::Shifted,
+            _ => Access::Strided,
+        };
+        let crosses = axes.len() > 1
+            && inner.extent < self.rows().0
+            && !(inner.extent.is_multiple_of(self.run) && self.rows_are_aligned());
+        let buffer = tensor.bind(if access == Access::Aligned { self.run * self.size } else { 0 });
+        let row = crosses.then_some(inner.extent).into();
+        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, None))
+    }
+
+    /// Treats pairs of elements as one, for a copy whose views all keep them together.
+    fn widen(&mut self) -> bool {
+        let even = |value: usize| value.is_multiple_of(2);
+        let (inner, outer) = (self.axes[0], &self.axes[1..]);
+        let paired = self.size < 4
+            && (inner.strides[0], inner.strides[OUT]) == (1, 1)
+            && even(inner.extent)
+            && self.offsets.into_iter().chain(outer.iter().flat_map(|axis| axis.strides)).all(even);
+        if paired {
+            self.axes[0].extent /= 2;
+            self.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
+            (self.offsets, self.size, self.run) = (self.offsets.map(|offset| offset / 2), self.size * 2, self.run / 2);
+            if self.axes[0].extent == 1 && self.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
+                self.axes.remove(0);
+            }
+        }
+        paired
+    }
+}
+
+/// How rows of one length divide into runs and single elements.
+struct Slots {
+    rows: usize,
+    len: usize,
+    run: usize,
+    aligned: bool,
+    /// The most single elements in a row.
+    singles: usize,
+}
+
+impl Slots {
+    /// `ragged` says that an aligned row may be shorter than `len` by part of a run.
+    fn new(rows: usize, len: usize, run: usize, aligned: bool, ragged: bool) -> Self {
+        let singles = match (aligned, ragged) {
+            (true, false) => len % run,
+            (true, true) => run - 1,
+            (false, _) => 2 * (run - 1),
+        };
+        Self { rows, len, run, aligned, singles: singles.min(len) }
+    }
+
+    fn runs(&self) -> usize {
+        (self.len / self.run).max(1)
+    }
+
+    fn total(&self) -> usize {
+        self.rows * self.runs()
+    }
+
+    fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
+        let singles: ComptimeOptionArgs<_> = (self.singles > 0).then_some(self.singles).into();
+        let (runs, slots) = (self.runs(), self.total());
+        RowsLaunch::new(walk(across, origins), volume(across), self.len, runs, singles, self.singles, slots, self.run, self.aligned)
+    }
+}
+
+/// One validated call.
+struct Call<'a> {
+    capabilities: &'a Capabilities,
+    inputs: [Input<'a>; 2],
+    out: &'a Tensor,
+    function: Function,
+}
+
+impl Call<'_> {
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        let views = self.inputs.iter().filter_map(|input| if let Input::View(tensor, _) = input { Some(*tensor) } else { None });
+        views.chain([self.out])
+    }
+
+    fn launch(self) {
+        if self.out.is_empty() {
+            return;
+        }
+        let views = self.inputs.map(|input| if let Input::View(_, view) = input { Some(view) } else { None });
+        let mut problem = Problem::new(views, &self.out.geometry, self.function.input.dtype.size(), self.out.dtype.size());
+        let words;
+        let mut call = self;
+        if call.function.is_copy() {
+            while problem.widen() {}
+            // Only the size matters, so one kernel serves every type that has it.
+            let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][problem.size.ilog2() as usize];
+            (call.function.input, call.function.output) = (call.capabilities.format(dtype), dtype);
+            words = call.out.retyped(dtype);
+            call.out = &words;
+        }
+        match tile::Plan::new(&problem, call.capabilities) {
+            Some(plan) => plan.launch(&problem, &call),
+            None => stream::launch(&problem, &call),
+        }
+    }
+}
+
+/// Writes `activation(a op b)` to `out`. `lead` gives the inputs' type and the capabilities.
+pub(crate) fn map(lead: &Tensor, inputs: [Input; 2], op: Option<BinaryOp>, activation: Option<Activation>, out: &Tensor) {
+    let capabilities = lead.capabilities();
+    let function = Function { op, activation, input: capabilities.format(lead.dtype), output: out.dtype };
+    Call { capabilities, inputs, out, function }.launch();
+}
+
+/// Copies between two views of one shape and size.
+pub(crate) fn copy(x: &Tensor, out: &Tensor) {
+    map(x, [x.into(), Input::Absent], None, None, out);
+}
+
+/// Gives every element of `out` the same bits. `lead` gives the capabilities.
+pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) {
+    let capabilities = lead.capabilities();
+    let function = Function { op: None, activation: None, input: capabilities.format(out.dtype), output: out.dtype };
+    Call { capabilities, inputs: [Input::Scalar(bits), Input::Absent], out, function }.launch();
+}

@@ -1,0 +1,101 @@
+//! Reductions over any axes, and the dense layer, which is one.
+
+mod dense;
+mod engine;
+mod plan;
+
+pub use self::dense::{dense, dense_into};
+use self::{
+    engine::{Inputs, Reduction},
+    plan::Problem,
+};
+use crate::{
+    DType, Error, Reduce, ReduceOp, Result, Scalar, Strategy, Tensor,
+    geometry::{Axis, Dims, count, resolve_axes},
+    kernels::{
+        fold::{Fold, Rule},
+        reduce::Stage,
+    },
+    map::{copy, fill},
+};
+
+const OP: &str = "reduce";
+
+/// Reduces `x` over some axes. Half types accumulate in `f32`, and repeated runs give the same bits.
+///
+/// ```
+/// use cubeops::{ReduceOp, Tensor, reduce};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[1.0f32, 5.0, 3.0, 8.0, 2.0, 2.0], [2, 3])?;
+/// assert_eq!(reduce(&x, &ReduceOp::Mean.over([1]))?.to_vec::<f32>()?, [3.0, 4.0]);
+/// assert_eq!(reduce(&x, &ReduceOp::ArgMax.over([-1]))?.to_vec::<u32>()?, [1, 0]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn reduce(x: &Tensor, options: &Reduce) -> Result<Tensor> {
+    let (axes, shape) = validate(x, options)?;
+    let out = x.allocate(OP, if options.kind.is_arg() { DType::U32 } else { x.dtype }, &shape)?;
+    run(x, options.kind, &axes, &out)?;
+    Ok(out)
+}
+
+/// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`.
+pub fn reduce_into(x: &Tensor, options: &Reduce, out: &Tensor) -> Result<()> {
+    let (axes, shape) = validate(x, options)?;
+    if options.kind.is_arg() {
+        out.expect_index_type(OP, "out", x.shape()[axes[0]])?;
+    }
+    out.expect_output(OP, if options.kind.is_arg() { out.dtype } else { x.dtype }, &shape, [("x", x)])?;
+    run(x, options.kind, &axes, out)
+}
+
+/// The reduced axes and the result's shape.
+fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
+    let axes = resolve_axes(OP, &options.axes, x.rank())?;
+    match options.kind {
+        ReduceOp::Mean => x.expect_type(OP, "x", x.dtype.is_float(), "a float to have a mean")?,
+        ReduceOp::Sum | ReduceOp::Prod => x.expect_type(OP, "x", x.dtype != DType::Bool, "a number")?,
+        _ => x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?,
+    }
+    if options.kind.is_arg() {
+        if axes.len() != 1 {
+            return Err(Error::Axes { op: OP, axes: options.axes.clone(), rank: x.rank(), expected: "exactly one" });
+        }
+        x.expect_positions(OP, axes[0])?;
+    }
+    x.capabilities().require(OP, x.dtype, false)?;
+    let extent = |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(x.shape()[axis]) };
+    let shape = (0..x.rank()).filter_map(extent).collect();
+    Ok((axes, shape))
+}
+
+fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
+    if axes.is_empty() {
+        copy(x, out);
+        return Ok(());
+    }
+    if x.is_empty() {
+        let value = if kind == ReduceOp::Mean { Scalar::Float(f64::NAN) } else { (kind == ReduceOp::Prod).into() };
+        fill(x, value.to_bits(out.dtype).unwrap_or_default(), out);
+        return Ok(());
+    }
+    let rule = match kind {
+        ReduceOp::Sum | ReduceOp::Mean => Rule::Sum,
+        ReduceOp::Prod => Rule::Product,
+        ReduceOp::Min | ReduceOp::Max => Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true },
+        ReduceOp::ArgMin | ReduceOp::ArgMax => Rule::Winner { greatest: kind == ReduceOp::ArgMax },
+    };
+    let divisor = (kind == ReduceOp::Mean).then(|| count(&x.geometry.select(axes.iter().copied()).shape));
+    fold(OP, x, rule, divisor, axes, out)
+}
+
+/// Folds a tensor that is not empty over `axes`. `out` has all the other axes, and either all of these or none.
+pub(crate) fn fold(op: &'static str, x: &Tensor, rule: Rule, divisor: Option<usize>, axes: &[usize], out: &Tensor) -> Result<()> {
+    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).enumerate().map(|(index, axis)| {
+        let out_axis = if out.rank() == x.rank() { axis } else { index };
+        Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }
+    });
+    let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
+    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, x.dtype.size());
+    let reduction = Reduction { op, lead: x, fold: Fold { rule, dtype: x.dtype }, divisor, bias: None, activation: None, out };
+    reduction.run(Inputs { stage: Stage::Values, a: x, b: None }, &problem, Strategy::Auto)
+}

@@ -1,0 +1,143 @@
+//! How a reduction is shared among units, cubes and launches.
+
+use crate::{
+    Capabilities, Strategy,
+    geometry::{Axes, Axis, merge, volume},
+    kernels::{
+        cube::Team,
+        memory::QUAD,
+        reduce::{A, B},
+    },
+    launch::knob,
+};
+
+/// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
+const MOST_STEPS: usize = 1024;
+/// Steps in a chunk, at least. It keeps the partial states under 5% of the input.
+const LEAST_CHUNK: usize = 256;
+/// States that a unit holds in registers.
+const MOST_STATES: usize = 32;
+
+/// The axes of a reduction, with the strides of `a`, `b`, and for kept ones the output and the bias.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub kept: Axes<4>,
+    pub reduced: Axes<2>,
+    /// A kept axis along which `a` repeats, so that one read of it can serve several outputs.
+    pub batch: Axis<4>,
+    /// Bytes in an element of `a`.
+    pub size: usize,
+}
+
+impl Problem {
+    /// Puts the axes in the memory order of `a`.
+    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, size: usize) -> Self {
+        kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        let (mut kept, mut reduced) = (merge(kept), merge(reduced));
+        kept.extend(kept.is_empty().then_some(Axis::UNIT));
+        reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
+        Self { kept, reduced, batch, size }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub run: usize,
+    pub lanes: usize,
+    pub batch: usize,
+    pub unroll: usize,
+    pub team: Team,
+    /// The kept axes over groups of lanes, and the reduced ones over steps.
+    pub groups: Axes<4>,
+    pub steps: Axes<2>,
+    /// Steps in a chunk.
+    pub chunk: usize,
+}
+
+/// `axes`, with the innermost walked in groups of `size`.
+fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
+    let mut axes = axes.clone();
+    axes[0] = Axis { extent: axes[0].extent.div_ceil(size), strides: axes[0].strides.map(|stride| stride * size) };
+    axes
+}
+
+fn floor_power(value: usize) -> usize {
+    1 << value.max(1).ilog2()
+}
+
+impl Plan {
+    pub fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities) -> Self {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let widest = QUAD / problem.size;
+        // A few interleaved lanes, such as RGBA, leave room in a run for several of their steps.
+        let interleaved = kept.extent < widest
+            && kept.extent.is_power_of_two()
+            && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
+            && (reduced.extent * kept.extent).is_multiple_of(widest);
+        let (run, lanes) = match (kept.strides[A], reduced.strides[A]) {
+            (_, 1) => (floor_power(reduced.extent).min(widest), 1),
+            (1, _) if interleaved => (widest, kept.extent),
+            (1, _) => (floor_power(kept.extent).min(widest), floor_power(kept.extent).min(widest)),
+            _ => (1, 1),
+        };
+        let (groups, steps) = (grouped(&problem.kept, lanes), grouped(&problem.reduced, run / lanes));
+        let batch = problem.batch.extent.min(8).min(MOST_STATES / lanes);
+        let (step_count, teams) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
+
+        // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
+        let units = capabilities.units();
+        let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
+        let stride = if across { groups[0].extent.next_power_of_two().min(knob("R_STRIDE", 32)) } else { 1 };
+        // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
+        let share = teams.saturating_mul(step_count) / (knob("R_WAVES", 4) * capabilities.parallelism * units);
+        let share = share.clamp(knob("R_LEAST", 4), knob("R_MOST", 32));
+        // A team reads whole cache lines at a time if each member still gets a few steps.
+        let coalesced = (8 / stride).min(floor_power(step_count / 4));
+        let size = floor_power(step_count / share).max(coalesced).min(units / stride).min(knob("R_TEAM", 256));
+
+        let unroll = (knob("R_UNROLL", 4) / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
+        let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
+        let fair = (size * share.max(knob("R_CHUNK", 16))).max(LEAST_CHUNK).next_multiple_of(size * unroll);
+        let chunk = match strategy {
+            Strategy::Staged => fair.min(step_count.div_ceil(2)),
+            Strategy::Auto if !fills && step_count > 2 * fair => fair,
+            _ => size * MOST_STEPS,
+        };
+        let team = Team { units, stride, size, plane: capabilities.plane };
+        Self { run, lanes, batch, unroll, team, groups, steps, chunk: chunk.max(1) }
+    }
+
+    pub fn chunks(&self) -> usize {
+        volume(&self.steps).div_ceil(self.chunk).max(1)
+    }
+
+    /// Cubes that share the groups of one chunk and one batch.
+    pub fn blocks(&self) -> usize {
+        volume(&self.groups).div_ceil(self.team.units / self.team.size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(kept: (usize, usize), reduced: (usize, usize), strategy: Strategy) -> Plan {
+        let kept = Axes::from_slice(&[Axis { extent: kept.0, strides: [kept.1, 0, 1, 0] }]);
+        let reduced = Axes::from_slice(&[Axis { extent: reduced.0, strides: [reduced.1, 0] }]);
+        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, 4), strategy, &Capabilities::minimal())
+    }
+
+    #[test]
+    fn every_shape_fills_the_device_and_bounds_a_units_work() {
+        let total = 1 << 26;
+        for length in [4, 12, 1 << 10, 1 << 16, 1 << 22, total] {
+            for (kept, reduced) in [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))] {
+                let auto = plan(kept, reduced, Strategy::Auto);
+                assert!(auto.blocks() * auto.chunks() >= 512, "{auto:?}");
+                let fused = plan(kept, reduced, Strategy::Fused);
+                assert!(fused.chunk <= fused.team.size * MOST_STEPS, "{fused:?}");
+            }
+        }
+    }
+}

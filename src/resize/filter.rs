@@ -1,0 +1,196 @@
+//! One resized axis, with its coordinates as exact fractions.
+
+use std::ops::Range;
+
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::{Signed, ToPrimitive, Zero};
+
+use crate::{
+    DType,
+    kernels::resize::taps::{FilterLaunch, Kind, Shape},
+    launch::number,
+};
+
+/// An exact number. Fractions are never reduced: they stay small, and reducing is most of their cost.
+#[derive(Clone, Debug)]
+pub(super) struct Exact {
+    above: BigInt,
+    /// Positive.
+    below: BigInt,
+}
+
+impl Exact {
+    pub fn ratio(above: usize, below: usize) -> Self {
+        Self { above: above.into(), below: below.max(1).into() }
+    }
+
+    pub fn whole(value: usize) -> Self {
+        Self::ratio(value, 1)
+    }
+
+    /// The value of a finite float.
+    pub fn of(value: impl Into<f64>) -> Self {
+        let (above, below) = BigRational::from_float(value.into()).unwrap_or_default().into_raw();
+        Self { above, below }
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        Self { above: &self.above * &other.below + &other.above * &self.below, below: &self.below * &other.below }
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        self.plus(&Self { above: -&other.above, below: other.below.clone() })
+    }
+
+    pub fn times(&self, other: &Self) -> Self {
+        Self { above: &self.above * &other.above, below: &self.below * &other.below }
+    }
+
+    /// One over a number that is not negative, with 0 for 0.
+    pub fn inverse(&self) -> Self {
+        if self.above.is_zero() { self.clone() } else { Self { above: self.below.clone(), below: self.above.clone() } }
+    }
+
+    pub fn is_negative(&self) -> bool {
+        self.above.is_negative()
+    }
+
+    pub fn equals(&self, value: usize) -> bool {
+        self.above == &self.below * value
+    }
+
+    pub fn to_f64(&self) -> f64 {
+        BigRational::new_raw(self.above.clone(), self.below.clone()).to_f64().unwrap_or(f64::NAN)
+    }
+
+    /// The words of the number with 96 bits after the point, rounded up, modulo 2^128.
+    fn fixed(&self) -> [u32; 4] {
+        let scaled = BigRational::new_raw(&self.above << 96, self.below.clone()).ceil().to_integer();
+        let bits = (scaled & BigInt::from(u128::MAX)).to_u128().unwrap_or(0);
+        [0, 32, 64, 96].map(|shift| (bits >> shift) as u32)
+    }
+}
+
+/// An axis of `inputs` elements that becomes one of `outputs`. Output `o` reads at `origin + o * step`.
+#[derive(Clone, Debug)]
+pub(super) struct Filter {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub origin: Exact,
+    pub step: Exact,
+    pub shape: Shape,
+    /// The inputs in one unit of a linear or cubic filter: above 1 to antialias.
+    pub width: f64,
+    pub a: f64,
+    pub drops: bool,
+    pub transposed: bool,
+}
+
+impl Filter {
+    pub fn new(inputs: usize, outputs: usize, origin: Exact, step: Exact, shape: Shape) -> Self {
+        Self { inputs, outputs, origin, step, shape, width: 1.0, a: 0.0, drops: false, transposed: false }
+    }
+
+    pub fn at(&self, o: usize) -> Exact {
+        self.origin.plus(&self.step.times(&Exact::whole(o)))
+    }
+
+    /// The outputs whose coordinates are neither `below` nor `above` some range.
+    pub fn outputs_within(&self, below: impl Fn(&Exact) -> bool, above: impl Fn(&Exact) -> bool) -> Range<usize> {
+        let leading = |holds: &dyn Fn(&Exact) -> bool| {
+            let mut range = 0..self.outputs;
+            while !range.is_empty() {
+                let middle = range.start.midpoint(range.end);
+                range = if holds(&self.at(middle)) { middle + 1..range.end } else { range.start..middle };
+            }
+            range.start
+        };
+        if self.step.is_negative() { leading(&above)..leading(&|x| !below(x)) } else { leading(&below)..leading(&|x| !above(x)) }
+    }
+
+    /// The filter of only some outputs.
+    pub fn restricted(&self, outputs: &Range<usize>) -> Self {
+        Self { outputs: outputs.len(), origin: self.at(outputs.start), ..self.clone() }
+    }
+
+    pub fn picks(&self) -> bool {
+        matches!(self.shape, Shape::Pick | Shape::PickRounded) && !self.transposed
+    }
+
+    pub fn is_reversed(&self) -> bool {
+        self.step.is_negative()
+    }
+
+    /// The extents of the tensor that is read and of the one that is written.
+    pub fn extents(&self) -> (usize, usize) {
+        if self.transposed { (self.outputs, self.inputs) } else { (self.inputs, self.outputs) }
+    }
+
+    /// Taps on each side of a linear or cubic filter's coordinate.
+    pub fn reach(&self) -> usize {
+        match self.shape {
+            Shape::Linear => self.width.ceil() as usize,
+            Shape::Cubic => (2.0 * self.width).ceil() as usize,
+            _ => 0,
+        }
+    }
+
+    /// At least as many elements as any `results` neighbouring results read between them.
+    pub fn footprint(&self, results: usize) -> usize {
+        let step = self.step.to_f64().abs();
+        let more = (results - 1) as f64;
+        // `f32` coordinates stray by a few parts in 2^24 of the axis.
+        let stray = if self.shape == Shape::PickRounded { self.inputs.max(self.outputs) as f64 / 2e6 } else { 0.0 };
+        let window = match self.shape {
+            Shape::Pick | Shape::PickRounded => 1.0,
+            Shape::Area if self.inputs.is_multiple_of(self.outputs) => step,
+            Shape::Area => step.ceil() + 1.0,
+            _ => 2.0 * self.reach() as f64,
+        };
+        let bound = if self.transposed {
+            // An edge is also read by the outputs that lie further past it than its taps reach.
+            let (reach, inputs) = (self.reach() as f64, self.inputs as f64);
+            let beyond = |o: usize| {
+                let x = self.at(o).to_f64();
+                (x - x.clamp(-reach, inputs - 1.0 + reach.max(1.0))).abs()
+            };
+            let window = window + beyond(0) + beyond(self.outputs - 1);
+            ((window + more + stray) / step * (1.0 + 1e-9)).floor() + 1.0 + stray.floor()
+        } else if results == 1 {
+            window
+        } else {
+            window + (more * step * (1.0 + 1e-9) + stray * step.max(1.0)).ceil() + 1.0
+        };
+        (bound as usize).min(self.extents().0)
+    }
+
+    /// At least as many elements as any result reads.
+    pub fn taps(&self) -> usize {
+        self.footprint(1)
+    }
+
+    /// The kernel's argument, for tensors of `dtype`.
+    pub fn args(&self, dtype: DType) -> FilterLaunch {
+        let Self { shape, drops, transposed, .. } = *self;
+        let reversed = self.is_reversed();
+        let single = |value: f64| [(value as f32).to_bits(), 0, 0, 0];
+        let (origin, step) = if shape == Shape::PickRounded {
+            (single(self.origin.to_f64() / self.step.to_f64()), single(self.step.to_f64()))
+        } else if reversed {
+            (self.at(self.outputs - 1).fixed(), Exact::whole(0).minus(&self.step).fixed())
+        } else {
+            (self.origin.fixed(), self.step.fixed())
+        };
+        FilterLaunch::new(
+            origin.into(),
+            step.into(),
+            self.inputs as u32,
+            self.outputs as u32,
+            self.reach() as u32,
+            number(self.width, dtype),
+            number(self.a, dtype),
+            Kind { shape, widened: self.width > 1.0, drops, reversed, transposed },
+        )
+    }
+}

@@ -1,0 +1,169 @@
+//! Resizing: three front ends over one engine, and their gradients.
+
+mod engine;
+mod filter;
+mod front;
+mod options;
+mod pass;
+mod plan;
+
+pub use self::options::*;
+use self::{
+    filter::Filter,
+    front::{FrontEnd, Mapping},
+};
+use crate::{DType, Result, Scalar, Tensor, geometry::Geometry, map::fill};
+
+/// ONNX Upsample 9: output `o` reads at `o / scale`.
+///
+/// ```
+/// use cubeops::{Tensor, Upsample, UpsampleMode};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[1.0f32, 3.0], [2])?;
+/// let options = Upsample { mode: UpsampleMode::Linear, scales: vec![2.0] };
+/// let y = cubeops::upsample(&x, &options)?;
+/// assert_eq!(y.to_vec::<f32>()?, [1.0, 2.0, 3.0, 3.0]);
+/// assert_eq!(cubeops::upsample_backward(&y, &[2], &options)?.to_vec::<f32>()?, [2.0, 7.0]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn upsample(x: &Tensor, options: &Upsample) -> Result<Tensor> {
+    forward("upsample", x, options, None)
+}
+
+/// As [`upsample`], into `out`.
+pub fn upsample_into(x: &Tensor, options: &Upsample, out: &Tensor) -> Result<()> {
+    forward("upsample", x, options, Some(out)).map(drop)
+}
+
+/// The gradient of [`upsample`]'s input, from that of its output.
+pub fn upsample_backward(grad: &Tensor, input_shape: &[usize], options: &Upsample) -> Result<Tensor> {
+    backward("upsample_backward", grad, input_shape, options, None)
+}
+
+/// As [`upsample_backward`], into `out`, which has the input's shape.
+pub fn upsample_backward_into(grad: &Tensor, options: &Upsample, out: &Tensor) -> Result<()> {
+    backward("upsample_backward", grad, out.shape(), options, Some(out)).map(drop)
+}
+
+/// ONNX Resize 19.
+///
+/// ```
+/// use cubeops::{Resize, ResizeMode, Tensor};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[0u8, 10, 20, 30], [4])?;
+/// let options = Resize { mode: ResizeMode::Linear, sizes: Some(vec![2]), ..Resize::default() };
+/// assert_eq!(cubeops::resize(&x, &options)?.to_vec::<u8>()?, [5, 25]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn resize(x: &Tensor, options: &Resize) -> Result<Tensor> {
+    forward("resize", x, options, None)
+}
+
+/// As [`resize`], into `out`.
+pub fn resize_into(x: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
+    forward("resize", x, options, Some(out)).map(drop)
+}
+
+/// The gradient of [`resize`]'s input, from that of its output.
+pub fn resize_backward(grad: &Tensor, input_shape: &[usize], options: &Resize) -> Result<Tensor> {
+    backward("resize_backward", grad, input_shape, options, None)
+}
+
+/// As [`resize_backward`], into `out`, which has the input's shape.
+pub fn resize_backward_into(grad: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
+    backward("resize_backward", grad, out.shape(), options, Some(out)).map(drop)
+}
+
+/// PyTorch's `interpolate`, on `[N, C, ...]`. A channels-last input gives a channels-last result.
+///
+/// ```
+/// use cubeops::{Interpolate, Tensor};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[0.0f32, 4.0], [1, 1, 1, 2])?;
+/// let options = Interpolate::bilinear().size([1, 4]);
+/// let y = cubeops::interpolate(&x, &options)?;
+/// assert_eq!(y.to_vec::<f32>()?, [0.0, 1.0, 3.0, 4.0]);
+/// assert_eq!(cubeops::interpolate_backward(&y, x.shape(), &options)?.to_vec::<f32>()?, [1.5, 6.5]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn interpolate(x: &Tensor, options: &Interpolate) -> Result<Tensor> {
+    forward("interpolate", x, options, None)
+}
+
+/// As [`interpolate`], into `out`.
+pub fn interpolate_into(x: &Tensor, options: &Interpolate, out: &Tensor) -> Result<()> {
+    forward("interpolate", x, options, Some(out)).map(drop)
+}
+
+/// The gradient of [`interpolate`]'s input, from that of its output. It gathers, so every run gives the same bits.
+pub fn interpolate_backward(grad: &Tensor, input_shape: &[usize], options: &Interpolate) -> Result<Tensor> {
+    backward("interpolate_backward", grad, input_shape, options, None)
+}
+
+/// As [`interpolate_backward`], into `out`, which has the input's shape.
+pub fn interpolate_backward_into(grad: &Tensor, options: &Interpolate, out: &Tensor) -> Result<()> {
+    backward("interpolate_backward", grad, out.shape(), options, Some(out)).map(drop)
+}
+
+/// The caller's output once it is checked, or a new one in the input's memory order.
+fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out: Option<&Tensor>) -> Result<Tensor> {
+    let x = input.1;
+    match out {
+        Some(out) => out.expect_output(op, x.dtype, shape, [input]).map(|()| out.clone()),
+        None => x.allocate_as(op, x.dtype, Geometry::ordered(shape, x.geometry.order())),
+    }
+}
+
+fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&Tensor>) -> Result<Tensor> {
+    let mapping = options.mapping(op, x.shape())?;
+    if !mapping.picks {
+        let filters = x.dtype.is_float() || matches!(x.dtype, DType::U8 | DType::I8);
+        x.expect_type(op, "x", filters, "a float or an 8-bit integer unless the mode is nearest")?;
+        x.capabilities().require(op, x.dtype, false)?;
+    }
+    let out = output(op, ("x", x), &mapping.shape, out)?;
+    if out.is_empty() {
+        return Ok(out);
+    }
+    let mut inside = out.geometry.clone();
+    for (axis, window) in mapping.windows.iter().enumerate() {
+        for outside in [0..window.start, window.end..inside.shape[axis]] {
+            fill(x, saturated(mapping.outside, x.dtype), &out.with(inside.narrow(axis, outside.start, outside.len())));
+        }
+        inside = inside.narrow(axis, window.start, window.len());
+    }
+    if inside.len() > 0 {
+        engine::run(op, x, &mapping.filters, &out.with(inside))?;
+    }
+    Ok(out)
+}
+
+fn backward(op: &'static str, grad: &Tensor, shape: &[usize], options: &impl FrontEnd, out: Option<&Tensor>) -> Result<Tensor> {
+    grad.check_room(op, grad.dtype, shape)?;
+    let Mapping { shape: resized, filters, windows, .. } = options.mapping(op, shape)?;
+    grad.expect_shape(op, "grad", &resized)?;
+    grad.expect_type(op, "grad", grad.dtype.is_float(), "a float")?;
+    grad.capabilities().require(op, grad.dtype, false)?;
+    let out = output(op, ("grad", grad), shape, out)?;
+    let narrow = |view: Geometry, (axis, window): (usize, &std::ops::Range<usize>)| view.narrow(axis, window.start, window.len());
+    let inside = grad.with(windows.iter().enumerate().fold(grad.geometry.clone(), narrow));
+    if inside.is_empty() {
+        fill(grad, 0, &out);
+    } else {
+        let filters: Vec<_> = filters.into_iter().map(|filter| Some(Filter { transposed: true, ..filter? })).collect();
+        engine::run(op, &inside, &filters, &out)?;
+    }
+    Ok(out)
+}
+
+/// The bits of a number in any type. Integers round to nearest even, then clamp.
+fn saturated(value: f32, dtype: DType) -> u64 {
+    let values = 1i128 << dtype.bits();
+    let least = if dtype.is_signed() { -values / 2 } else { 0 };
+    let scalar = match dtype {
+        DType::Bool => (value != 0.0).into(),
+        _ if dtype.is_float() => value.into(),
+        _ => Scalar::Int((value.round_ties_even() as i128).clamp(least, least + values - 1)),
+    };
+    scalar.to_bits(dtype).unwrap_or_default()
+}

@@ -1,0 +1,87 @@
+//! Sorting a list of indices by the keys that they name, with a count that only the device knows.
+
+use super::{
+    job::{Job, Outputs, Rows},
+    select,
+};
+use crate::{
+    DType, Error, Result, SortIndices, Tensor,
+    geometry::Geometry,
+    kernels::sort::{key::Key, select::gather_codes},
+    launch::{addresses, cube, grid},
+};
+
+const OP: &str = "sort_indices";
+
+/// Sorts the first `N` of `indices` by `keys[index]`, in place, where `N = min(counter[count_at], indices.len())`.
+///
+/// The count is read on the device, and without a `counter` the whole list is sorted. Later entries are not touched.
+/// An index past the end of `keys` is not read, and goes last.
+///
+/// ```
+/// use cubeops::{SortIndices, Tensor, sort_indices};
+/// # let client = cubeops::connect("auto")?;
+/// let depths = Tensor::from_slice(&client, &[0.5f32, 0.9, 0.1, 0.7], [4])?;
+/// let alive = Tensor::from_slice(&client, &[0u32, 2, 3, 1], [4])?;
+/// let counter = Tensor::from_slice(&client, &[3u32], [1])?;
+/// sort_indices(&depths, &alive, Some(&counter), SortIndices { descending: true, ..Default::default() })?;
+/// assert_eq!(alive.to_vec::<u32>()?, [3, 0, 2, 1]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, options: SortIndices) -> Result<()> {
+    keys.expect_form(OP, "keys", keys.rank() == 1, "a list")?;
+    for (name, list) in [("indices", indices)].into_iter().chain(counter.map(|counter| ("counter", counter))) {
+        list.expect_beside(OP, name, keys)?;
+        list.expect_dtype(OP, name, DType::U32)?;
+        list.expect_form(OP, name, list.rank() == 1, "a list")?;
+    }
+    if counter.is_some_and(|counter| options.count_at >= counter.len()) {
+        return Err(Error::option(OP, "count_at", options.count_at, "less than the counter's length"));
+    }
+    indices.expect_positions(OP, 0)?;
+    indices.expect_writable(OP, "indices", [])?;
+    if indices.is_empty() {
+        return Ok(());
+    }
+
+    // A float's code is never all ones, which a missing key takes. An integer needs one more bit for that.
+    let key = Key::new(keys.dtype, options.descending);
+    let coded = Key { width: key.width + u32::from(!keys.dtype.is_float()), ..Key::new(DType::U32, false) };
+    let coded = Key { stored: coded.words(), ..coded };
+    let capabilities = keys.capabilities();
+    let mut counter = counter.map(|counter| counter.with(counter.geometry.narrow(0, options.count_at, 1)));
+    keys.check_room(OP, DType::U32, &[indices.len(), coded.stored])?;
+    // A count that lies among the indices may be overwritten while it is still needed.
+    if let Some(count) = counter.as_mut().filter(|count| count.meets(indices)) {
+        *count = crate::contiguous(count)?;
+    }
+    let list = Job {
+        op: OP,
+        lead: keys.with(Geometry::contiguous(&[0])),
+        keys: indices.into(),
+        key: coded,
+        counter: counter.as_ref().map(Rows::from),
+        outputs: Outputs::NONE,
+        algorithm: options.algorithm,
+    };
+    let (codes, copy) = (list.scratch(list.len(), coded.stored)?, list.scratch(list.len(), 1)?);
+    // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
+    unsafe {
+        gather_codes::launch_unchecked(
+            keys.client(),
+            grid(capabilities, list.len().div_ceil(capabilities.units())),
+            cube(capabilities.units()),
+            addresses([keys, indices].into_iter().chain(&counter), list.len() * coded.stored),
+            Rows::from(keys).lines(capabilities),
+            list.keys.lines(capabilities),
+            codes.target(capabilities),
+            copy.target(capabilities),
+            list.length(),
+            keys.len(),
+            key,
+            coded,
+        );
+    }
+    let outputs = Outputs { keys: None, tags: Some(indices.into()), payload: Some(copy), keep: list.len() };
+    select::run(&Job { keys: codes, outputs, ..list })
+}

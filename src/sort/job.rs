@@ -1,0 +1,126 @@
+//! What every sorting algorithm is given: tensors whose last axis is the sorted one.
+
+use cubecl::prelude::{AddressType, ComptimeOptionArgs};
+
+use crate::{
+    Algorithm, Capabilities, DType, Result, Tensor,
+    geometry::{Axis, Dims, count, merge},
+    kernels::sort::{
+        bitonic::TilesLaunch,
+        key::Key,
+        lines::{LengthLaunch, Lines, LinesLaunch, PlacesLaunch, ResultsLaunch, TargetLaunch},
+    },
+    launch::{addresses, walk},
+};
+
+/// Rows of elements that may be wider than the tensor's type: a stored code is up to three `u32`s.
+#[derive(Clone)]
+pub(super) struct Rows {
+    /// Its geometry counts in whole elements.
+    pub tensor: Tensor,
+    pub size: usize,
+}
+
+impl From<&Tensor> for Rows {
+    fn from(tensor: &Tensor) -> Self {
+        Self { tensor: tensor.clone(), size: tensor.dtype.size() }
+    }
+}
+
+impl Rows {
+    fn places(&self) -> PlacesLaunch {
+        let view = &self.tensor.geometry;
+        let last = view.shape.len() - 1;
+        let step = (view.shape[last] > 1 && view.strides[last] != 1).then_some(view.strides[last]);
+        PlacesLaunch::new(walk(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]), step.into())
+    }
+
+    pub fn lines(&self, capabilities: &Capabilities) -> LinesLaunch {
+        LinesLaunch::new(self.tensor.bind_singles(capabilities), self.places(), self.size)
+    }
+
+    pub fn target(&self, capabilities: &Capabilities) -> TargetLaunch {
+        let mut sink = self.tensor.sink(capabilities, 1, true);
+        sink.size = self.size;
+        TargetLaunch::new(sink, self.places())
+    }
+}
+
+/// Where the first `keep` of each sorted row go.
+#[derive(Clone)]
+pub(super) struct Outputs {
+    pub keys: Option<Rows>,
+    /// Gets each key's position, or its element of `payload`.
+    pub tags: Option<Rows>,
+    pub payload: Option<Rows>,
+    pub keep: usize,
+}
+
+impl Outputs {
+    pub const NONE: Self = Self { keys: None, tags: None, payload: None, keep: 0 };
+
+    pub fn args(&self, capabilities: &Capabilities) -> ResultsLaunch {
+        let target = |rows: &Option<Rows>| rows.as_ref().map(|rows| rows.target(capabilities)).into();
+        ResultsLaunch::new(target(&self.keys), target(&self.tags), lines(self.payload.as_ref(), capabilities), self.keep)
+    }
+}
+
+pub(super) fn lines(rows: Option<&Rows>, capabilities: &Capabilities) -> ComptimeOptionArgs<Lines> {
+    rows.map(|rows| rows.lines(capabilities)).into()
+}
+
+/// A sort of rows that are not empty.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub op: &'static str,
+    /// The operand whose capabilities count.
+    pub lead: Tensor,
+    pub keys: Rows,
+    pub key: Key,
+    /// One `u32` that lowers the length of the only row.
+    pub counter: Option<Rows>,
+    pub outputs: Outputs,
+    pub algorithm: Algorithm,
+}
+
+impl Job {
+    pub fn capabilities(&self) -> &Capabilities {
+        self.lead.capabilities()
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.tensor.shape()[self.keys.tensor.rank() - 1]
+    }
+
+    pub fn rows(&self) -> usize {
+        count(&self.keys.tensor.shape()[..self.keys.tensor.rank() - 1])
+    }
+
+    pub fn length(&self) -> LengthLaunch {
+        LengthLaunch::new(self.len(), lines(self.counter.as_ref(), self.capabilities()))
+    }
+
+    /// The rows dealt to tiles of `slots`, and how many cubes that takes.
+    pub fn tiles(&self, slots: usize, least_row: usize) -> (TilesLaunch, usize) {
+        let row = self.len().next_power_of_two().clamp(least_row, slots);
+        let per_row = self.len().div_ceil(slots);
+        (TilesLaunch::new(self.rows(), self.length(), row.ilog2() as usize, per_row), self.rows().div_ceil(slots / row) * per_row)
+    }
+
+    /// The shape of the keys, with another length.
+    pub fn shape(&self, len: usize) -> Dims {
+        self.keys.tensor.shape().iter().copied().take(self.keys.tensor.rank() - 1).chain([len]).collect()
+    }
+
+    /// New dense rows of `len` elements, of `words` words each.
+    pub fn scratch(&self, len: usize, words: usize) -> Result<Rows> {
+        let buffer = self.lead.allocate(self.op, DType::U32, &[self.rows().saturating_mul(len), words])?;
+        Ok(Rows { tensor: buffer.with(crate::geometry::Geometry::contiguous(&self.shape(len))), size: 4 * words })
+    }
+
+    pub fn addresses(&self) -> AddressType {
+        let Outputs { keys, tags, payload, .. } = &self.outputs;
+        let tensors = [keys, tags, payload, &self.counter].into_iter().flatten().chain([&self.keys]).map(|rows| &rows.tensor);
+        addresses(tensors.chain([&self.lead]), self.rows() * self.len() * self.key.stored)
+    }
+}

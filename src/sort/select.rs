@@ -1,0 +1,119 @@
+//! Choosing an algorithm: for a whole sort, and for only its first `k`.
+//!
+//! Cut a row into groups, and order those by their best key and then by position. The row's first `k` all lie in the
+//! first `k` groups, since each of those has a key that beats every key of a later one. So one read of a long row
+//! leaves two short selections, whatever its values are.
+
+use super::{
+    bitonic,
+    job::{Job, Outputs, Rows},
+    radix,
+};
+use crate::{
+    Algorithm, DType, Result,
+    kernels::{
+        fold::Rule,
+        sort::{
+            key::Key,
+            select::{HEAT, SLOTS_PER_WINNER, gather_groups, tournament, tournament_words},
+        },
+    },
+    launch::{cube, grid, knob},
+    reduce::fold,
+};
+
+/// A tournament's rounds are serial, and each scans the row's heats. Past these a network is quicker.
+const TOURNAMENT_K: usize = 32;
+const TOURNAMENT_LEN: usize = 1024;
+/// Smaller groups leave too many candidates to pay for finding them.
+const LEAST_GROUP: usize = 4;
+
+pub(super) fn run(job: &Job) -> Result<()> {
+    let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
+    let plan = |len: usize| bitonic::Plan::new(job.key, rows, len, job.capabilities());
+    let row_slots = len.next_power_of_two().max(4 * HEAT);
+    let plays = k < len && k <= TOURNAMENT_K.min(row_slots / SLOTS_PER_WINNER) && len <= TOURNAMENT_LEN;
+    if plays && job.key.words() == 1 && job.algorithm == Algorithm::Auto {
+        play_tournament(job);
+        return Ok(());
+    }
+
+    // Groups of about the square root leave the two selections equally long.
+    let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
+    let group = if group * group * 2 < len / k { 2 * group } else { group };
+    // While the device is far from full, launches cost more than keys: halve the row only if one launch sorts each half.
+    let full = rows * len > job.capabilities().parallelism * knob("K_FULL", 1024);
+    let halves = (len / group).max((k + 1) * group);
+    let pays = full || (!plan(len).holds(len) && halves <= 4096 && plan(halves).holds(halves));
+    if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
+        return select_groups(job, group);
+    }
+
+    let plan = plan(len);
+    match job.algorithm {
+        Algorithm::Auto if plan.holds(len) => plan.launch(job),
+        Algorithm::Bitonic => plan.launch(job),
+        _ => radix::sort(job),
+    }
+}
+
+fn play_tournament(job: &Job) {
+    let capabilities = job.capabilities();
+    let units = knob("K_UNITS", capabilities.units());
+    let slots = if 4 * tournament_words(16 * units) <= capabilities.shared_bytes { knob("K_SLOTS", 16) * units } else { 8 * units };
+    let (tiles, cubes) = job.tiles(slots, 4 * HEAT);
+    // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
+    unsafe {
+        tournament::launch_unchecked(
+            job.lead.client(),
+            grid(capabilities, cubes),
+            cube(units),
+            job.addresses(),
+            job.keys.lines(capabilities),
+            job.outputs.args(capabilities),
+            tiles,
+            job.outputs.keep,
+            job.key,
+            slots,
+            units,
+        );
+    }
+}
+
+fn select_groups(job: &Job, size: usize) -> Result<()> {
+    let (x, capabilities) = (&job.keys.tensor, job.capabilities());
+    let (k, groups, last) = (job.outputs.keep, job.len() / size, x.rank() - 1);
+    let only = |keys: Option<&Rows>, tags: Option<&Rows>| Outputs { keys: keys.cloned(), tags: tags.cloned(), payload: None, keep: k };
+
+    let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
+    let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
+    fold(job.op, &x.with(x.geometry.split(last, groups, size)), rule, None, &[last + 1], &best)?;
+    let (by_rank, by_position) = (job.scratch(k, 1)?, job.scratch(k, 1)?);
+    run(&Job { keys: (&best).into(), outputs: only(None, Some(&by_rank)), ..job.clone() })?;
+    // The candidates must keep their order, for ties to fall as in the whole row.
+    let key = Key { width: groups.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
+    run(&Job { keys: by_rank, key, outputs: only(Some(&by_position), None), ..job.clone() })?;
+
+    let len = k * size + job.len() % size;
+    let keys = Rows::from(&job.lead.allocate(job.op, x.dtype, &job.shape(len))?);
+    let tags = job.outputs.tags.as_ref().map(|_| job.scratch(len, 1)).transpose()?;
+    let candidates = Outputs { payload: job.outputs.payload.clone(), ..only(Some(&keys), tags.as_ref()) };
+    // SAFETY: the chosen groups are positions in `best`, so they lie within the row.
+    unsafe {
+        gather_groups::launch_unchecked(
+            job.lead.client(),
+            grid(capabilities, (job.rows() * len).div_ceil(capabilities.units())),
+            cube(capabilities.units()),
+            job.addresses(),
+            job.keys.lines(capabilities),
+            by_position.lines(capabilities),
+            candidates.args(capabilities),
+            job.rows(),
+            len,
+            k,
+            size.ilog2() as usize,
+            groups * size,
+        );
+    }
+    run(&Job { keys, outputs: Outputs { payload: tags, ..job.outputs.clone() }, ..job.clone() })
+}

@@ -1,0 +1,94 @@
+//! The checks that every operation makes of its operands.
+
+use crate::{Activation, DType, Error, Result, Tensor};
+
+/// A tensor and the name that errors call it by.
+pub(crate) type Named<'a> = (&'static str, &'a Tensor);
+
+impl Tensor {
+    pub(crate) fn expect_dtype(&self, op: &'static str, name: &'static str, expected: DType) -> Result<()> {
+        if self.dtype == expected { Ok(()) } else { Err(Error::TypeMismatch { op, name, dtype: self.dtype, expected }) }
+    }
+
+    /// Refuses the tensor's type unless it `holds`.
+    pub(crate) fn expect_type(&self, op: &'static str, name: &'static str, holds: bool, expected: &'static str) -> Result<()> {
+        if holds { Ok(()) } else { Err(Error::Type { op, name, dtype: self.dtype, expected }) }
+    }
+
+    /// Refuses any type but those that positions are written in.
+    pub(crate) fn expect_index_type(&self, op: &'static str, name: &'static str, positions: usize) -> Result<()> {
+        self.expect_type(op, name, matches!(self.dtype, DType::U32 | DType::I32 | DType::I64), "u32, i32 or i64")?;
+        self.expect_type(op, name, self.dtype != DType::I32 || positions <= 1 << 31, "u32 or i64 for so long an axis")
+    }
+
+    /// Refuses an axis whose positions do not fit in a `u32`.
+    pub(crate) fn expect_positions(&self, op: &'static str, axis: usize) -> Result<()> {
+        let (size, limit) = (self.shape()[axis] as u128, u32::MAX.into());
+        if size <= limit { Ok(()) } else { Err(Error::TooLarge { op, size, unit: "elements along the axis", limit }) }
+    }
+
+    pub(crate) fn expect_shape(&self, op: &'static str, name: &'static str, expected: &[usize]) -> Result<()> {
+        if self.shape() == expected {
+            return Ok(());
+        }
+        Err(Error::ShapeMismatch { op, name, shape: self.shape().to_vec(), expected: expected.to_vec() })
+    }
+
+    /// Refuses the tensor's shape unless it `holds`.
+    pub(crate) fn expect_form(&self, op: &'static str, name: &'static str, holds: bool, expected: &'static str) -> Result<()> {
+        if holds { Ok(()) } else { Err(Error::Shape { op, name, shape: self.shape().to_vec(), expected }) }
+    }
+
+    /// Refuses a tensor of another client than `lead`'s.
+    pub(crate) fn expect_beside(&self, op: &'static str, name: &'static str, lead: &Self) -> Result<()> {
+        if self.handle.service == lead.handle.service { Ok(()) } else { Err(Error::ForeignTensor { op, name }) }
+    }
+
+    /// Refuses an activation that the tensor's type or device does not have.
+    pub(crate) fn expect_activation(&self, op: &'static str, name: &'static str, activation: Option<Activation>) -> Result<()> {
+        let Some(activation) = activation else { return Ok(()) };
+        let function = !matches!(activation, Activation::Relu | Activation::Relu6);
+        self.expect_type(op, name, self.dtype != DType::Bool, "a number to take an activation")?;
+        self.expect_type(op, name, self.dtype.is_float() || !function, "a float to take this activation")?;
+        self.capabilities().require(op, self.dtype, function)
+    }
+
+    /// Whether the byte ranges of two views meet.
+    pub(crate) fn meets(&self, other: &Self) -> bool {
+        self.shares_allocation(other) && !self.is_empty() && !other.is_empty() && {
+            let (a, b) = (self.byte_range(), other.byte_range());
+            a.start < b.end && b.start < a.end
+        }
+    }
+
+    /// Whether two views have the same elements in the same places.
+    pub(crate) fn is_same_view(&self, other: &Self) -> bool {
+        self.shares_allocation(other)
+            && self.dtype.size() == other.dtype.size()
+            && self.shape() == other.shape()
+            && self.byte_range() == other.byte_range()
+            && self.geometry.same_strides(&other.geometry)
+    }
+
+    fn shares_allocation(&self, other: &Self) -> bool {
+        self.handle.memory.descriptor().id == other.handle.memory.descriptor().id
+    }
+
+    /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
+    pub(crate) fn expect_writable<'a>(&self, op: &'static str, name: &'static str, others: impl IntoIterator<Item = Named<'a>>) -> Result<()> {
+        for (other, tensor) in others {
+            self.expect_beside(op, name, tensor)?;
+            if self.meets(tensor) {
+                return Err(Error::Overlap { op, name, other });
+            }
+        }
+        if self.geometry.overlaps_itself() { Err(Error::Overlap { op, name, other: "itself" }) } else { Ok(()) }
+    }
+
+    /// The checks of an operation's one output.
+    pub(crate) fn expect_output<'a>(&self, op: &'static str, dtype: DType, shape: &[usize], inputs: impl IntoIterator<Item = Named<'a>>) -> Result<()> {
+        self.expect_dtype(op, "out", dtype)?;
+        self.expect_shape(op, "out", shape)?;
+        self.expect_writable(op, "out", inputs)
+    }
+}
