@@ -35,22 +35,23 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
     let mut results = Array::new(comptime!(words(count, size)));
     if comptime!(function.is_copy()) {
         copy_words(a, &mut results, comptime!(words(count, size)));
+    } else if comptime!(function.op.is_some_and(BinaryOp::is_comparison)) {
+        #[unroll]
+        for j in 0..count {
+            let holds = compare(decode(a, j, format), decode(b, j, format), comptime!(function.op.unwrap()), dtype);
+            let low = select(holds, comptime!(one(function.output) as u32), 0u32);
+            let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
+            set_lane(&mut results, j, &element(low, high, size), size);
+        }
     } else {
+        let mut values = Sequence::<Bits>::new();
         #[unroll]
         for j in 0..count {
             let x = decode(a, j, format);
-            if comptime!(function.op.is_some_and(BinaryOp::is_comparison)) {
-                let holds = compare(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype);
-                let low = select(holds, comptime!(one(function.output) as u32), 0u32);
-                let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
-                set_lane(&mut results, j, &element(low, high, size), size);
-            } else if comptime!(function.op.is_some()) {
-                let value = operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype);
-                encode(&mut results, j, finish(value, function.activation, dtype), format);
-            } else {
-                encode(&mut results, j, finish(x, function.activation, dtype), format);
-            }
+            let value = if comptime!(function.op.is_some()) { operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype) } else { x };
+            values.push(finish(value, function.activation, dtype));
         }
+        copy_words(&encode(&values, format), &mut results, comptime!(words(count, size)));
     }
     results
 }

@@ -105,9 +105,31 @@ pub fn decode(run: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format
     }
 }
 
-/// Makes `value` element `j` of a run: floats round to nearest even, and integers wrap.
+/// The run of some values: floats round to nearest even, and integers wrap.
 #[cube]
-pub fn encode(run: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
+pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32> {
+    let count = values.len().comptime();
+    let mut run = Array::new(comptime!(words(count, format.dtype.size())));
+    if comptime!(format.native && count % 2 == 0) {
+        // Rounding two at once is several times quicker.
+        #[unroll]
+        for i in 0..count / 2 {
+            let mut pair = Vector::<f32, Const<2>>::empty();
+            pair.insert(0usize, f32::reinterpret(values[2 * i]));
+            pair.insert(1usize, f32::reinterpret(values[2 * i + 1]));
+            run[i] = u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair));
+        }
+    } else {
+        #[unroll]
+        for j in 0..count {
+            encode_lane(&mut run, j, values[j], format);
+        }
+    }
+    run
+}
+
+#[cube]
+fn encode_lane(run: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
     let dtype = format.dtype;
     let size = dtype.size();
     let mut element = Array::new(comptime!(words(1, size)));

@@ -10,7 +10,7 @@ use super::{
     binary::{Function, apply},
     element::{compute_in, element},
     index::Walk,
-    memory::{Access, Binding, QUAD, Quad, Sink, banked, banked_len, copy_words, narrow, set_lane, splat, word_of, words},
+    memory::{Access, Binding, QUAD, Quad, Sink, banked, copy_words, narrow, set_lane, splat, word_of, words},
 };
 
 /// A view that is indexed by position in the output's order.
@@ -22,12 +22,60 @@ pub struct Operand {
     pub row: ComptimeOption<usize>,
     #[cube(comptime)]
     pub access: Access,
-    /// It is read from this copy of the tile, and `walk` leads from a column of the tile's row to shared memory.
+    /// If it is read from shared memory, `walk` leads there from a column of the tile's row.
+    pub staged: ComptimeOption<Staged>,
+}
+
+/// An input's copy of the tile in shared memory, which has gaps so that neighbouring runs meet different banks.
+#[derive(CubeType, CubeLaunch)]
+pub struct Staged {
+    /// A gap follows every so many words, and none lies within a run. Without it the gaps are those of [`banked`].
+    pub block: ComptimeOption<FastDivmod<usize>>,
+    /// From one `period` of a run to the next.
+    pub leap: usize,
+    /// A run's elements are a step apart in groups of this many.
     #[cube(comptime)]
-    pub staged: Option<usize>,
+    pub period: usize,
+    /// With a `block`: the step is whole words.
+    #[cube(comptime)]
+    pub word_steps: bool,
+    /// Its first word.
+    #[cube(comptime)]
+    pub base: usize,
+}
+
+#[cube]
+impl Staged {
+    fn place(&self, word: usize) -> usize {
+        #[comptime]
+        match &self.block {
+            ComptimeOption::Some(block) => comptime!(self.base) + word + block.div(word),
+            ComptimeOption::None => comptime!(self.base) + banked(word),
+        }
+    }
+
+    /// Puts in `run` the `count` elements from `index`.
+    fn read(&self, tile: &[u32], index: usize, step: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+        let period = comptime!(self.period);
+        let gaps = self.place(word_of(index, size)) - word_of(index, size);
+        #[unroll]
+        for j in 0..count {
+            let start = index + j / period * self.leap;
+            let at = start + j % period * step;
+            let word = if comptime!(self.word_steps) { word_of(start, size) + j % period * word_of(step, size) } else { word_of(at, size) };
+            let place = if self.block.is_some() { word + gaps } else { self.place(word) };
+            let mut element = Array::new(comptime!(words(1, size)));
+            #[unroll]
+            for i in 0..comptime!(words(1, size)) {
+                element[i] = if size < 4 { narrow(tile[place], if comptime!(self.word_steps) { start } else { at }, size) } else { tile[place + i] };
+            }
+            set_lane(run, j, &element, size);
+        }
+    }
 }
 
 #[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Input {
     Absent,
     /// The two words of a host scalar.
@@ -56,6 +104,9 @@ pub struct Rows {
     /// Every row starts on a run's boundary.
     #[cube(comptime)]
     pub aligned: bool,
+    /// Tiles overlap along the rows, and each row passes to the next tile at a multiple of this many elements.
+    #[cube(comptime)]
+    pub seams: Option<usize>,
 }
 
 /// Where a cube's rows start, and how much of them lies inside the tensor.
@@ -64,6 +115,9 @@ pub struct Rows {
 struct Block {
     origin: Spot,
     len: usize,
+    /// With seams: whether a tile comes before along the rows, and where the next one starts.
+    follows: bool,
+    seam: usize,
     /// What is left of the two cut axes.
     left: (usize, usize),
 }
@@ -85,7 +139,8 @@ struct Row {
     start: Spot,
     /// 0 for a row outside the tensor.
     len: usize,
-    /// Elements before the first run.
+    /// Its first column, and the elements from there to the first run.
+    first: usize,
     head: usize,
     runs: usize,
 }
@@ -95,6 +150,12 @@ impl Row {
     fn at(&self, column: usize) -> Spot {
         Spot { address: self.start.address + column, position: self.start.position + column, shared: self.start.shared, column }
     }
+}
+
+/// The distance from `address` up to a multiple of `grain`, a power of two.
+#[cube]
+fn to_multiple(address: usize, #[comptime] grain: usize) -> usize {
+    (0 - address) % grain
 }
 
 #[cube]
@@ -111,67 +172,54 @@ impl Rows {
             len = select(cuts & 0xffff < block.left.0 && cuts >> 16 < block.left.1, len, 0usize);
         }
         let run = comptime!(self.run);
-        let head = if comptime!(self.aligned) { 0usize.runtime() } else { min((run - address % run) % run, len) };
-        Row { start: Spot { address, position, shared, column: 0usize }, len, head, runs: (len - head) / run }
+        let mut first = 0usize;
+        if comptime!(self.seams.is_some()) {
+            let grain = comptime!(self.seams.unwrap());
+            len = min(len, block.seam + to_multiple(address + block.seam, grain));
+            first = min(select(block.follows, to_multiple(address, grain), 0usize), len);
+        }
+        let head = if comptime!(self.aligned) { 0usize.runtime() } else { min(to_multiple(address + first, run), len - first) };
+        Row { start: Spot { address, position, shared, column: 0usize }, len, first, head, runs: (len - first - head) / run }
     }
 }
 
 #[cube]
 impl Operand {
-    /// Where the operand holds the element `ahead` places after `spot`, and its innermost coordinate.
+    /// Where the operand holds the element `ahead` places after `spot`, and its coordinates.
     fn find(&self, spot: Spot, ahead: usize) -> (usize, Sequence<usize>) {
-        let staged = comptime!(self.staged.is_some());
+        let staged = self.staged.is_some().comptime();
         let at = self.walk.coordinates(if staged { spot.column + ahead } else { spot.position + ahead });
         let offset = self.walk.offset(&at, 0usize);
         (if staged { spot.shared + offset } else { offset }, at)
     }
 
-    fn read(&self, index: usize, tile: &[u32], #[comptime] size: usize) -> Array<u32> {
-        let len = comptime!(words(1, size));
-        let mut element = Array::new(len);
-        if comptime!(self.staged.is_some()) {
-            let copy = comptime!(self.staged.unwrap());
-            #[unroll]
-            for i in 0..len {
-                let word = tile[copy + banked(word_of(index, size)) + i];
-                element[i] = if size < 4 { narrow(word, index, size) } else { word };
-            }
-        } else {
-            copy_words(&self.buffer.read(index, size), &mut element, len);
-        }
-        element
-    }
-
-    /// A run that lies within one row of the operand.
-    fn read_run(&self, index: usize, tile: &[u32], run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+    /// `count` elements that lie within one row of the operand.
+    fn read(&self, index: usize, tile: &[u32], run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
         let step = self.walk.step(0usize);
-        if comptime!(self.staged.is_some()) {
-            #[unroll]
-            for j in 0..count {
-                set_lane(run, j, &self.read(index + j * step, tile, size), size);
+        #[comptime]
+        match &self.staged {
+            ComptimeOption::Some(staged) => staged.read(tile, index, step, run, count, size),
+            ComptimeOption::None => {
+                let loaded = self.buffer.gather(index, step, comptime!(self.access), count, size);
+                copy_words(&loaded, run, comptime!(words(count, size)));
             }
-        } else {
-            let loaded = self.buffer.gather(index, step, comptime!(self.access), count, size);
-            copy_words(&loaded, run, comptime!(words(count, size)));
         }
     }
 
     fn fetch(&self, spot: Spot, tile: &[u32], run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
         let (index, at) = self.find(spot, 0usize);
-        if count == 1 {
-            copy_words(&self.read(index, tile, size), run, comptime!(words(1, size)));
-        } else {
-            #[comptime]
-            match &self.row {
-                ComptimeOption::None => self.read_run(index, tile, run, count, size),
-                ComptimeOption::Some(row) => {
-                    if at[0usize] + count <= *row {
-                        self.read_run(index, tile, run, count, size);
-                    } else {
-                        #[unroll]
-                        for j in 0..count {
-                            set_lane(run, j, &self.read(self.find(spot, j).0, tile, size), size);
-                        }
+        #[comptime]
+        match &self.row {
+            ComptimeOption::None => self.read(index, tile, run, count, size),
+            ComptimeOption::Some(row) => {
+                if count == 1 || at[0usize] + count <= *row {
+                    self.read(index, tile, run, count, size);
+                } else {
+                    #[unroll]
+                    for j in 0..count {
+                        let mut element = Array::new(comptime!(words(1, size)));
+                        self.read(self.find(spot, j).0, tile, &mut element, 1usize, size);
+                        set_lane(run, j, &element, size);
                     }
                 }
             }
@@ -227,7 +275,7 @@ impl Job {
                 self.rows.runs.div_mod(slot)
             };
             let row = self.rows.row(index, block);
-            let spot = row.at(row.head + run * count);
+            let spot = row.at(row.first + row.head + run * count);
             let wanted = run < row.runs;
             let mut a = Array::new(comptime!(words(count, size)));
             let mut b = Array::new(comptime!(words(count, size)));
@@ -255,7 +303,7 @@ impl Job {
             for slot in range_stepped(UNIT_POS as usize, (end - first) * self.rows.singles_per_row, CUBE_DIM as usize) {
                 let (index, single) = singles.div_mod(slot);
                 let row = self.rows.row(first + index, block);
-                let column = select(single < row.head, single, single + row.runs * comptime!(self.rows.run));
+                let column = row.first + select(single < row.head, single, single + row.runs * comptime!(self.rows.run));
                 if column < row.len {
                     let spot = row.at(column);
                     let mut a = Array::new(comptime!(words(1, size)));
@@ -275,7 +323,7 @@ pub fn stream(job: &Job, out: &mut Sink, #[comptime] batch: usize) {
     compute_in(comptime!(job.function.input.dtype));
     let no_tile = Array::<u32>::new(1usize);
     let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
-    let block = Block { origin, len: job.rows.len, left: (0usize.runtime(), 0usize.runtime()) };
+    let block = Block { origin, len: job.rows.len, follows: false, seam: 0usize, left: (0usize.runtime(), 0usize.runtime()) };
     let first = CUBE_POS * CUBE_DIM as usize * batch;
     job.write_runs(out, block, no_tile.as_slice(), first + UNIT_POS as usize, batch);
 
@@ -304,6 +352,8 @@ pub struct Tiling {
     /// From a quad of the tile to its offset in a staged input and in shared memory. These agree modulo a quad.
     pub loads: Walk,
     pub quads: usize,
+    /// With seams, which are along the first cut: a row's elements from one tile to the next.
+    pub seam: usize,
     /// Quads that each unit loads of a staged input. Shared memory holds as many.
     #[cube(comptime)]
     pub depth: usize,
@@ -313,9 +363,12 @@ pub struct Tiling {
     pub copies: usize,
 }
 
+/// The fewest words between two gaps.
+pub const LEAST_BLOCK: usize = 12;
+
 /// Words between the copies of a tile in shared memory.
 pub const fn tile_words(depth: usize, units: usize) -> usize {
-    banked_len(4 * depth * units)
+    4 * depth * units * (LEAST_BLOCK + 1) / LEAST_BLOCK
 }
 
 #[cube]
@@ -324,20 +377,21 @@ impl Tiling {
     fn stage(&self, input: &Input, origin: usize, tile: &mut [u32], #[comptime] size: usize) {
         #[comptime]
         if let Input::View(operand) = input {
-            if comptime!(operand.staged.is_some()) {
+            #[comptime]
+            if let ComptimeOption::Some(staged) = &operand.staged {
                 let per_quad = comptime!(QUAD / size);
                 let mut places = Sequence::<usize>::new();
                 let mut quads = Sequence::<Quad>::new();
                 #[unroll]
                 for i in 0..comptime!(self.depth) {
                     let at = self.loads.coordinates(min(UNIT_POS as usize + i * CUBE_DIM as usize, self.quads - 1));
-                    quads.push(operand.buffer.quad_clamped((origin + self.loads.offset(&at, 0usize)) / per_quad));
+                    quads.push(operand.buffer.quad((origin + self.loads.offset(&at, 0usize)) / per_quad, true));
                     places.push((origin % per_quad + self.loads.offset(&at, 1usize)) / per_quad);
                 }
                 #[unroll]
                 for i in 0..comptime!(self.depth) {
                     if UNIT_POS as usize + i * (CUBE_DIM as usize) < self.quads {
-                        let first = comptime!(operand.staged.unwrap()) + banked(4 * places[i]);
+                        let first = staged.place(4 * places[i]);
                         #[unroll]
                         for j in 0..4usize {
                             tile[first + j] = quads[i].extract(j);
@@ -371,9 +425,13 @@ pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize
         shared: tiling.grid.offset(&at, lead) % comptime!(QUAD / size),
         column: 0usize,
     };
-    let block = Block { origin, len: job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row, left };
+    let len = job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row;
+    let start = tiling.grid.offset(&at, 4usize);
+    let block = Block { origin, len, follows: start > 0, seam: tiling.seam, left };
     for slot in range_stepped(UNIT_POS as usize, job.rows.slots, 2 * CUBE_DIM as usize) {
         job.write_runs(out, block, tile.as_slice(), slot, 2usize);
     }
-    job.write_singles(out, block, tile.as_slice(), 0usize, job.rows.count);
+    if comptime!(job.rows.seams.is_none()) || start == 0 || start + p.tile >= p.extent {
+        job.write_singles(out, block, tile.as_slice(), 0usize, job.rows.count);
+    }
 }

@@ -3,9 +3,14 @@
 //! A *run* is a few consecutive elements, held as the 32-bit words that they fill in memory.
 
 use cubecl::prelude::*;
+use half::f16;
 
 /// Sixteen bytes: the widest access.
 pub type Quad = Vector<u32, Const<4>>;
+
+type Pair = Vector<u32, Const<2>>;
+type Floats = Vector<f32, Const<4>>;
+type HalfFloats = Vector<f16, Const<4>>;
 
 /// Bytes in a [`Quad`].
 pub const QUAD: usize = 16;
@@ -30,14 +35,20 @@ pub enum Access {
 
 /// A buffer, bound as the type that a plan accesses it by.
 #[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Binding {
     Absent,
     Quads(Box<[Quad]>),
+    /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting it.
+    Pairs(Box<[Pair]>),
     Words(Box<[u32]>),
     Halves(Box<[u16]>),
     Bytes(Box<[u8]>),
     /// For narrow stores on a device that has only words.
     Atomics(Box<[Atomic<u32>]>),
+    /// An `f16` buffer that reads and writes as `f32` quads or words, for a device that cannot reach an `f16`'s bits.
+    FloatQuads(Box<[HalfFloats]>),
+    FloatWords(Box<[f16]>),
 }
 
 /// Stops the expansion of a kernel whose plan bound a buffer as the wrong type.
@@ -50,29 +61,34 @@ pub fn misplanned() {
 impl Binding {
     /// The word at `index`.
     pub fn word(&self, index: usize) -> u32 {
-        let mut word = 0u32;
+        let odd = index & 1 != 0;
         #[comptime]
         match self {
-            Binding::Words(buffer) => word = buffer[index],
-            Binding::Atomics(buffer) => word = buffer[index].load(),
-            Binding::Quads(buffer) => {
-                let quad = buffer[index >> 2];
-                let odd = index & 1 != 0;
+            Binding::Words(buffer) => buffer[index],
+            Binding::Atomics(buffer) => buffer[index].load(),
+            Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),
+            Binding::Pairs(buffer) => {
+                let pair = buffer[index >> 1];
+                select(odd, pair.extract(1usize), pair.extract(0usize))
+            }
+            _ => {
+                let quad = self.quad(index >> 2, false);
                 let low = select(odd, quad.extract(1usize), quad.extract(0usize));
                 let high = select(odd, quad.extract(3usize), quad.extract(2usize));
-                word = select(index & 2 != 0, high, low);
+                select(index & 2 != 0, high, low)
             }
-            _ => misplanned(),
         }
-        word
     }
 
-    /// The quad at `index`, or the last one if that is past the end.
-    pub fn quad_clamped(&self, index: usize) -> Quad {
+    /// The quad at `index`, or if `clamped` the last one when that is past the end.
+    pub fn quad(&self, index: usize, #[comptime] clamped: bool) -> Quad {
         let mut quad = Quad::zeroed();
         #[comptime]
         match self {
-            Binding::Quads(buffer) => quad = buffer[min(index, buffer.len() - 1)],
+            Binding::Quads(buffer) => quad = buffer[if clamped { min(index, buffer.len() - 1) } else { index }],
+            Binding::FloatQuads(buffer) => {
+                quad = Quad::reinterpret(Floats::cast_from(buffer[if clamped { min(index, buffer.len() - 1) } else { index }]));
+            }
             _ => misplanned(),
         }
         quad
@@ -85,6 +101,16 @@ impl Binding {
         match self {
             Binding::Halves(buffer) => element[0] = u32::cast_from(buffer[index]),
             Binding::Bytes(buffer) => element[0] = u32::cast_from(buffer[index]),
+            Binding::Pairs(buffer) => {
+                if size == 8 {
+                    let pair = buffer[index];
+                    element[0] = pair.extract(0usize);
+                    element[1] = pair.extract(1usize);
+                } else {
+                    let word = self.word(word_of(index, size));
+                    element[0] = if size < 4 { narrow(word, index, size) } else { word };
+                }
+            }
             _ => {
                 if size < 4 {
                     element[0] = narrow(self.word(word_of(index, size)), index, size);
@@ -114,18 +140,26 @@ impl Binding {
         } else {
             #[comptime]
             match self {
-                Binding::Quads(buffer) => {
+                Binding::Quads(_) | Binding::FloatQuads(_) => {
                     #[unroll]
                     for i in 0..len / 4 {
-                        let quad = buffer[index / comptime!(QUAD / size) + i];
+                        let quad = self.quad(index / comptime!(QUAD / size) + i, false);
                         #[unroll]
                         for j in 0..4usize {
                             run[4 * i + j] = quad.extract(j);
                         }
                     }
                 }
+                Binding::Pairs(buffer) => {
+                    #[unroll]
+                    for i in 0..len / 2 {
+                        let pair = buffer[index / comptime!(8 / size) + i];
+                        run[2 * i] = pair.extract(0usize);
+                        run[2 * i + 1] = pair.extract(1usize);
+                    }
+                }
                 _ => {
-                    let first = word_of(index, size);
+                    let first = unwrapping(word_of(index, size));
                     #[unroll]
                     for i in 0..len {
                         run[i] = self.word(first + i);
@@ -189,14 +223,22 @@ impl Sink {
             Binding::Quads(buffer) => {
                 #[unroll]
                 for i in 0..len / 4 {
-                    let mut quad = Quad::empty();
-                    #[unroll]
-                    for j in 0..4usize {
-                        quad.insert(j, run[4 * i + j]);
-                    }
-                    buffer[index / comptime!(QUAD / size) + i] = quad;
+                    buffer[index / comptime!(QUAD / size) + i] = vector::<Const<4>>(run, comptime!(4 * i));
                 }
             }
+            Binding::FloatQuads(buffer) => {
+                #[unroll]
+                for i in 0..len / 4 {
+                    buffer[index / 4 + i] = HalfFloats::cast_from(Floats::reinterpret(vector::<Const<4>>(run, comptime!(4 * i))));
+                }
+            }
+            Binding::FloatWords(buffer) => {
+                #[unroll]
+                for i in 0..len {
+                    buffer[index + i] = f16::cast_from(f32::reinterpret(run[i]));
+                }
+            }
+            Binding::Pairs(buffer) => buffer[index / comptime!(8 / size)] = vector::<Const<2>>(run, 0usize),
             Binding::Words(buffer) => {
                 #[unroll]
                 for i in 0..len {
@@ -219,6 +261,8 @@ fn write_single(binding: &mut Binding, index: usize, element: &Array<u32>, #[com
     match binding {
         Binding::Halves(buffer) => buffer[index] = u16::cast_from(element[0]),
         Binding::Bytes(buffer) => buffer[index] = u8::cast_from(element[0]),
+        Binding::Pairs(buffer) => buffer[index] = vector::<Const<2>>(element, 0usize),
+        Binding::FloatWords(buffer) => buffer[index] = f16::cast_from(f32::reinterpret(element[0])),
         Binding::Atomics(buffer) => {
             let shift = shift_of(index, size);
             let word = word_of(index, size);
@@ -233,6 +277,23 @@ fn write_single(binding: &mut Binding, index: usize, element: &Array<u32>, #[com
         }
         _ => misplanned(),
     }
+}
+
+/// Some words of a run, from `first`.
+#[cube]
+fn vector<N: Size>(run: &Array<u32>, #[comptime] first: usize) -> Vector<u32, N> {
+    let mut vector = Vector::<u32, N>::empty();
+    #[unroll]
+    for i in 0..vector.vector_size() {
+        vector.insert(i, run[first + i]);
+    }
+    vector
+}
+
+/// An index, with its top bit known to be clear. Constants added to it then fold into the address.
+#[cube]
+pub fn unwrapping(index: usize) -> usize {
+    (index << 1) >> 1
 }
 
 /// Ones over an element of at most four bytes.

@@ -12,7 +12,7 @@ use super::{
     fold::{Fold, States, identity, lift, lower},
     index::Walk,
     math,
-    memory::{Access, Binding, Sink, lane, set_lane, words},
+    memory::{Access, Binding, Sink, copy_words, lane, set_lane, words},
     operator::{Activation, BinaryOp},
 };
 
@@ -250,6 +250,7 @@ impl Target {
     fn write(&mut self, states: &States, at: (usize, usize), overlap: usize, #[comptime] row: usize, #[comptime] config: Config) {
         let format = comptime!(self.format);
         let size = format.dtype.size();
+        let mut values = Sequence::<Bits>::new();
         let mut run = Array::new(comptime!(words(config.lanes, size)));
         #[unroll]
         for j in 0..config.lanes {
@@ -260,11 +261,14 @@ impl Target {
                     if comptime!(config.fold.has_positions()) {
                         set_lane(&mut run, j, &element(states.positions[i], 0u32, size), size);
                     } else {
-                        encode(&mut run, j, epilogue.apply(states.values[i], at.1, j, config.fold), format);
+                        values.push(epilogue.apply(states.values[i], at.1, j, config.fold));
                     }
                 }
-                ComptimeOption::None => encode(&mut run, j, states.values[i], format),
+                ComptimeOption::None => values.push(states.values[i]),
             }
+        }
+        if values.len().comptime() > 0 {
+            copy_words(&encode(&values, format), &mut run, comptime!(words(config.lanes, size)));
         }
         if comptime!(self.whole_runs) {
             self.values.write_run(at.0, &run, config.lanes);

@@ -24,7 +24,7 @@ pub struct Capabilities {
     pub parallelism: usize,
     /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
     pub narrow: bool,
-    /// With `narrow`: the device's own conversion to `f16` rounds to nearest even.
+    /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
     pub rounds_halves: bool,
     /// 64-bit integers.
     pub int64: bool,

@@ -24,7 +24,13 @@ impl Tensor {
 
     /// The buffer, for reading or writing aligned runs of `bytes`. Runs that are not aligned count as 0.
     pub(crate) fn bind(&self, bytes: usize) -> BindingArgs {
-        if bytes >= QUAD { BindingArgs::Quads(self.buffer()) } else { BindingArgs::Words(self.buffer()) }
+        match (bytes, self.converts) {
+            (QUAD.., true) => BindingArgs::FloatQuads(self.buffer()),
+            (_, true) => BindingArgs::FloatWords(self.buffer()),
+            (QUAD.., false) => BindingArgs::Quads(self.buffer()),
+            (8, false) => BindingArgs::Pairs(self.buffer()),
+            (_, false) => BindingArgs::Words(self.buffer()),
+        }
     }
 
     /// The buffer, for reading single elements.
@@ -32,7 +38,7 @@ impl Tensor {
         match self.dtype.size() {
             2 if capabilities.narrow => BindingArgs::Halves(self.buffer()),
             1 if capabilities.narrow => BindingArgs::Bytes(self.buffer()),
-            _ => BindingArgs::Words(self.buffer()),
+            size => self.bind(size),
         }
     }
 

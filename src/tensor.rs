@@ -1,6 +1,6 @@
 //! [`Tensor`]: a view of a CubeCL buffer.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
 
 use cubecl::{bytes::Bytes, future::block_on, ir::ElemType, server::Handle, std::tensor::TensorHandle};
 
@@ -34,6 +34,8 @@ pub struct Tensor {
     pub(crate) handle: Handle,
     pub(crate) dtype: DType,
     pub(crate) geometry: Geometry,
+    /// The buffer holds `f16`, which its bindings convert to and from this view's `f32`.
+    pub(crate) converts: bool,
 }
 
 impl fmt::Debug for Tensor {
@@ -73,7 +75,7 @@ impl Context {
     fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, geometry: Geometry) -> Result<Tensor> {
         let bytes = self.bytes(op, dtype, &geometry.shape)?;
         let handle = self.client.empty(bytes.max(1));
-        Ok(Tensor { context: self, handle, dtype, geometry })
+        Ok(Tensor { context: self, handle, dtype, geometry, converts: false })
     }
 }
 
@@ -95,7 +97,7 @@ impl Tensor {
             return Err(Self::no_view(op, &geometry, bytes.len() / dtype.size()));
         }
         bytes.resize(bytes.len().max(1), 0);
-        Ok(Self { handle: client.create(Bytes::from_bytes_vec(bytes)), context, dtype, geometry })
+        Ok(Self { handle: client.create(Bytes::from_bytes_vec(bytes)), context, dtype, geometry, converts: false })
     }
 
     /// A view of a CubeCL tensor, with no copy. `ElemType::Bool` stands for one byte an element.
@@ -122,7 +124,7 @@ impl Tensor {
         }
         let lead = start % client.properties().memory.alignment.max(QUAD as u64);
         handle.offset_start = Some(start - lead);
-        let buffer = Self { context: Context::new(client), handle, dtype, geometry: Geometry::contiguous(&[0]) };
+        let buffer = Self { context: Context::new(client), handle, dtype, geometry: Geometry::contiguous(&[0]), converts: false };
         buffer.checked(op, Geometry { shape: shape.into(), strides: strides.into(), offset: lead as usize / dtype.size() })
     }
 
@@ -179,7 +181,7 @@ impl Tensor {
     /// # Safety
     ///
     /// The device must really have whatever `capabilities` claims beyond [`Capabilities::of`] its client, and they
-    /// must be no less than WebGPU's minimum limits.
+    /// must allow at least WebGPU's 256 units and 16 KiB of shared memory.
     pub unsafe fn with_capabilities(&self, capabilities: Capabilities) -> Self {
         Self { context: Arc::new(Context { client: self.client().clone(), capabilities }), ..self.clone() }
     }
@@ -277,12 +279,21 @@ impl Tensor {
 
     /// Another view of the buffer, which the caller knows to lie inside it.
     pub(crate) fn with(&self, geometry: Geometry) -> Self {
-        Self { context: self.context.clone(), handle: self.handle.clone(), dtype: self.dtype, geometry }
+        Self { context: self.context.clone(), handle: self.handle.clone(), dtype: self.dtype, geometry, converts: self.converts }
     }
 
     /// The same buffer and geometry, read as another type.
     pub(crate) fn retyped(&self, dtype: DType) -> Self {
         Self { dtype, ..self.clone() }
+    }
+
+    /// The view that arithmetic uses: an `f16` one as `f32`, where the device converts `f16` but hides its bits.
+    pub(crate) fn for_arithmetic(&self, capabilities: &Capabilities) -> Cow<'_, Self> {
+        if self.dtype == DType::F16 && capabilities.rounds_halves && !capabilities.narrow {
+            Cow::Owned(Self { dtype: DType::F32, converts: true, ..self.clone() })
+        } else {
+            Cow::Borrowed(self)
+        }
     }
 
     /// A new row-major tensor on the same device.

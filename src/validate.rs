@@ -64,7 +64,7 @@ impl Tensor {
     /// Whether two views have the same elements in the same places.
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {
         self.shares_allocation(other)
-            && self.dtype.size() == other.dtype.size()
+            && self.dtype == other.dtype
             && self.shape() == other.shape()
             && self.byte_range() == other.byte_range()
             && self.geometry.same_strides(&other.geometry)

@@ -6,7 +6,7 @@ use super::taps::Taps;
 use crate::kernels::{
     element::{Bits, Format, Real, Signed, compute_in, decode, encode, real},
     index::Walk,
-    memory::{Access, Binding, Sink, banked, banked_len, words},
+    memory::{Access, Binding, Sink, banked, banked_len},
 };
 
 /// The input, read `run` elements at a time.
@@ -27,14 +27,18 @@ impl Source {
         self.buffer.gather(index, 1usize, comptime!(self.access), comptime!(self.run), comptime!(self.format.dtype.size()))
     }
 
-    pub fn values(&self, index: usize) -> Array<Real> {
-        let format = comptime!(self.format);
+    /// The value of element `j` of a run.
+    pub fn value(&self, run: &Array<u32>, #[comptime] j: usize) -> Real {
+        let value = decode(run, j, comptime!(self.format));
+        if comptime!(self.format.dtype.is_float()) { Real::reinterpret(value) } else { Real::cast_from(Signed::reinterpret(value)) }
+    }
+
+    fn values(&self, index: usize) -> Array<Real> {
         let run = self.words(index);
         let mut values = Array::new(comptime!(self.run));
         #[unroll]
         for j in 0..comptime!(self.run) {
-            let value = decode(&run, j, format);
-            values[j] = if comptime!(format.dtype.is_float()) { Real::reinterpret(value) } else { Real::cast_from(Signed::reinterpret(value)) };
+            values[j] = self.value(&run, j);
         }
         values
     }
@@ -49,20 +53,20 @@ pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
 /// The run of `count` results. Bytes round to nearest even, then clamp.
 #[cube]
 pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
-    let mut run = Array::new(comptime!(words(count, format.dtype.size())));
+    let mut results = Sequence::<Bits>::new();
     #[unroll]
     for j in 0..count {
         if comptime!(format.dtype.is_float()) {
-            encode(&mut run, j, Bits::reinterpret(values[j]), format);
+            results.push(Bits::reinterpret(values[j]));
         } else {
             // Snapping to 1/4096 first keeps a tie a tie, however the device rounded on the way to it.
             let least = comptime!(if format.dtype.is_signed() { -128.0f32 } else { 0.0f32 });
             let value = clamp(f32::cast_from(values[j]), least, comptime!(least + 255.0));
             let fine = u32::cast_from(value * 4096.0 + comptime!(256.0f32 * 4096.0 + 0.5));
-            encode(&mut run, j, Bits::cast_from((fine + 2047 + ((fine >> 12) & 1)) >> 12), format);
+            results.push(Bits::cast_from((fine + 2047 + ((fine >> 12) & 1)) >> 12));
         }
     }
-    run
+    encode(&results, format)
 }
 
 /// A resized axis.
@@ -167,6 +171,9 @@ pub struct Line {
     /// The output's strides.
     pub channel_stride: usize,
     pub result_stride: usize,
+    /// Taps that are loaded at once.
+    #[cube(comptime)]
+    pub unroll: usize,
 }
 
 /// What one cube of [`shrink`] makes: `columns` results of each of `rows` lines.
@@ -224,9 +231,9 @@ pub fn shrink(x: &Source, out: &mut Sink, table: &[u32], grid: &Grid, line: &Lin
             let (start, count) = line.taps.span(table, result);
             let origin = row * patch.run_count * run + start * line.channel_count + channel - first;
             let mut total = Array::<Real>::new(1usize);
-            for base in range_stepped(0usize, count, 2usize) {
+            for base in range_stepped(0usize, count, comptime!(line.unroll).runtime()) {
                 #[unroll]
-                for i in 0..2usize {
+                for i in 0..comptime!(line.unroll) {
                     let tap = min(base + i, count - 1);
                     let weight = select(base + i < count, line.taps.weight(table, result, start, tap), real(0.0f64));
                     total[0] = weigh(total[0], weight, lines[banked(origin + tap * line.channel_count)]);

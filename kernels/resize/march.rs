@@ -1,6 +1,6 @@
 //! The kernel for a few taps an axis, which is what enlarging has.
 //!
-//! A unit keeps a few *lanes* of an output line, with their taps in registers, and marches down a strip of lines.
+//! A unit keeps a few *lanes* of an output line, with their weights in registers, and marches down a strip of lines.
 //! It filters each input line once, and holds the last few for all the output lines that mix them.
 
 use cubecl::{prelude::*, std::FastDivmod};
@@ -10,8 +10,10 @@ use super::{
     taps::Taps,
 };
 use crate::kernels::{
-    element::{Format, Real, compute_in},
-    memory::{Sink, copy_words, lane, set_lane, words},
+    dtype::DType,
+    element::{Bits, Format, Real, compute_in, real},
+    math::{infinity, magnitude},
+    memory::{Sink, copy_words, lane, set_lane, unwrapping, words},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,8 +23,21 @@ pub struct Config {
     pub packed: bool,
     /// Taps along the line, down the strip, and along the one resized axis outside it.
     pub taps: [usize; 3],
+    /// The lanes' taps overlap so much that this many loads serve them all.
+    pub shared: Option<usize>,
+    /// The input's stride along the line's resized axis is 1.
+    pub unit_stride: bool,
+    /// Each input line is loaded while the one before is in use.
+    pub ahead: bool,
     /// Absent if the filters pick elements, which are then copied.
     pub output: Option<Format>,
+}
+
+impl Config {
+    /// Groups of loads in a line, and loads in each, if the input is read in runs of `run`.
+    pub fn loads(&self, run: usize) -> (usize, usize) {
+        self.shared.map_or((self.lanes / run, self.taps[0]), |loads| (1, loads))
+    }
 }
 
 /// The axis that units march along.
@@ -30,6 +45,8 @@ pub struct Config {
 pub struct Strips {
     /// Absent if it is not resized.
     pub taps: ComptimeOption<Taps>,
+    /// Lines of the input and of the output, and their strides.
+    pub inputs: usize,
     pub results: usize,
     pub stride: usize,
     pub out_stride: usize,
@@ -39,6 +56,8 @@ pub struct Strips {
     /// Units that share a line.
     pub units: FastDivmod<usize>,
     pub unit_count: usize,
+    /// Where shared loads may start in a line, at most.
+    pub last_start: usize,
 }
 
 #[cube]
@@ -50,93 +69,178 @@ impl Strips {
             ComptimeOption::None => line,
         }
     }
-}
 
-/// Where some results start in the input, and the weights of their `taps` along a grid's one resized axis.
-#[derive(CubeType)]
-struct Footing {
-    offset: usize,
-    stride: usize,
-    weights: Sequence<Real>,
-}
-
-#[cube]
-impl Footing {
-    fn new(grid: &Grid, table: &[u32], at: &Sequence<usize>, #[comptime] taps: usize, #[comptime] filters: bool) -> Footing {
-        let mut weights = Sequence::<Real>::new();
-        let mut stride = 0usize;
-        if filters && grid.resized.len().comptime() > 0 {
-            let axis = &grid.resized[0usize];
-            stride = axis.stride;
+    /// One output line, from the input lines in `window`.
+    fn mix(&self, window: &Array<Real>, table: &[u32], line: usize, #[comptime] config: Config) -> Array<Real> {
+        let mut sums = Array::<Real>::new(config.lanes);
+        #[unroll]
+        for tap in 0..comptime!(config.taps[1]) {
             #[unroll]
-            for tap in 0..taps {
-                weights.push(axis.taps.weight(table, at[comptime!(axis.axis)], 0usize, tap));
+            for j in 0..config.lanes {
+                let value = window[tap * config.lanes + j];
+                #[comptime]
+                match &self.taps {
+                    ComptimeOption::Some(taps) => sums[j] = weigh(sums[j], taps.weight(table, line, 0usize, tap), value),
+                    ComptimeOption::None => sums[j] = value,
+                }
             }
         }
-        Footing { offset: grid.pick(table, at), stride, weights }
+        sums
     }
+}
 
-    /// `sum` with one tap's value. Without a resized axis there is one tap, of weight 1.
-    fn weigh(&self, sum: Real, value: Real, #[comptime] tap: usize) -> Real {
-        if self.weights.len().comptime() == 0 { value } else { weigh(sum, self.weights[tap], value) }
+/// The stride of a grid's first resized axis, or 0 if it has none.
+#[cube]
+fn stride_of(grid: &Grid) -> usize {
+    if grid.resized.len().comptime() > 0 {
+        let axis = &grid.resized[0usize];
+        axis.stride
+    } else {
+        0usize.runtime()
+    }
+}
+
+/// Appends the weights of `count` loads along a grid's one resized axis, for a result whose taps start at load `first`.
+#[cube]
+fn push_weights(weights: &mut Sequence<Real>, grid: &Grid, table: &[u32], at: &Sequence<usize>, first: usize, #[comptime] taps: usize, #[comptime] count: usize) {
+    #[unroll]
+    for load in 0..count {
+        let mut weight = real(1.0f64);
+        if grid.resized.len().comptime() > 0 {
+            let axis = &grid.resized[0usize];
+            weight = real(0.0f64);
+            #[unroll]
+            for tap in 0..comptime!(taps.min(load + 1)) {
+                let own = axis.taps.weight(table, at[comptime!(axis.axis)], 0usize, tap);
+                weight = select(first == comptime!(load - tap), own, weight);
+            }
+        }
+        weights.push(weight);
     }
 }
 
 /// What a unit keeps for its whole strip.
 #[derive(CubeType)]
 struct Lanes {
-    /// One for each run of the input.
-    reads: Sequence<Footing>,
-    outer: Footing,
+    /// Where each group of loads starts, and the strides between its loads and between outer planes.
+    offsets: Sequence<usize>,
+    stride: usize,
+    plane_stride: usize,
+    /// For each run of lanes, a weight for each load of its group; and one for each outer plane.
+    weights: Sequence<Real>,
+    plane_weights: Sequence<Real>,
     addresses: Sequence<usize>,
     wanted: Sequence<bool>,
 }
 
 #[cube]
 impl Lanes {
-    /// Fills the last `lanes` values of `window` from the input line at `offset`.
-    fn filter(&self, x: &Source, offset: usize, window: &mut Array<Real>, #[comptime] config: Config) {
-        let run = comptime!(x.run);
+    fn new(x: &Source, table: &[u32], grids: (&Grid, &Grid), strips: &Strips, unit: usize, plane: usize, #[comptime] config: Config) -> Lanes {
+        let (line, outer) = grids;
+        let filters = comptime!(config.output.is_some());
+        let at = outer.walk.coordinates(plane);
+        let (origin, out_origin) = (outer.pick(table, &at), outer.walk.offset(&at, 1usize));
+        let mut lanes = Lanes {
+            offsets: Sequence::<usize>::new(),
+            stride: if config.unit_stride { 1usize.runtime() } else { stride_of(line) },
+            plane_stride: stride_of(outer),
+            weights: Sequence::<Real>::new(),
+            plane_weights: Sequence::<Real>::new(),
+            addresses: Sequence::<usize>::new(),
+            wanted: Sequence::<bool>::new(),
+        };
+        if filters {
+            push_weights(&mut lanes.plane_weights, outer, table, &at, 0usize, comptime!(config.taps[2]), comptime!(config.taps[2]));
+        }
+        let mut shared_start = 0usize;
         #[unroll]
-        for i in 0..config.lanes / run {
-            let read = &self.reads[i];
-            let mut total = Array::<Real>::new(run);
-            #[unroll]
-            for plane in 0..comptime!(config.taps[2]) {
-                let origin = offset + self.outer.offset + plane * self.outer.stride + read.offset;
-                let mut sums = Array::<Real>::new(run);
-                #[unroll]
-                for tap in 0..comptime!(config.taps[0]) {
-                    let values = x.values(origin + tap * read.stride);
-                    #[unroll]
-                    for j in 0..run {
-                        sums[j] = read.weigh(sums[j], values[j], tap);
-                    }
+        for j in 0..config.lanes / comptime!(x.run) {
+            let index = if config.packed { unit * config.lanes + j } else { min(unit + j * strips.unit_count, line.count - 1) };
+            let place = line.walk.coordinates(index);
+            let mut first = 0usize;
+            if comptime!(config.shared.is_some()) {
+                let axis = &line.resized[0usize];
+                let start = axis.taps.span(table, place[0usize]).0;
+                if j == 0 {
+                    shared_start = min(start, strips.last_start);
+                    lanes.offsets.push(origin + line.walk.offset(&place, 0usize) + shared_start * lanes.stride);
                 }
-                #[unroll]
-                for j in 0..run {
-                    total[j] = self.outer.weigh(total[j], sums[j], plane);
-                }
+                first = start - shared_start;
+            } else {
+                lanes.offsets.push(origin + line.pick(table, &place));
             }
+            if filters {
+                push_weights(&mut lanes.weights, line, table, &place, first, comptime!(config.taps[0]), comptime!(config.loads(x.run).1));
+            }
+            lanes.addresses.push(out_origin + line.walk.offset(&place, 1usize));
+            lanes.wanted.push(unit + j * strips.unit_count < line.count);
+        }
+        lanes
+    }
+
+    /// Puts in `loaded` what the lanes read of the input line at `offset`: by plane, then by group, then by load.
+    fn load(&self, x: &Source, offset: usize, loaded: &mut Array<u32>, #[comptime] config: Config) {
+        let groups = comptime!(config.loads(x.run).0);
+        let loads = comptime!(config.loads(x.run).1);
+        let len = comptime!(words(x.run, x.format.dtype.size()));
+        #[unroll]
+        for group in 0..comptime!(config.taps[2] * config.loads(x.run).0) {
+            let origin = unwrapping(offset + self.offsets[group % groups] + group / groups * self.plane_stride);
             #[unroll]
-            for j in 0..run {
-                window[comptime!((config.taps[1] - 1) * config.lanes + i * run + j)] = total[j];
+            for load in 0..loads {
+                let run = x.words(origin + load * self.stride);
+                #[unroll]
+                for i in 0..len {
+                    loaded[(group * loads + load) * len + i] = run[i];
+                }
             }
         }
     }
 
-    /// Fills `line` with the elements that the lanes pick from the input line at `offset`.
-    fn pick(&self, x: &Source, offset: usize, line: &mut Array<u32>, #[comptime] config: Config) {
-        let size = comptime!(x.format.dtype.size());
+    /// Fills the last line of `window` from the `values` of the loads. Unless `careful`, all of them are finite.
+    fn filter(&self, values: &Sequence<Real>, window: &mut Array<Real>, #[comptime] run: usize, #[comptime] careful: bool, #[comptime] config: Config) {
+        let loads = comptime!(config.loads(run).1);
         #[unroll]
-        for i in 0..config.lanes / comptime!(x.run) {
-            let read = &self.reads[i];
-            let picked = x.words(offset + self.outer.offset + read.offset);
-            if comptime!(x.run == 1) {
-                set_lane(line, i, &picked, size);
-            } else {
-                copy_words(&picked, line, comptime!(words(config.lanes, size)));
+        for j in 0..config.lanes {
+            let mut total = real(0.0f64);
+            #[unroll]
+            for plane in 0..comptime!(config.taps[2]) {
+                let group = comptime!(plane * config.loads(run).0 + j / run % config.loads(run).0);
+                let mut sum = real(0.0f64);
+                #[unroll]
+                for load in 0..loads {
+                    let (weight, value) = (self.weights[j / run * loads + load], values[comptime!((group * loads + load) * run + j % run)]);
+                    sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
+                }
+                let weight = self.plane_weights[plane];
+                total = if comptime!(config.taps[2] == 1) { weight * sum } else if careful { weigh(total, weight, sum) } else { total + weight * sum };
             }
+            window[comptime!((config.taps[1] - 1) * config.lanes + j)] = total;
+        }
+    }
+
+    /// Moves `window` on by the line in `loaded`.
+    fn advance(&self, x: &Source, loaded: &Array<u32>, window: &mut Array<Real>, #[comptime] config: Config) {
+        #[unroll]
+        for i in 0..comptime!((config.taps[1] - 1) * config.lanes) {
+            window[i] = window[i + config.lanes];
+        }
+        let len = comptime!(words(x.run, x.format.dtype.size()));
+        let mut values = Sequence::<Real>::new();
+        let mut check = real(0.0f64);
+        #[unroll]
+        for load in 0..comptime!(config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1) {
+            #[unroll]
+            for j in 0..comptime!(x.run) {
+                let value = x.value(loaded, comptime!(load * len * 4 / x.format.dtype.size() + j));
+                check += value;
+                values.push(value);
+            }
+        }
+        if comptime!(!x.format.dtype.is_float()) || magnitude(Bits::reinterpret(check), comptime!(x.format.dtype)) < infinity(comptime!(x.format.dtype)) {
+            self.filter(&values, window, comptime!(x.run), false, config);
+        } else {
+            self.filter(&values, window, comptime!(x.run), true, config);
         }
     }
 
@@ -155,6 +259,20 @@ impl Lanes {
     }
 }
 
+/// Packs the elements that the lanes have picked.
+#[cube]
+fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] config: Config) {
+    let size = comptime!(x.format.dtype.size());
+    if comptime!(x.run > 1 || size >= 4) {
+        copy_words(loaded, line, comptime!(words(config.lanes, size)));
+    } else {
+        #[unroll]
+        for j in 0..config.lanes {
+            set_lane(line, j, &lane(loaded, j, 4usize), size);
+        }
+    }
+}
+
 /// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn march(x: &Source, out: &mut Sink, table: &[u32], line: &Grid, strips: &Strips, outer: &Grid, #[comptime] config: Config) {
@@ -164,66 +282,44 @@ pub fn march(x: &Source, out: &mut Sink, table: &[u32], line: &Grid, strips: &St
         terminate!();
     }
     let filters = comptime!(config.output.is_some());
-    compute_in(comptime!(if filters { x.format.dtype } else { crate::kernels::dtype::DType::U32 }));
-    let at = outer.walk.coordinates(plane);
-    let origin = outer.walk.offset(&at, 1usize);
-    let mut reads = Sequence::<Footing>::new();
-    let mut addresses = Sequence::<usize>::new();
-    let mut wanted = Sequence::<bool>::new();
-    #[unroll]
-    for j in 0..config.lanes / comptime!(x.run) {
-        let index = if config.packed { unit * config.lanes + j } else { unit + j * strips.unit_count };
-        let place = line.walk.coordinates(min(index, line.count - 1));
-        reads.push(Footing::new(line, table, &place, comptime!(config.taps[0]), filters));
-        addresses.push(origin + line.walk.offset(&place, 1usize));
-        wanted.push(index < line.count);
-    }
-    let lanes = Lanes { reads, outer: Footing::new(outer, table, &at, comptime!(config.taps[2]), filters), addresses, wanted };
+    let size = comptime!(x.format.dtype.size());
+    compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
+    let lanes = Lanes::new(x, table, (line, outer), strips, unit, plane, config);
 
     let depth = comptime!(config.taps[1]);
+    let mut loaded = Array::<u32>::new(comptime!(config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)));
     let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
-    let mut picked = Array::<u32>::new(comptime!(words(config.lanes, x.format.dtype.size())));
-    // The input line after the last one that is held.
-    let mut next = 0usize;
-    for row in strip * strips.len..min((strip + 1) * strips.len, strips.results) {
+    let mut picked = Array::<u32>::new(comptime!(words(config.lanes, size)));
+    let first = strip * strips.len;
+    // The input line after the last one in the window.
+    let mut next = strips.start(table, first);
+    if config.ahead {
+        lanes.load(x, next * strips.stride, &mut loaded, config);
+    }
+    for row in first..min(first + strips.len, strips.results) {
         let start = strips.start(table, row);
-        next = max(next, start);
+        if !config.ahead {
+            next = max(next, start);
+        }
         while next < start + depth {
+            if !config.ahead {
+                lanes.load(x, next * strips.stride, &mut loaded, config);
+            }
             if filters {
-                #[unroll]
-                for i in 0..(depth - 1) * config.lanes {
-                    window[i] = window[i + config.lanes];
-                }
-                lanes.filter(x, next * strips.stride, &mut window, config);
+                lanes.advance(x, &loaded, &mut window, config);
             } else {
-                lanes.pick(x, next * strips.stride, &mut picked, config);
+                pack(x, &loaded, &mut picked, config);
             }
             next += 1;
+            if config.ahead {
+                lanes.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+            }
         }
         if filters {
-            let mixed = mix(&window, table, strips, row, config);
-            lanes.write(out, row * strips.out_stride, &round(&mixed, config.lanes, comptime!(config.output.unwrap())), config);
+            let mixed = round(&strips.mix(&window, table, row, config), config.lanes, comptime!(config.output.unwrap()));
+            lanes.write(out, row * strips.out_stride, &mixed, config);
         } else {
             lanes.write(out, row * strips.out_stride, &picked, config);
         }
     }
-}
-
-/// One output line, from the input lines in `window`.
-#[cube]
-fn mix(window: &Array<Real>, table: &[u32], strips: &Strips, row: usize, #[comptime] config: Config) -> Array<Real> {
-    let mut sums = Array::<Real>::new(config.lanes);
-    #[unroll]
-    for tap in 0..comptime!(config.taps[1]) {
-        #[unroll]
-        for j in 0..config.lanes {
-            let value = window[tap * config.lanes + j];
-            #[comptime]
-            match &strips.taps {
-                ComptimeOption::Some(taps) => sums[j] = weigh(sums[j], taps.weight(table, row, 0usize, tap), value),
-                ComptimeOption::None => sums[j] = value,
-            }
-        }
-    }
-    sums
 }

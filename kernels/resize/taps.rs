@@ -223,6 +223,7 @@ impl Section {
 
 /// The taps of one axis.
 #[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Taps {
     /// Worked out where they are needed.
     Computed(Filter),
@@ -250,9 +251,8 @@ impl Taps {
             Taps::Computed(filter) => filter.weight(index as u32, (start + tap) as u32),
             Taps::Tabled(section) => {
                 let dtype = comptime!(section.dtype);
-                let low = table[section.place(index, tap, 0usize)];
-                let high = if comptime!(dtype.size() == 8) { table[section.place(index, tap, 1usize)] } else { low };
-                Real::reinterpret(join(low, high, dtype))
+                let high = if comptime!(dtype.size() == 8) { table[section.place(index, tap, 1usize)] } else { 0u32.runtime() };
+                Real::reinterpret(join(table[section.place(index, tap, 0usize)] ^ high, high, dtype))
             }
         }
     }
@@ -297,10 +297,14 @@ pub fn tabulate(table: &mut [u32], entries: Sequence<Entry>, #[comptime] dtype: 
             if element >= first && element < first + count {
                 weight = Bits::reinterpret(entry.filter.weight(index as u32, element));
             }
-            table[section.place(index, tap, 0usize)] = u32::cast_from(weight);
+            let mut low = u32::cast_from(weight);
             if comptime!(dtype.size() == 8) {
-                table[section.place(index, tap, 1usize)] = u32::cast_from(weight >> bits(32u64));
+                // The low word is not stored plain, for the reason that `Binding::Pairs` gives.
+                let high = u32::cast_from(weight >> bits(32u64));
+                table[section.place(index, tap, 1usize)] = high;
+                low ^= high;
             }
+            table[section.place(index, tap, 0usize)] = low;
         }
     }
 }

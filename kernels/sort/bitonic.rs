@@ -16,9 +16,10 @@ const AT_ONCE: usize = 8;
 pub struct Tiles {
     pub rows: usize,
     pub length: Length,
-    /// A row has `2^bits` slots in a tile.
-    pub bits: usize,
     pub per_row: FastDivmod<usize>,
+    /// A row has `2^bits` slots in a tile.
+    #[cube(comptime)]
+    pub bits: usize,
 }
 
 /// The part of the rows that one cube has.
@@ -30,6 +31,7 @@ pub struct Tile {
     /// How many rows, and how many slots of each, hold keys. Either may be 0.
     pub rows: usize,
     pub len: usize,
+    #[cube(comptime)]
     pub bits: usize,
 }
 
@@ -38,9 +40,9 @@ impl Tiles {
     /// This cube's tile, of `slots` slots.
     pub fn own(&self, #[comptime] slots: usize) -> Tile {
         let (group, part) = self.per_row.div_mod(CUBE_POS);
-        let (first_row, first_column) = (group * (slots.runtime() >> self.bits), part * slots);
+        let (first_row, first_column) = (group * comptime!(slots >> self.bits), part * slots);
         let len = min(max(self.length.get(), first_column) - first_column, slots);
-        Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, bits: self.bits }
+        Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, bits: comptime!(self.bits) }
     }
 }
 
@@ -52,15 +54,21 @@ impl Tile {
 
     /// A slot's row and column within the tile.
     pub fn split(&self, slot: usize) -> (usize, usize) {
-        (slot >> self.bits, slot & ((1usize << self.bits) - 1))
+        (slot >> comptime!(self.bits), slot % comptime!(1usize << self.bits))
     }
 
-    /// The codes of `AT_ONCE` slots, a cube's width apart. Those of slots without a key are all ones.
-    pub fn load(&self, keys: &Lines, first: usize, #[comptime] key: Key) -> Sequence<Array<u32>> {
+    /// As `split` of `slot + ahead`, where the two have no bits in common.
+    fn split_next(&self, slot: usize, #[comptime] ahead: usize) -> (usize, usize) {
+        let (row, column) = self.split(slot);
+        (row + comptime!(ahead >> self.bits), column + comptime!(ahead % (1 << self.bits)))
+    }
+
+    /// The codes of `AT_ONCE` slots, `units` apart. Those of slots without a key are all ones.
+    pub fn load(&self, keys: &Lines, first: usize, #[comptime] units: usize, #[comptime] key: Key) -> Sequence<Array<u32>> {
         let mut codes = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..AT_ONCE {
-            let (row, column) = self.split(first + i * CUBE_DIM as usize);
+            let (row, column) = self.split_next(first, comptime!(i * units));
             let stored = keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
             let mut code = encode(&stored, key);
             #[unroll]
@@ -91,12 +99,12 @@ pub fn sort_packed(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptim
     let (held, plane) = (comptime!(network.held()).runtime(), comptime!(network.plane()).runtime());
     let mut shared = Shared::<[u32]>::new_slice(comptime!(passes * network.plane()));
     let unit = UNIT_POS as usize;
-    let shift = tile.bits as u32;
-    let columns = (1u32 << shift) - 1;
+    let bits = comptime!(tile.bits);
+    let (shift, columns) = (comptime!(bits as u32).runtime(), comptime!((1u32 << bits) - 1).runtime());
 
     // The first plane gets records of the low digit, and the second the high digits, which are the rest of the code.
     for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
-        let codes = tile.load(keys, first, key);
+        let codes = tile.load(keys, first, network.units, key);
         #[unroll]
         for i in 0..AT_ONCE {
             let slot = first + i * network.units;
@@ -123,39 +131,41 @@ pub fn sort_packed(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptim
             if pass == 1 {
                 #[unroll]
                 for i in 0..comptime!(network.held()) {
-                    let slot = (first + i) as u32;
-                    let origin = (slot & !columns) | (registers[i] & columns);
-                    registers[i] = shared[plane + padded(origin as usize)] | (slot & columns);
+                    let row = (first as u32 & !columns) + comptime!((i >> bits << bits) as u32);
+                    let column = (first as u32 & columns) + comptime!((i % (1 << bits)) as u32);
+                    registers[i] = shared[plane + padded((row + (registers[i] & columns)) as usize)] + column;
                 }
             }
             sync_cube();
         }
         if first & (columns as usize) < tile.len {
-            sort_registers(&mut registers, tile.bits, network);
+            sort_registers(&mut registers, bits, network);
         }
         #[unroll]
         for i in 0..comptime!(network.held()) {
             shared[pass * plane + own + i] = registers[i];
         }
         sync_cube();
-        merge_rows(shared.as_mut_slice(), Rows { base: pass * plane, bits: tile.bits, len: tile.len }, network);
+        merge_rows(shared.as_mut_slice(), Rows { base: pass * plane, len: tile.len, bits }, network);
     }
 
     let keep = min(results.keep, tile.len);
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(4 * network.units).runtime()) {
+    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
+        let mut codes = Sequence::<u32>::new();
+        let mut positions = Sequence::<u32>::new();
         #[unroll]
-        for i in 0..4usize {
+        for i in 0..AT_ONCE {
             let slot = first + i * network.units;
-            let (row, column) = tile.split(slot);
+            let record = shared[comptime!((passes - 1) * network.plane()) + padded(first) + padded(comptime!(i * network.units))];
+            let low = if passes == 2 { shared[padded(slot - tile.split(slot).1 + (record & columns) as usize)] } else { record };
+            codes.push(if passes == 2 { (record & !columns) | (low >> shift) } else { record >> shift });
+            positions.push(low & columns);
+        }
+        #[unroll]
+        for i in 0..AT_ONCE {
+            let (row, column) = tile.split_next(first, comptime!(i * network.units));
             if row < tile.rows && column < keep {
-                let mut record = shared[comptime!((passes - 1) * network.plane()) + padded(slot)];
-                let mut code = record >> shift;
-                if passes == 2 {
-                    let high = record & !columns;
-                    record = shared[padded(slot - column + (record & columns) as usize)];
-                    code = high | (record >> shift);
-                }
-                results.write_coded(keys, tile.first_row + row, column, code, record & columns, key);
+                results.write_coded(keys, tile.first_row + row, column, codes[i], positions[i], key);
             }
         }
     }
@@ -220,11 +230,12 @@ pub fn sort_tiles(
     let (held, plane) = (comptime!(network.held()), comptime!(network.plane()));
     let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * network.plane()));
     let unit = UNIT_POS as usize;
-    let rows = Rows { base: 0usize, bits: tile.bits, len: tile.len };
+    let bits = comptime!(tile.bits);
+    let rows = Rows { base: 0usize, len: tile.len, bits };
 
     if phase.first {
         for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
-            let codes = tile.load(keys, first, key);
+            let codes = tile.load(keys, first, network.units, key);
             #[unroll]
             for i in 0..AT_ONCE {
                 let slot = first + i * network.units;
@@ -242,7 +253,7 @@ pub fn sort_tiles(
         for i in 0..network.words * held {
             registers[i] = shared[own + comptime!(i / held * plane + i % held)];
         }
-        sort_registers(&mut registers, tile.bits, network);
+        sort_registers(&mut registers, bits, network);
         #[unroll]
         for i in 0..network.words * held {
             shared[own + comptime!(i / held * plane + i % held)] = registers[i];
@@ -260,7 +271,9 @@ pub fn sort_tiles(
             }
         }
         sync_cube();
-        finish_merge(shared.as_mut_slice(), rows, select(merges, tile.bits, 0usize), network);
+        if merges {
+            finish_merge(shared.as_mut_slice(), rows, bits, network);
+        }
     }
 
     for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {

@@ -77,14 +77,12 @@ fn step(registers: &mut Array<u32>, #[comptime] bit: usize, #[comptime] mirrored
 
 /// Sorts each block of `2^bits` records in a unit's registers, or all of them if it has fewer.
 #[cube]
-pub fn sort_registers(registers: &mut Array<u32>, bits: usize, #[comptime] network: Network) {
+pub fn sort_registers(registers: &mut Array<u32>, #[comptime] bits: usize, #[comptime] network: Network) {
     #[unroll]
-    for stage in 0..network.window {
-        if stage < bits {
-            #[unroll]
-            for i in 0..stage + 1 {
-                step(registers, comptime!(stage - i), comptime!(i == 0), network);
-            }
+    for stage in 0..comptime!(network.window.min(bits)) {
+        #[unroll]
+        for i in 0..stage + 1 {
+            step(registers, comptime!(stage - i), comptime!(i == 0), network);
         }
     }
 }
@@ -135,29 +133,36 @@ pub fn merge_registers(registers: &mut Array<u32>, bits: usize, #[comptime] mirr
 pub struct Rows {
     /// Where the records' first plane starts.
     pub base: usize,
-    /// A row has `2^bits` slots, of which those from `len` on hold ascending padding.
-    pub bits: usize,
+    /// A row's slots from here on hold ascending padding.
     pub len: usize,
+    /// A row has `2^bits` slots.
+    #[cube(comptime)]
+    pub bits: usize,
 }
 
-/// One window's steps on the lowest `bits` bits of a position, then a barrier. The whole cube calls it.
+/// From this bit up, [`padded`] positions are evenly spaced, so a window there may be chosen at run time at no cost.
+/// Lower ones are unrolled.
+const EVEN: usize = 5;
+
+/// The lowest `steps` steps of the window from bit `low`, then a barrier. The whole cube calls it.
 #[cube]
-fn merge_window(shared: &mut [u32], rows: Rows, bits: usize, #[comptime] mirrored: bool, #[comptime] network: Network) {
+fn merge_window(shared: &mut [u32], rows: Rows, low: usize, steps: usize, #[comptime] even: bool, #[comptime] mirrored: bool, #[comptime] network: Network) {
     let held = comptime!(network.held());
-    let window = Window::new(UNIT_POS as usize, max(bits, network.window) - network.window, mirrored, network);
-    if window.lower & ((1usize << rows.bits) - 1) < rows.len {
+    let window = Window::new(UNIT_POS as usize, low, mirrored, network);
+    if window.lower % comptime!(1usize << rows.bits) < rows.len {
         let mut registers = Array::new(comptime!(network.words * held));
         let mut places = Sequence::<usize>::new();
         #[unroll]
         for i in 0..held {
             let (own, common) = window.position(i, network);
-            places.push(rows.base + padded(own) + padded(common));
+            let common = if even { comptime!(i % (held / 2)) * padded(1usize << low) } else { padded(common) };
+            places.push(rows.base + padded(own) + common);
             #[unroll]
             for word in 0..network.words {
                 registers[word * held + i] = shared[places[i] + comptime!(word * network.plane())];
             }
         }
-        merge_registers(&mut registers, bits, mirrored, network);
+        merge_registers(&mut registers, steps, mirrored, network);
         #[unroll]
         for i in 0..held {
             #[unroll]
@@ -169,21 +174,42 @@ fn merge_window(shared: &mut [u32], rows: Rows, bits: usize, #[comptime] mirrore
     sync_cube();
 }
 
-/// Finishes a merge whose steps on the bits from `bits` up are done. The whole cube calls it, after a barrier.
+/// The steps of a merge on the lowest `bits` bits, of which there are [`EVEN`] at most.
+#[cube]
+fn merge_low_bits(shared: &mut [u32], rows: Rows, #[comptime] bits: usize, #[comptime] network: Network) {
+    if bits > 0 {
+        let low = comptime!(bits.saturating_sub(network.window));
+        merge_window(shared, rows, low, comptime!(bits - low), false, false, network);
+        merge_low_bits(shared, rows, low, network);
+    }
+}
+
+/// The steps of a merge on the lowest `bits` bits, which are [`EVEN`] or more. The whole cube calls it, after a barrier.
 #[cube]
 pub fn finish_merge(shared: &mut [u32], rows: Rows, bits: usize, #[comptime] network: Network) {
     let mut left = bits;
-    while left > 0 {
-        merge_window(shared, rows, left, false, network);
-        left = max(left, network.window) - network.window;
+    while left > EVEN {
+        let low = max(left - network.window, EVEN);
+        merge_window(shared, rows, low, left - low, true, false, network);
+        left = low;
     }
+    merge_low_bits(shared, rows, EVEN, network);
 }
 
 /// Sorts rows whose units have each sorted their own consecutive records. The whole cube calls it, after a barrier.
 #[cube]
 pub fn merge_rows(shared: &mut [u32], rows: Rows, #[comptime] network: Network) {
-    for bits in (network.window + 1).runtime()..rows.bits + 1 {
-        merge_window(shared, rows, bits, true, network);
-        finish_merge(shared, rows, bits - network.window, network);
+    let merges = comptime!(rows.bits.saturating_sub(network.window));
+    let unrolled = comptime!(if merges > EVEN { EVEN - 1 } else { merges });
+    #[unroll]
+    for low in 1..unrolled + 1 {
+        merge_window(shared, rows, low, network.window, false, true, network);
+        merge_low_bits(shared, rows, low, network);
+    }
+    if merges > unrolled {
+        for low in EVEN.runtime()..merges + 1 {
+            merge_window(shared, rows, low, network.window, true, true, network);
+            finish_merge(shared, rows, low, network);
+        }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     key::{Key, encode},
     lines::{Length, Lines, Results},
 };
-use crate::kernels::cube::{exclusive_sum, peers, scan_words, voters};
+use crate::kernels::cube::{exclusive_sum, peers, scan_words, sync_voters, voters};
 
 /// Values of a digit.
 pub const DIGITS: usize = 256;
@@ -40,6 +40,7 @@ pub struct Config {
     pub items: usize,
     pub tagged: bool,
     pub plane: Option<u32>,
+    pub ballots: bool,
 }
 
 impl Config {
@@ -57,7 +58,7 @@ impl Config {
 
     /// Words of shared memory that [`scatter`] takes.
     pub fn shared_words(&self) -> usize {
-        let tables = 1 + self.groups() * if self.plane.is_some() { 1 } else { 2 };
+        let tables = 1 + self.groups() * if self.ballots { 1 } else { 2 };
         self.tile() * (self.key.stored + usize::from(self.tagged)) + tables * DIGITS + scan_words(self.units) + 8
     }
 }
@@ -248,26 +249,32 @@ impl Tables {
 }
 
 /// How many keys before this one, among those of its group of voters, have its digit. `tally` counts them.
+///
+/// Without ballots, voters with one digit meet in `masks`, which is zero before and after. The whole cube calls it.
 #[cube]
-fn rank(digit: u32, tally: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] plane: Option<u32>) -> u32 {
-    let width = comptime!(voters(plane) as u32);
+fn rank(digit: u32, tally: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] config: Config) -> u32 {
+    let width = comptime!(voters(config.plane) as u32);
     let slot = (UNIT_POS / width) as usize * DIGITS + digit as usize;
-    let peers = peers(digit, masks, plane);
-    let before = (peers & ((1u32 << (UNIT_POS % width)) - 1)).count_ones();
-    let mut earlier = 0u32;
-    if comptime!(plane.is_some()) {
-        let leader = 31 - peers.leading_zeros();
-        if UNIT_POS % width == leader {
-            earlier = tally[slot].fetch_add(before + 1);
-        }
-        let first_lane = if comptime!(plane.unwrap() > 32) { UNIT_POS_PLANE / 32 * 32 } else { 0u32.runtime() };
-        earlier = plane_shuffle(earlier, first_lane + leader);
+    let own = 1u32 << (UNIT_POS % width);
+    let peers = if config.ballots {
+        peers(digit, comptime!(config.plane.unwrap()))
     } else {
-        earlier = tally[slot].load();
-        sync_cube();
-        tally[slot].fetch_add(1u32);
+        masks[slot].fetch_or(own);
+        sync_voters(config.plane);
+        masks[slot].load()
+    };
+    let earlier = tally[slot].load();
+    let rank = earlier + (peers & (own - 1)).count_ones();
+    sync_voters(config.plane);
+    // The last of the peers knows how many they are.
+    if peers >> 1 < own {
+        tally[slot].store(rank + 1);
+        if !config.ballots {
+            masks[slot].store(0u32);
+        }
     }
-    earlier + before
+    sync_voters(config.plane);
+    rank
 }
 
 /// Moves every key, and its tag, to its place by the digit of one `pass`. Without `tags` a tag is the key's position.
@@ -286,7 +293,7 @@ pub fn scatter(
     let stored = config.key.stored;
     let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile() * (stored + usize::from(config.tagged))));
     let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
-    let masks = Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.plane.is_some() { 1 } else { config.groups() * DIGITS }));
+    let masks = Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
     let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
     let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
     let unit = UNIT_POS as usize;
@@ -322,7 +329,9 @@ pub fn scatter(
     }
 
     let end = min((segment + 1) * segments.size, len);
-    for first in range_stepped(segment * segments.size, end, size.runtime()) {
+    let tiles = if look_back { 1usize.runtime() } else { (end - segment * segments.size + size - 1) / size };
+    for tile in 0..tiles {
+        let first = segment * segments.size + tile * size;
         let width = comptime!(voters(config.plane));
         let own = first + unit / width * comptime!(width * config.items) + unit % width;
         let mut elements = Sequence::<Array<u32>>::new();
@@ -333,7 +342,7 @@ pub fn scatter(
         #[unroll]
         for i in 0..groups * each {
             tally[i * config.units + unit].store(0u32);
-            if comptime!(config.plane.is_none()) {
+            if !config.ballots {
                 masks[i * config.units + unit].store(0u32);
             }
         }
@@ -343,7 +352,7 @@ pub fn scatter(
         #[unroll]
         for i in 0..config.items {
             let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
-            ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config.plane) << 8) | digit);
+            ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config) << 8) | digit);
         }
         let mut own_tags = Sequence::<u32>::new();
         #[unroll]

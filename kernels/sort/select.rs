@@ -55,7 +55,7 @@ pub fn tournament(keys: &Lines, results: &mut Results, tiles: &Tiles, k: FastDiv
     #[unroll]
     for round in 0..slots / comptime!(batch(units)) {
         let first = unit + comptime!(round * batch(units));
-        let loaded = tile.load(keys, first, key);
+        let loaded = tile.load(keys, first, units, key);
         #[unroll]
         for i in 0..comptime!(batch(1)) {
             codes[banked(first + i * units)] = loaded[i][0];
@@ -69,9 +69,9 @@ pub fn tournament(keys: &Lines, results: &mut Results, tiles: &Tiles, k: FastDiv
     }
     sync_cube();
 
-    let rows = min(tile.rows, slots.runtime() >> tile.bits);
+    let rows = min(tile.rows, comptime!(slots >> tile.bits));
     if unit < rows {
-        let first = (unit << tile.bits) / HEAT;
+        let first = (unit << comptime!(tile.bits)) / HEAT;
         for round in 0..results.keep {
             let mut best = u32::MAX.runtime();
             let mut winner = u32::MAX.runtime();

@@ -3,7 +3,10 @@
 mod stream;
 mod tile;
 
+use std::borrow::Cow;
+
 use cubecl::prelude::ComptimeOptionArgs;
+use half::f16;
 
 use crate::{
     Activation, BinaryOp, Capabilities, DType, Tensor,
@@ -42,8 +45,9 @@ const POSITION: usize = 3;
 struct Problem {
     axes: Axes<4>,
     offsets: [usize; 3],
-    /// Bytes in an input element.
+    /// Bytes in an element of the inputs, and of the output.
     size: usize,
+    out_size: usize,
     /// Elements in a run.
     run: usize,
 }
@@ -63,7 +67,7 @@ impl Problem {
         // A run is a quad of the wider type, but never less than a word of the output.
         let run = if axes[0].strides[OUT] == 1 { (QUAD / size.max(out_size)).max(4 / out_size) } else { 1 };
         let offset = |view: Option<&Geometry>| view.map_or(0, |view| view.offset);
-        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, run }
+        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, out_size, run }
     }
 
     /// The output's contiguous row, and the axes across its rows.
@@ -102,7 +106,7 @@ impl Problem {
             && !(inner.extent.is_multiple_of(self.run) && self.rows_are_aligned());
         let buffer = tensor.bind(if access == Access::Aligned { self.run * self.size } else { 0 });
         let row = crosses.then_some(inner.extent).into();
-        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, None))
+        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, None.into()))
     }
 
     /// Treats pairs of elements as one, for a copy whose views all keep them together.
@@ -117,6 +121,7 @@ impl Problem {
             self.axes[0].extent /= 2;
             self.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
             (self.offsets, self.size, self.run) = (self.offsets.map(|offset| offset / 2), self.size * 2, self.run / 2);
+            self.out_size = self.size;
             if self.axes[0].extent == 1 && self.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
                 self.axes.remove(0);
             }
@@ -133,6 +138,7 @@ struct Slots {
     aligned: bool,
     /// The most single elements in a row.
     singles: usize,
+    seams: Option<usize>,
 }
 
 impl Slots {
@@ -143,7 +149,7 @@ impl Slots {
             (true, true) => run - 1,
             (false, _) => 2 * (run - 1),
         };
-        Self { rows, len, run, aligned, singles: singles.min(len) }
+        Self { rows, len, run, aligned, singles: singles.min(len), seams: None }
     }
 
     fn runs(&self) -> usize {
@@ -157,7 +163,7 @@ impl Slots {
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
         let singles: ComptimeOptionArgs<_> = (self.singles > 0).then_some(self.singles).into();
         let (runs, slots) = (self.runs(), self.total());
-        RowsLaunch::new(walk(across, origins), volume(across), self.len, runs, singles, self.singles, slots, self.run, self.aligned)
+        RowsLaunch::new(walk(across, origins), volume(across), self.len, runs, singles, self.singles, slots, self.run, self.aligned, self.seams)
     }
 }
 
@@ -199,10 +205,19 @@ impl Call<'_> {
 }
 
 /// Writes `activation(a op b)` to `out`. `lead` gives the inputs' type and the capabilities.
-pub(crate) fn map(lead: &Tensor, inputs: [Input; 2], op: Option<BinaryOp>, activation: Option<Activation>, out: &Tensor) {
+pub(crate) fn map<'a>(lead: &'a Tensor, inputs: [Input<'a>; 2], op: Option<BinaryOp>, activation: Option<Activation>, out: &'a Tensor) {
     let capabilities = lead.capabilities();
+    let computes = op.is_some() || activation.is_some();
+    let computed = |tensor| if computes { Tensor::for_arithmetic(tensor, capabilities) } else { Cow::Borrowed(tensor) };
+    let (lead, out) = (computed(lead), computed(out));
+    let tensors = inputs.map(|input| if let Input::View(tensor, _) = input { Some(computed(tensor)) } else { None });
+    let inputs = [0, 1].map(|which| match (inputs[which], &tensors[which]) {
+        (Input::View(_, view), Some(tensor)) => Input::View(tensor, view),
+        (Input::Scalar(bits), _) if lead.converts => Input::Scalar(f16::from_bits(bits as u16).to_f32().to_bits().into()),
+        (input, _) => input,
+    });
     let function = Function { op, activation, input: capabilities.format(lead.dtype), output: out.dtype };
-    Call { capabilities, inputs, out, function }.launch();
+    Call { capabilities, inputs, out: &out, function }.launch();
 }
 
 /// Copies between two views of one shape and size.

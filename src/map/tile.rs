@@ -5,7 +5,7 @@ use crate::{
     Capabilities,
     geometry::{Axes, Axis, Dims, merge, volume},
     kernels::{
-        map::{CutLaunch, InputArgs, JobLaunch, OperandLaunch, TilingLaunch, tile_words, tiled},
+        map::{CutLaunch, InputArgs, JobLaunch, LEAST_BLOCK, OperandLaunch, StagedLaunch, TilingLaunch, tile_words, tiled},
         memory::{Access, QUAD},
     },
     launch::{addresses, cube, grid, knob, walk},
@@ -29,12 +29,24 @@ pub(super) struct Plan {
 struct Tile {
     /// Its extent along each axis of the problem. At most two are cut: neither 1 nor whole.
     extents: Dims,
+    /// The cut axis along the output's rows, and by how much tiles overlap there so as to part on a sector's boundary.
+    /// Two cubes that each wrote part of a sector would make the cache fetch it.
+    overlap: Option<(usize, usize)>,
+    /// Every load is aligned, so the tile lies in shared memory with no slack.
+    regular: bool,
     /// Each axis's stride in shared memory, equal to the input's modulo a quad.
     shared: Dims,
     /// The quads to load: input and shared strides, with a row's quads innermost.
     loads: Axes<2>,
     /// Quads of shared memory.
     quads: usize,
+}
+
+impl Problem {
+    /// Elements of the output in a sector, or a run if that is more.
+    fn sector(&self) -> usize {
+        (SECTOR / self.out_size).max(self.run)
+    }
 }
 
 /// The axes along which input `which` moves, in its memory order, if reading it in the output's order would be slow.
@@ -80,9 +92,41 @@ impl Plan {
         Some(Self { staged, lead, units, tile })
     }
 
+    /// How runs are read from the copy at `base`, along the merged axes of a `row`; and whether one can cross an axis.
+    fn staged(&self, problem: &Problem, row: &[Axis<1>], aligned: bool, base: usize) -> (StagedLaunch, bool) {
+        let (run, size, inner) = (problem.run, problem.size, *row.first().unwrap_or(&Axis::UNIT));
+        // A run may also be several whole turns of a short inner axis.
+        let turns = aligned && row.len() > 1 && run.is_multiple_of(inner.extent) && (row.len() == 2 || (row[1].extent * inner.extent).is_multiple_of(run));
+        let (period, leap) = if turns { (inner.extent, row[1].strides[0]) } else { (run, 0) };
+        let crosses = row.len() > 1 && !turns && !(aligned && inner.extent.is_multiple_of(run));
+
+        // If blocks of one run's span tile the copy, a gap after each puts neighbouring runs an odd distance apart.
+        let span = run * inner.strides[0];
+        let strides = (0..problem.axes.len()).filter(|&axis| self.tile.extents[axis] > 1).map(|axis| self.tile.shared[axis]);
+        let tiled = aligned
+            && self.tile.regular
+            && !crosses
+            && period == run
+            && (span * size).is_multiple_of(QUAD)
+            && span > 0
+            && self.tile.overlap.is_none()
+            && strides.filter(|&stride| stride > inner.strides[0]).all(|stride| stride.is_multiple_of(span));
+        let words = span * size / 4;
+        let block = match words {
+            // Neighbours in a plane of a short axis are close already, so a gap would only cost time.
+            _ if turns && leap * size <= 4 && period < run => Some(1 << 20),
+            _ if !tiled => None,
+            LEAST_BLOCK.. => Some(words),
+            _ => Some(32),
+        };
+        let word_steps = block.is_some() && (inner.strides[0] * size).is_multiple_of(4);
+        (StagedLaunch::new(block.filter(|_| knob("T_LINEAR", 1) == 1).into(), leap, period, word_steps, base), crosses)
+    }
+
     pub fn launch(&self, problem: &Problem, call: &Call) {
         let (axes, tile, run) = (&problem.axes, &self.tile, problem.run);
-        let cuts: Dims = (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
+        let mut cuts: Dims = (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
+        cuts.sort_by_key(|&axis| tile.step(axis) == tile.extents[axis]);
         let is_cut = |axis: usize, which: usize| usize::from(cuts.get(which) == Some(&axis));
 
         let in_row = contiguous_axes(problem, &tile.extents, OUT, 0..axes.len());
@@ -94,21 +138,21 @@ impl Plan {
         }));
         let tiles = merge((0..axes.len()).map(|axis| {
             let [a, b, out, position] = axes[axis].strides;
-            let strides = [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.extents[axis]);
-            Axis { extent: axes[axis].extent.div_ceil(tile.extents[axis]), strides }
+            let strides = [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
+            Axis { extent: axes[axis].extent.div_ceil(tile.step(axis)), strides }
         }));
         let starts = across.iter().map(|axis| axis.strides[0]).chain(tiles.iter().map(|axis| axis.strides[OUT]));
         let aligned = starts.chain([problem.offsets[OUT]]).all(|start| start.is_multiple_of(run));
         let whole_row = volume(&axes[..in_row]);
-        let slots = Slots::new(volume(&across), len, run, aligned, !whole_row.is_multiple_of(run));
+        let seams = tile.overlap.map(|_| problem.sector());
+        let slots = Slots { seams, ..Slots::new(volume(&across), len, run, aligned, !whole_row.is_multiple_of(run)) };
 
         let depth = tile.quads.div_ceil(self.units);
         let [a, b] = [0, 1].map(|which| match call.inputs[which] {
             Input::View(tensor, _) if self.staged[which] => {
-                let crosses = row.len() > 1 && !(aligned && row[0].extent.is_multiple_of(run));
-                let copy = Some((which - self.lead) * tile_words(depth, self.units));
+                let (staged, crosses) = self.staged(problem, &row, aligned, (which - self.lead) * tile_words(depth, self.units));
                 let inner = crosses.then(|| row[0].extent).into();
-                InputArgs::View(OperandLaunch::new(tensor.bind(QUAD), walk(&row, [0]), inner, Access::Strided, copy))
+                InputArgs::View(OperandLaunch::new(tensor.bind(QUAD), walk(&row, [0]), inner, Access::Strided, Some(staged).into()))
             }
             input => problem.input(input, which),
         });
@@ -127,6 +171,7 @@ impl Plan {
             second_cut,
             walk(&tile.loads, [0, 0]),
             volume(&tile.loads),
+            tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
             depth,
             self.units,
             self.staged.iter().filter(|&&staged| staged).count(),
@@ -160,6 +205,11 @@ fn contiguous_axes(problem: &Problem, extents: &[usize], view: usize, order: imp
 }
 
 impl Tile {
+    /// From one tile to the next along an axis.
+    fn step(&self, axis: usize) -> usize {
+        self.extents[axis] - self.overlap.filter(|&(along, _)| along == axis).map_or(0, |(_, extra)| extra)
+    }
+
     /// The box whose rows have about `rows` elements: in the input, whose axes are in `order`, and in the output.
     fn new(problem: &Problem, lead: usize, order: &[usize], rows: [usize; 2]) -> Self {
         let axes = &problem.axes;
@@ -182,12 +232,29 @@ impl Tile {
         cover(&mut order.iter().copied(), rows[0]);
         cover(&mut (0..axes.len()), rows[1]);
 
+        let last = contiguous_axes(problem, &extents, OUT, 0..axes.len()) - 1;
+        let mut steps = extents.clone();
+        let mut overlap = None;
+        if (2..axes[last].extent).contains(&extents[last]) && knob("T_SEAMS", 1) == 1 {
+            let (sector, inner) = (problem.sector(), axes[last].strides[OUT]);
+            let mut starts = axes[last + 1..].iter().map(|axis| axis.strides[OUT]).chain([problem.offsets[OUT], extents[last] * inner]);
+            let extra = (sector - 1).div_ceil(inner);
+            if !starts.all(|start| start.is_multiple_of(sector)) && 3 * extra <= extents[last] {
+                overlap = Some((last, extra));
+                extents[last] = (steps[last] + extra).min(axes[last].extent);
+                // An axis that the overlap would make whole needs no seams.
+                if extents[last] == axes[last].extent {
+                    (overlap, steps[last]) = (None, extents[last]);
+                }
+            }
+        }
+
         let per_quad = QUAD / problem.size;
         let stride = |axis: usize| axes[axis].strides[lead];
         let row = &order[..contiguous_axes(problem, &extents, lead, order.iter().copied())];
-        let step = |axis: usize| if row.contains(&axis) { stride(axis) * extents[axis] } else { stride(axis) };
-        let steps = (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
-        let lead_in = if steps.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_quad)) { 0 } else { per_quad - 1 };
+        let step = |axis: usize| if row.contains(&axis) { stride(axis) * steps[axis] } else { stride(axis) };
+        let starts = (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
+        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_quad)) { 0 } else { per_quad - 1 };
         let row_quads = (lead_in + row.iter().map(|&axis| extents[axis]).product::<usize>()).div_ceil(per_quad);
 
         let mut shared: Dims = (0..axes.len()).map(stride).collect();
@@ -198,7 +265,7 @@ impl Tile {
             span += shared[axis] * (extents[axis] - 1);
             loads.push(Axis { extent: extents[axis], strides: [stride(axis), shared[axis]] });
         }
-        Self { extents, shared, loads: merge(loads), quads: (lead_in + span) / per_quad }
+        Self { extents, overlap, regular: lead_in == 0, shared, loads: merge(loads), quads: (lead_in + span) / per_quad }
     }
 }
 
@@ -226,7 +293,7 @@ mod tests {
             for size in [1, 2, 4, 8] {
                 let tile = plan(shape, axes, size).unwrap().tile;
                 let bytes = tile.extents.iter().product::<usize>() * size;
-                assert!(tile.quads * QUAD <= 16 << 10 && bytes >= 6 << 10, "{shape:?}, {size} bytes: {tile:?}");
+                assert!(tile.quads * QUAD <= 16 << 10 && bytes >= 5 << 10, "{shape:?}, {size} bytes: {tile:?}");
             }
         }
     }

@@ -68,6 +68,10 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
         fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
         return Ok(());
     }
+    let capabilities = x.capabilities();
+    let [x, weights, out] = [x, weights, out].map(|tensor| tensor.for_arithmetic(capabilities));
+    let bias = bias.map(|bias| bias.for_arithmetic(capabilities));
+    let (x, weights, bias, out) = (&*x, &*weights, bias.as_deref(), &*out);
     let (w, xs, outs) = (&weights.strides()[weights.rank() - 3..], x.strides(), out.strides());
     let net = if weights.rank() == 4 { weights.strides()[0] } else { 0 };
     let biases = bias.map_or(&[0, 0][..], Tensor::strides);

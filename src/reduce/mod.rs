@@ -90,6 +90,7 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
 
 /// Folds a tensor that is not empty over `axes`. `out` has all the other axes, and either all of these or none.
 pub(crate) fn fold(op: &'static str, x: &Tensor, rule: Rule, divisor: Option<usize>, axes: &[usize], out: &Tensor) -> Result<()> {
+    let (x, out) = (&*x.for_arithmetic(x.capabilities()), &*out.for_arithmetic(x.capabilities()));
     let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).enumerate().map(|(index, axis)| {
         let out_axis = if out.rank() == x.rank() { axis } else { index };
         Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }

@@ -19,7 +19,8 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
         return Ok(());
     }
     let mut filters: Vec<Option<&Filter>> = filters.iter().map(Option::as_ref).collect();
-    let mut x = x.clone();
+    let computes = !filters.iter().flatten().all(|filter| filter.picks());
+    let [mut x, out] = [x, out].map(|tensor| if computes { tensor.for_arithmetic(x.capabilities()).into_owned() } else { tensor.clone() });
     let taps = |filter: &Option<&Filter>| filter.map_or(1, Filter::taps);
     while filters.iter().map(taps).fold(1, usize::saturating_mul) > MOST_TAPS {
         // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.
@@ -28,7 +29,7 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
         only[axis] = filters[axis].take();
         x = resize_axis(op, &x, axis, &only)?;
     }
-    Pass::new(op, &x, &filters, None, out).launch()
+    Pass::new(op, &x, &filters, None, &out).launch()
 }
 
 /// A new tensor of the type that `x` is computed in, with the one axis resized.

@@ -52,6 +52,15 @@ impl Exact {
         if self.above.is_zero() { self.clone() } else { Self { above: self.below.clone(), below: self.above.clone() } }
     }
 
+    pub fn magnitude(&self) -> Self {
+        Self { above: self.above.abs(), below: self.below.clone() }
+    }
+
+    /// A number that is not negative, rounded up. Saturates.
+    pub fn ceiling(&self) -> usize {
+        ((&self.above + &self.below - 1u8) / &self.below).to_usize().unwrap_or(usize::MAX)
+    }
+
     pub fn is_negative(&self) -> bool {
         self.above.is_negative()
     }
@@ -136,38 +145,54 @@ impl Filter {
         }
     }
 
+    /// The inputs that one output reads, at most.
+    fn window(&self) -> usize {
+        match self.shape {
+            Shape::Pick | Shape::PickRounded => 1,
+            Shape::Area => self.inputs.div_ceil(self.outputs) + usize::from(!self.inputs.is_multiple_of(self.outputs)),
+            _ => 2 * self.reach(),
+        }
+    }
+
     /// At least as many elements as any `results` neighbouring results read between them.
     pub fn footprint(&self, results: usize) -> usize {
-        let step = self.step.to_f64().abs();
-        let more = (results - 1) as f64;
-        // `f32` coordinates stray by a few parts in 2^24 of the axis.
-        let stray = if self.shape == Shape::PickRounded { self.inputs.max(self.outputs) as f64 / 2e6 } else { 0.0 };
-        let window = match self.shape {
-            Shape::Pick | Shape::PickRounded => 1.0,
-            Shape::Area if self.inputs.is_multiple_of(self.outputs) => step,
-            Shape::Area => step.ceil() + 1.0,
-            _ => 2.0 * self.reach() as f64,
-        };
-        let bound = if self.transposed {
+        let more = Exact::whole(results - 1);
+        let step = self.step.magnitude();
+        // `f32` coordinates stray by a few parts in 2^24 of the axis, and at least across a boundary.
+        let stray = if self.shape == Shape::PickRounded { 1 + (self.extents().0 >> 21) } else { 0 };
+        let bound = if !self.transposed {
+            self.window().saturating_add(if results > 1 { more.times(&step).ceiling().saturating_add(stray) } else { 0 })
+        } else if step.equals(0) {
+            usize::MAX
+        } else {
             // An edge is also read by the outputs that lie further past it than its taps reach.
             let (reach, inputs) = (self.reach() as f64, self.inputs as f64);
             let beyond = |o: usize| {
                 let x = self.at(o).to_f64();
-                (x - x.clamp(-reach, inputs - 1.0 + reach.max(1.0))).abs()
+                ((-reach - x).max(x - (inputs - 1.0 + reach.max(1.0))) + 1.0 + 1e-6).floor() as usize
             };
-            let window = window + beyond(0) + beyond(self.outputs - 1);
-            ((window + more + stray) / step * (1.0 + 1e-9)).floor() + 1.0 + stray.floor()
-        } else if results == 1 {
-            window
-        } else {
-            window + (more * step * (1.0 + 1e-9) + stray * step.max(1.0)).ceil() + 1.0
+            let window = Exact::whole(self.window() + beyond(0) + beyond(self.outputs - 1));
+            let window = if self.shape == Shape::Area { step.plus(&Exact::whole(1)) } else { window };
+            window.plus(&more).times(&step.inverse()).ceiling().saturating_add(stray)
         };
-        (bound as usize).min(self.extents().0)
+        bound.min(self.extents().0)
     }
 
     /// At least as many elements as any result reads.
     pub fn taps(&self) -> usize {
         self.footprint(1)
+    }
+
+    /// At least as many elements as lie under the padded spans of `results` neighbouring results.
+    pub fn shared_loads(&self, results: usize) -> usize {
+        let step = if self.transposed { self.step.inverse() } else { self.step.clone() };
+        // A transposed span may start anywhere near an edge, or for a rounded coordinate.
+        let slack = if self.transposed { self.taps() } else { 0 };
+        (Exact::whole(results - 1).times(&step).ceiling().saturating_add(self.taps() + slack)).min(self.extents().0)
+    }
+
+    pub fn shrinks(&self) -> bool {
+        self.extents().1 < self.extents().0
     }
 
     /// The kernel's argument, for tensors of `dtype`.
@@ -178,7 +203,7 @@ impl Filter {
         let (origin, step) = if shape == Shape::PickRounded {
             (single(self.origin.to_f64() / self.step.to_f64()), single(self.step.to_f64()))
         } else if reversed {
-            (self.at(self.outputs - 1).fixed(), Exact::whole(0).minus(&self.step).fixed())
+            (self.at(self.outputs - 1).fixed(), self.step.magnitude().fixed())
         } else {
             (self.origin.fixed(), self.step.fixed())
         };

@@ -28,6 +28,11 @@ pub(super) fn weight_type(dtype: DType) -> DType {
     if dtype == DType::F64 { DType::F64 } else { DType::F32 }
 }
 
+/// The taps in each of the fewest equal rounds of at `most` so many.
+fn rounds(taps: usize, most: usize) -> usize {
+    taps.div_ceil(taps.div_ceil(most))
+}
+
 pub(super) struct Pass<'a> {
     op: &'static str,
     x: &'a Tensor,
@@ -60,7 +65,7 @@ impl<'a> Pass<'a> {
         dims.extend(merge(between).into_iter().map(plain));
         dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
 
-        let picks = x.dtype == out.dtype && filters.iter().flatten().all(|filter| filter.picks());
+        let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
         let weights = if picks { DType::F32 } else { weight_type(x.dtype) };
         let mut bases = vec![0];
         for dim in &dims {
@@ -103,7 +108,7 @@ impl<'a> Pass<'a> {
         let mut most = if self.problem.tabled { knob("H_UNROLL", 5) } else { 1 };
         let resized = dims.iter().enumerate().filter_map(|(axis, dim)| {
             let taps = self.taps(first + axis)?;
-            let unroll = dim.taps.div_ceil(dim.taps.div_ceil(std::mem::replace(&mut most, 1)));
+            let unroll = rounds(dim.taps, std::mem::replace(&mut most, 1));
             Some(ResizedLaunch::new(taps, dim.axis.strides[0], axis, unroll))
         });
         GridLaunch::new(walk(&axes, offsets), extent(dims) / run, resized.collect(), self.parts.map(|_| dims.len() - 1))
@@ -163,10 +168,11 @@ impl<'a> Pass<'a> {
                     output,
                 );
             },
-            Plan::March { along, strip, lanes, packed, run } => {
-                let Dim { axis, taps, .. } = dims[along];
+            Plan::March { along, strip, run, config } => {
+                let (Dim { axis, filter, .. }, Config { lanes, packed, .. }) = (dims[along], config);
+                let inputs = filter.map_or(axis.extent, |filter| filter.extents().0);
+                let last_start = config.shared.zip(dims[0].filter).map_or(0, |(loads, filter)| filter.extents().0 - loads);
                 let (per_line, strips) = (extent(&dims[..along]).div_ceil(lanes), axis.extent.div_ceil(strip));
-                let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
                 let [stride, out_stride] = axis.strides;
                 // SAFETY: padded spans lie within their axes, and lanes are clamped to the line.
                 unsafe {
@@ -179,9 +185,9 @@ impl<'a> Pass<'a> {
                         self.out.sink(capabilities, if packed { lanes } else { 1 }, false),
                         table.buffer(),
                         self.grid(0, along, 1, [0, 0]),
-                        StripsLaunch::new(self.taps(along).into(), axis.extent, stride, out_stride, strip, strips, per_line, per_line),
+                        StripsLaunch::new(self.taps(along).into(), inputs, axis.extent, stride, out_stride, strip, strips, per_line, per_line, last_start),
                         self.grid(along + 1, dims.len(), 1, problem.offsets),
-                        Config { lanes, packed, taps: [most_taps(&dims[..along]), taps, most_taps(&dims[along + 1..])], output },
+                        Config { output, ..config },
                     );
                 }
             }
@@ -200,7 +206,7 @@ impl<'a> Pass<'a> {
                         self.out.sink(capabilities, 1, true),
                         table.buffer(),
                         self.grid(line + 1, dims.len(), 1, problem.offsets),
-                        LineLaunch::new(taps, axis.extent, channels, channels, dims[0].axis.strides[1], axis.strides[1]),
+                        LineLaunch::new(taps, axis.extent, channels, channels, dims[0].axis.strides[1], axis.strides[1], rounds(dims[line].taps, knob("H_LINE", 6))),
                         PatchLaunch::new(across, rows, columns, runs, runs, outputs, outputs, capacity),
                         format,
                     );

@@ -4,12 +4,14 @@ use super::filter::Filter;
 use crate::{
     Capabilities,
     geometry::{Axis, volume},
-    kernels::memory::{Access, QUAD, banked_len},
+    kernels::{memory::{Access, QUAD, banked_len, words}, resize::march::Config},
     launch::knob,
 };
 
 /// The most taps along an axis that a marching unit holds in registers.
 const MARCH_TAPS: usize = 4;
+/// The most weights that it holds for lanes that share their loads.
+const MOST_WEIGHTS: usize = 48;
 /// Channels inside a resized axis fill whole runs, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
 
@@ -41,7 +43,7 @@ pub(super) enum Plan {
     /// Runs of the innermost axis.
     Direct { run: usize, access: Access },
     /// Down axis `along`, in strips of `strip` lines. The input is read in runs of `run`.
-    March { along: usize, strip: usize, lanes: usize, packed: bool, run: usize },
+    March { along: usize, strip: usize, run: usize, config: Config },
     /// Axis `line` from shared memory, which holds `capacity` values, in patches of `rows` by `columns`.
     Shrink { line: usize, run: usize, rows: usize, columns: usize, runs: usize, capacity: usize },
 }
@@ -95,14 +97,28 @@ impl Problem<'_> {
         let packs = |lanes: &usize| dense && extent(line).is_multiple_of(*lanes) && self.is_aligned(1, along, *lanes);
         // Without narrow stores even a word of lanes beats single elements.
         let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
-        let packed = [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least).find(packs);
-        let lanes = packed.unwrap_or(widest.min(4));
+        // Neighbouring units of a line that shrinks would load far apart, unless their lanes interleave.
+        let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow) && knob("M_SPREAD", 1) == 1;
+        let packed = [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
+        let lanes = packed.unwrap_or(widest.min(knob("M_LANES", 4)));
         let run = if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
         // A long strip pays less for its taps and its first lines, as long as the device stays full several times over.
         let lines = extent(&self.dims) / lanes / (4 * capabilities.parallelism * capabilities.units());
         let results = self.dims[along].axis.extent;
         let strip = results.div_ceil(results.div_ceil(knob("M_STRIP", lines.clamp(4, 16))));
-        Some(Plan::March { along, strip, lanes, packed: packed.is_some(), run })
+
+        let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
+        let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
+        let own_line = line[0].filter.filter(|_| packed.is_some() && !self.picks && line[0].axis.extent.is_multiple_of(lanes));
+        // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
+        let shared = own_line.map(|filter| filter.shared_loads(lanes)).filter(|&loads| loads < lanes * taps[0] && loads * lanes <= knob("M_WEIGHTS", MOST_WEIGHTS));
+        let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
+        let mut config = Config { lanes, packed: packed.is_some(), taps, shared, unit_stride, ahead: false, output: None };
+        let (groups, loads) = config.loads(run);
+        // Loading ahead takes registers, and reads every line, even one that a strip would skip.
+        let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
+        config.ahead = !skips && taps[2] * groups * loads * words(run, self.sizes[0]) <= knob("M_AHEAD", 16);
+        Some(Plan::March { along, strip, run, config })
     }
 
     fn shrink(&self, capabilities: &Capabilities) -> Option<Plan> {

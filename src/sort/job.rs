@@ -104,7 +104,7 @@ impl Job {
     pub fn tiles(&self, slots: usize, least_row: usize) -> (TilesLaunch, usize) {
         let row = self.len().next_power_of_two().clamp(least_row, slots);
         let per_row = self.len().div_ceil(slots);
-        (TilesLaunch::new(self.rows(), self.length(), row.ilog2() as usize, per_row), self.rows().div_ceil(slots / row) * per_row)
+        (TilesLaunch::new(self.rows(), self.length(), per_row, row.ilog2() as usize), self.rows().div_ceil(slots / row) * per_row)
     }
 
     /// The shape of the keys, with another length.

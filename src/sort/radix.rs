@@ -32,7 +32,7 @@ impl Plan {
         // Each group of voters has a table of digits, so a small shared memory has fewer groups.
         let groups = if capabilities.shared_bytes >= 32 << 10 { 8 } else { 4 };
         let units = (groups * voters(plane)).min(capabilities.units());
-        let mut config = Config { key, offsets: Offsets::Alone, units, items: knob("X_ITEMS", 16), tagged, plane };
+        let mut config = Config { key, offsets: Offsets::Alone, units, items: knob("X_ITEMS", 16), tagged, plane, ballots: plane.is_some() && knob("X_BALLOTS", 1) == 1 };
         // Small tiles keep the device busy when there are few keys.
         if rows * len < capabilities.parallelism * knob("X_FEW", 512) {
             config.items /= 2;

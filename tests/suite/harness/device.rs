@@ -28,6 +28,8 @@ pub enum Profile {
     Native,
     /// Narrow types packed in 32-bit words.
     Packed,
+    /// `f16` converted by the device, which cannot reach its bits. Lavapipe rounds as it should too.
+    Halves,
     NoPlanes,
     /// Plane operations on lavapipe too, where they work although CubeCL does not advertise them.
     Planes,
@@ -42,9 +44,10 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Native,
         Self::Packed,
+        Self::Halves,
         Self::NoPlanes,
         Self::Planes,
         Self::Minimum,
@@ -52,8 +55,8 @@ impl Profile {
         Self::Serial,
         Self::Parallel,
     ];
-    /// Both ways to store a narrow type.
-    pub const STORAGE: [Self; 2] = [Self::Native, Self::Packed];
+    /// The ways to store a narrow type.
+    pub const STORAGE: [Self; 3] = [Self::Native, Self::Packed, Self::Halves];
     /// With and without plane operations.
     pub const PLANES: [Self; 2] = [Self::Planes, Self::NoPlanes];
 
@@ -61,7 +64,8 @@ impl Profile {
         let own = Capabilities::of(client());
         match self {
             Self::Native => own,
-            Self::Packed => Capabilities { narrow: false, ..own },
+            Self::Packed => Capabilities { narrow: false, rounds_halves: false, ..own },
+            Self::Halves => Capabilities { narrow: false, rounds_halves: own.rounds_halves || lavapipe_plane().is_some(), ..own },
             Self::NoPlanes => Capabilities { plane: None, ..own },
             Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
             Self::Minimum => Capabilities {
@@ -70,6 +74,7 @@ impl Profile {
                 max_units: own.max_units.min(256),
                 max_cubes: own.max_cubes.min(65_535),
                 narrow: false,
+                rounds_halves: false,
                 int64: false,
                 float64: false,
                 float64_functions: false,

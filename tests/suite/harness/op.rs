@@ -150,7 +150,7 @@ impl Op {
         }
     }
 
-    fn side(&self, operands: &[Tensor], position: usize) -> Operand {
+    fn side<'a>(&self, operands: &'a [Tensor], position: usize) -> Operand<'a> {
         match *self {
             Self::WithScalar(_, side, scalar) if side == position => scalar.into(),
             _ => (&operands[position]).into(),
