@@ -48,7 +48,11 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
         #[unroll]
         for j in 0..count {
             let x = decode(a, j, format);
-            let value = if comptime!(function.op.is_some()) { operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype) } else { x };
+            let value = if comptime!(function.op.is_some()) {
+                operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype)
+            } else {
+                x
+            };
             values.push(finish(value, function.activation, dtype));
         }
         copy_words(&encode(&values, format), &mut results, comptime!(words(count, size)));
@@ -59,7 +63,11 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
 /// A result after its activation, if it has one.
 #[cube]
 pub fn finish(value: Bits, #[comptime] activation: Option<Activation>, #[comptime] dtype: DType) -> Bits {
-    if comptime!(activation.is_some()) { activate(wrap(value, dtype), comptime!(activation.unwrap()), dtype) } else { value }
+    if comptime!(activation.is_some()) {
+        activate(wrap(value, dtype), comptime!(activation.unwrap()), dtype)
+    } else {
+        value
+    }
 }
 
 #[cube]

@@ -36,15 +36,21 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
         for i in 0..count {
             let value = states.values[i];
             let low = plane_shuffle_xor(u32::cast_from(value), distance);
-            let high = if comptime!(fold.dtype.size() == 8) { plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance) } else { low };
-            let position = if comptime!(fold.has_positions()) { plane_shuffle_xor(states.positions[i], distance) } else { low };
+            let high = if comptime!(fold.dtype.size() == 8) {
+                plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance)
+            } else {
+                low
+            };
+            let position =
+                if comptime!(fold.has_positions()) { plane_shuffle_xor(states.positions[i], distance) } else { low };
             states.absorb(i, join(low, high, fold.dtype), position);
         }
     }
     if comptime!(in_plane < team.size) {
         let at_once = comptime!(count.min(AT_ONCE));
         let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * team.units));
-        let mut positions = Shared::<[u32]>::new_slice(comptime!(if fold.has_positions() { at_once * team.units } else { 1 }));
+        let mut positions =
+            Shared::<[u32]>::new_slice(comptime!(if fold.has_positions() { at_once * team.units } else { 1 }));
         let unit = UNIT_POS as usize;
         let member = unit / team.stride % team.size;
         #[unroll]
@@ -139,7 +145,11 @@ pub fn peers(byte: u32, #[comptime] plane: u32) -> u32 {
     #[unroll]
     for bit in 0..8u32 {
         let ballot = plane_ballot(byte & comptime!(1u32 << bit) != 0);
-        votes.push(if plane > 32 { ballot.extract_dynamic(UNIT_POS_PLANE as usize / 32) } else { ballot.extract(0usize) });
+        votes.push(if plane > 32 {
+            ballot.extract_dynamic(UNIT_POS_PLANE as usize / 32)
+        } else {
+            ballot.extract(0usize)
+        });
     }
     if plane < 16 {
         having(&votes, byte, 0usize, 8usize) & comptime!((1u32 << plane) - 1)
@@ -147,7 +157,8 @@ pub fn peers(byte: u32, #[comptime] plane: u32) -> u32 {
         // Each unit works out who has the nibble that is its own number, which takes no selecting, and others ask it.
         let first = if plane > 32 { UNIT_POS_PLANE / 32 * 32 } else { 0u32.runtime() };
         let low = plane_shuffle(having(&votes, UNIT_POS, 0usize, 4usize), first + (byte & 15));
-        low & plane_shuffle(having(&votes, UNIT_POS, 4usize, 4usize), first + (byte >> 4)) & comptime!(u32::MAX >> (32 - plane.min(32)))
+        low & plane_shuffle(having(&votes, UNIT_POS, 4usize, 4usize), first + (byte >> 4))
+            & comptime!(u32::MAX >> (32 - plane.min(32)))
     }
 }
 

@@ -162,7 +162,11 @@ pub fn element(low: u32, high: u32, #[comptime] size: usize) -> Array<u32> {
 /// The value whose bits are these two words. A 32-bit one ignores `high`.
 #[cube]
 pub fn join(low: u32, high: u32, #[comptime] dtype: DType) -> Bits {
-    if comptime!(dtype.size() == 8) { Bits::cast_from(low) | (Bits::cast_from(high) << bits(32u64)) } else { Bits::cast_from(low) }
+    if comptime!(dtype.size() == 8) {
+        Bits::cast_from(low) | (Bits::cast_from(high) << bits(32u64))
+    } else {
+        Bits::cast_from(low)
+    }
 }
 
 /// An integer wrapped to the range of its own type. Other values pass.

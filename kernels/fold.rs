@@ -14,9 +14,14 @@ pub enum Rule {
     Sum,
     Product,
     /// The greatest or the least. Its state is a score, of which the highest wins.
-    Extreme { greatest: bool, nan_wins: bool },
+    Extreme {
+        greatest: bool,
+        nan_wins: bool,
+    },
     /// As `Extreme`, with the first winner's position.
-    Winner { greatest: bool },
+    Winner {
+        greatest: bool,
+    },
 }
 
 /// A rule for values of one type.
@@ -98,7 +103,8 @@ fn score(rank: Bits, value: Bits, #[comptime] fold: Fold) -> Bits {
 /// What turns a rank into a score, and back.
 #[cube]
 fn direction(#[comptime] fold: Fold) -> Bits {
-    let greatest = comptime!(matches!(fold.rule, Rule::Extreme { greatest: true, .. } | Rule::Winner { greatest: true }));
+    let greatest =
+        comptime!(matches!(fold.rule, Rule::Extreme { greatest: true, .. } | Rule::Winner { greatest: true }));
     bits(comptime!(if greatest { 0 } else { u64::MAX }))
 }
 

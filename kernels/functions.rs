@@ -171,7 +171,9 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
             select(is_negative(x, dtype), bits(0u64), select(rank(x, dtype) > rank(six, dtype), six, x))
         }
         Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x))),
-        Activation::Tanh => Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype)),
+        Activation::Tanh => {
+            Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype))
+        }
         Activation::Silu => gated(x, sigmoid(Real::reinterpret(x)), dtype),
         Activation::Gelu => {
             let tail = erfc(Real::reinterpret(magnitude(x, dtype)) * real(FRAC_1_SQRT_2), dtype) * real(0.5f64);

@@ -55,19 +55,35 @@ impl Staged {
     }
 
     /// Puts in `run` the `count` elements from `index`.
-    fn read(&self, tile: &[u32], index: usize, step: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+    fn read(
+        &self,
+        tile: &[u32],
+        index: usize,
+        step: usize,
+        run: &mut Array<u32>,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) {
         let period = comptime!(self.period);
         let gaps = self.place(word_of(index, size)) - word_of(index, size);
         #[unroll]
         for j in 0..count {
             let start = index + j / period * self.leap;
             let at = start + j % period * step;
-            let word = if comptime!(self.word_steps) { word_of(start, size) + j % period * word_of(step, size) } else { word_of(at, size) };
+            let word = if comptime!(self.word_steps) {
+                word_of(start, size) + j % period * word_of(step, size)
+            } else {
+                word_of(at, size)
+            };
             let place = if self.block.is_some() { word + gaps } else { self.place(word) };
             let mut element = Array::new(comptime!(words(1, size)));
             #[unroll]
             for i in 0..comptime!(words(1, size)) {
-                element[i] = if size < 4 { narrow(tile[place], if comptime!(self.word_steps) { start } else { at }, size) } else { tile[place + i] };
+                element[i] = if size < 4 {
+                    narrow(tile[place], if comptime!(self.word_steps) { start } else { at }, size)
+                } else {
+                    tile[place + i]
+                };
             }
             set_lane(run, j, &element, size);
         }
@@ -148,7 +164,12 @@ struct Row {
 #[cube]
 impl Row {
     fn at(&self, column: usize) -> Spot {
-        Spot { address: self.start.address + column, position: self.start.position + column, shared: self.start.shared, column }
+        Spot {
+            address: self.start.address + column,
+            position: self.start.position + column,
+            shared: self.start.shared,
+            column,
+        }
     }
 }
 
@@ -178,8 +199,18 @@ impl Rows {
             len = min(len, block.seam + to_multiple(address + block.seam, grain));
             first = min(select(block.follows, to_multiple(address, grain), 0usize), len);
         }
-        let head = if comptime!(self.aligned) { 0usize.runtime() } else { min(to_multiple(address + first, run), len - first) };
-        Row { start: Spot { address, position, shared, column: 0usize }, len, first, head, runs: (len - first - head) / run }
+        let head = if comptime!(self.aligned) {
+            0usize.runtime()
+        } else {
+            min(to_multiple(address + first, run), len - first)
+        };
+        Row {
+            start: Spot { address, position, shared, column: 0usize },
+            len,
+            first,
+            head,
+            runs: (len - first - head) / run,
+        }
     }
 }
 
@@ -194,7 +225,14 @@ impl Operand {
     }
 
     /// `count` elements that lie within one row of the operand.
-    fn read(&self, index: usize, tile: &[u32], run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+    fn read(
+        &self,
+        index: usize,
+        tile: &[u32],
+        run: &mut Array<u32>,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) {
         let step = self.walk.step(0usize);
         #[comptime]
         match &self.staged {
@@ -230,11 +268,21 @@ impl Operand {
 #[cube]
 impl Input {
     /// Puts the `count` elements for `spot` in `run`. `output` is the binding that they will be written through.
-    fn fetch(&self, spot: Spot, output: &Binding, tile: &[u32], run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+    fn fetch(
+        &self,
+        spot: Spot,
+        output: &Binding,
+        tile: &[u32],
+        run: &mut Array<u32>,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) {
         match self {
             Input::Absent => {}
             Input::Scalar(low, high) => splat(run, &element(*low, *high, size), count, size),
-            Input::Output => copy_words(&output.read_run(spot.address, count, size, true), run, comptime!(words(count, size))),
+            Input::Output => {
+                copy_words(&output.read_run(spot.address, count, size, true), run, comptime!(words(count, size)))
+            }
             Input::View(operand) => operand.fetch(spot, tile, run, count, size),
         }
     }
@@ -303,7 +351,8 @@ impl Job {
             for slot in range_stepped(UNIT_POS as usize, (end - first) * self.rows.singles_per_row, CUBE_DIM as usize) {
                 let (index, single) = singles.div_mod(slot);
                 let row = self.rows.row(first + index, block);
-                let column = row.first + select(single < row.head, single, single + row.runs * comptime!(self.rows.run));
+                let column =
+                    row.first + select(single < row.head, single, single + row.runs * comptime!(self.rows.run));
                 if column < row.len {
                     let spot = row.at(column);
                     let mut a = Array::new(comptime!(words(1, size)));
@@ -323,7 +372,8 @@ pub fn stream(job: &Job, out: &mut Sink, #[comptime] batch: usize) {
     compute_in(comptime!(job.function.input.dtype));
     let no_tile = Array::<u32>::new(1usize);
     let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
-    let block = Block { origin, len: job.rows.len, follows: false, seam: 0usize, left: (0usize.runtime(), 0usize.runtime()) };
+    let block =
+        Block { origin, len: job.rows.len, follows: false, seam: 0usize, left: (0usize.runtime(), 0usize.runtime()) };
     let first = CUBE_POS * CUBE_DIM as usize * batch;
     job.write_runs(out, block, no_tile.as_slice(), first + UNIT_POS as usize, batch);
 
@@ -418,7 +468,10 @@ pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize
     sync_cube();
 
     let (p, q) = (&tiling.first_cut, &tiling.second_cut);
-    let left = (min(p.extent - tiling.grid.offset(&at, 4usize), p.tile), min(q.extent - tiling.grid.offset(&at, 5usize), q.tile));
+    let left = (
+        min(p.extent - tiling.grid.offset(&at, 4usize), p.tile),
+        min(q.extent - tiling.grid.offset(&at, 5usize), q.tile),
+    );
     let origin = Spot {
         address: tiling.grid.offset(&at, 2usize),
         position: tiling.grid.offset(&at, 3usize),

@@ -79,7 +79,11 @@ pub fn extreme(a: Bits, b: Bits, #[comptime] greatest: bool, #[comptime] dtype: 
 /// As [`rank`], with -0 below +0.
 #[cube]
 pub fn total_rank(x: Bits, #[comptime] dtype: DType) -> Bits {
-    if comptime!(dtype.is_float()) { x ^ select(is_negative(x, dtype), bits(u64::MAX), sign_bit(dtype)) } else { rank(x, dtype) }
+    if comptime!(dtype.is_float()) {
+        x ^ select(is_negative(x, dtype), bits(u64::MAX), sign_bit(dtype))
+    } else {
+        rank(x, dtype)
+    }
 }
 
 /// `a + b`.

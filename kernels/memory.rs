@@ -87,7 +87,9 @@ impl Binding {
         match self {
             Binding::Quads(buffer) => quad = buffer[if clamped { min(index, buffer.len() - 1) } else { index }],
             Binding::FloatQuads(buffer) => {
-                quad = Quad::reinterpret(Floats::cast_from(buffer[if clamped { min(index, buffer.len() - 1) } else { index }]));
+                quad = Quad::reinterpret(Floats::cast_from(
+                    buffer[if clamped { min(index, buffer.len() - 1) } else { index }],
+                ));
             }
             _ => misplanned(),
         }
@@ -140,7 +142,8 @@ impl Binding {
         } else {
             #[comptime]
             match self {
-                Binding::Quads(_) | Binding::FloatQuads(_) => {
+                Binding::Quads(_) | Binding::FloatQuads(_) =>
+                {
                     #[unroll]
                     for i in 0..len / 4 {
                         let quad = self.quad(index / comptime!(QUAD / size) + i, false);
@@ -150,7 +153,8 @@ impl Binding {
                         }
                     }
                 }
-                Binding::Pairs(buffer) => {
+                Binding::Pairs(buffer) =>
+                {
                     #[unroll]
                     for i in 0..len / 2 {
                         let pair = buffer[index / comptime!(8 / size) + i];
@@ -180,7 +184,14 @@ impl Binding {
     }
 
     /// The `count` elements from `index` on, which lie as `access` says. Only a strided one uses `step`.
-    pub fn gather(&self, index: usize, step: usize, #[comptime] access: Access, #[comptime] count: usize, #[comptime] size: usize) -> Array<u32> {
+    pub fn gather(
+        &self,
+        index: usize,
+        step: usize,
+        #[comptime] access: Access,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) -> Array<u32> {
         if comptime!(matches!(access, Access::Aligned | Access::Shifted)) {
             self.read_run(index, count, size, comptime!(access == Access::Aligned))
         } else {
@@ -220,32 +231,38 @@ impl Sink {
         let len = comptime!(words(count, size));
         #[comptime]
         match &mut self.runs {
-            Binding::Quads(buffer) => {
+            Binding::Quads(buffer) =>
+            {
                 #[unroll]
                 for i in 0..len / 4 {
                     buffer[index / comptime!(QUAD / size) + i] = vector::<Const<4>>(run, comptime!(4 * i));
                 }
             }
-            Binding::FloatQuads(buffer) => {
+            Binding::FloatQuads(buffer) =>
+            {
                 #[unroll]
                 for i in 0..len / 4 {
-                    buffer[index / 4 + i] = HalfFloats::cast_from(Floats::reinterpret(vector::<Const<4>>(run, comptime!(4 * i))));
+                    buffer[index / 4 + i] =
+                        HalfFloats::cast_from(Floats::reinterpret(vector::<Const<4>>(run, comptime!(4 * i))));
                 }
             }
-            Binding::FloatWords(buffer) => {
+            Binding::FloatWords(buffer) =>
+            {
                 #[unroll]
                 for i in 0..len {
                     buffer[index + i] = f16::cast_from(f32::reinterpret(run[i]));
                 }
             }
             Binding::Pairs(buffer) => buffer[index / comptime!(8 / size)] = vector::<Const<2>>(run, 0usize),
-            Binding::Words(buffer) => {
+            Binding::Words(buffer) =>
+            {
                 #[unroll]
                 for i in 0..len {
                     buffer[word_of(index, size) + i] = run[i];
                 }
             }
-            _ => {
+            _ =>
+            {
                 #[unroll]
                 for j in 0..count {
                     write_single(&mut self.singles, index + j, &lane(run, j, size), size);
@@ -269,7 +286,8 @@ fn write_single(binding: &mut Binding, index: usize, element: &Array<u32>, #[com
             buffer[word].fetch_and(!(comptime!(mask(size)).runtime() << shift));
             buffer[word].fetch_or(element[0] << shift);
         }
-        Binding::Words(buffer) => {
+        Binding::Words(buffer) =>
+        {
             #[unroll]
             for i in 0..size / 4 {
                 buffer[word_of(index, size) + i] = element[i];

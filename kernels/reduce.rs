@@ -187,7 +187,11 @@ impl Step {
                 match config.stage {
                     Stage::Values => state = lift(first, fold),
                     Stage::Combined(_) => {
-                        let op = comptime!(if config.stage == Stage::Combined(BinaryOp::Add) { BinaryOp::Add } else { BinaryOp::Mul });
+                        let op = comptime!(if config.stage == Stage::Combined(BinaryOp::Add) {
+                            BinaryOp::Add
+                        } else {
+                            BinaryOp::Mul
+                        });
                         state = operate(decode(&self.b[row], j, comptime!(b.format)), first, op, fold.dtype);
                     }
                     Stage::Partials => {
@@ -206,9 +210,19 @@ impl Step {
 
 /// One unit's share of steps `first..end`, from the given offsets in `a` and `b`.
 #[cube]
-fn accumulate(a: &Source, b: &Source, work: &Work, origins: (usize, usize), first: usize, end: usize, #[comptime] config: Config) -> States {
+fn accumulate(
+    a: &Source,
+    b: &Source,
+    work: &Work,
+    origins: (usize, usize),
+    first: usize,
+    end: usize,
+    #[comptime] config: Config,
+) -> States {
     let count = comptime!(config.batch * config.lanes);
-    let has_b = comptime!(matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_positions()));
+    let has_b = comptime!(
+        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_positions())
+    );
     let mut states = States::new(count, config.fold);
     for base in range_stepped(first, end, comptime!(config.team.size * config.unroll).runtime()) {
         let mut steps = Sequence::<Step>::new();
@@ -222,10 +236,18 @@ fn accumulate(a: &Source, b: &Source, work: &Work, origins: (usize, usize), firs
             if has_b {
                 #[unroll]
                 for row in 0..config.batch {
-                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, config.run));
+                    rows.push(
+                        b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, config.run),
+                    );
                 }
             }
-            steps.push(Step { wanted: index < end, position: index * comptime!(config.run / config.lanes) - overlap, overlap, a: run, b: rows });
+            steps.push(Step {
+                wanted: index < end,
+                position: index * comptime!(config.run / config.lanes) - overlap,
+                overlap,
+                a: run,
+                b: rows,
+            });
         }
         // Summing each round apart shortens the chain of roundings.
         let mut round = States::new(count, config.fold);
@@ -247,7 +269,14 @@ fn accumulate(a: &Source, b: &Source, work: &Work, origins: (usize, usize), firs
 #[cube]
 impl Target {
     /// Writes one row of a batch, but for its first `overlap` lanes.
-    fn write(&mut self, states: &States, at: (usize, usize), overlap: usize, #[comptime] row: usize, #[comptime] config: Config) {
+    fn write(
+        &mut self,
+        states: &States,
+        at: (usize, usize),
+        overlap: usize,
+        #[comptime] row: usize,
+        #[comptime] config: Config,
+    ) {
         let format = comptime!(self.format);
         let size = format.dtype.size();
         let mut values = Sequence::<Bits>::new();
@@ -280,7 +309,8 @@ impl Target {
                     self.values.write(index, &lane(&run, j, size));
                     #[comptime]
                     if let ComptimeOption::Some(positions) = &mut self.positions {
-                        positions.write(index, &element(states.positions[comptime!(row * config.lanes + j)], 0u32, 4usize));
+                        positions
+                            .write(index, &element(states.positions[comptime!(row * config.lanes + j)], 0u32, 4usize));
                     }
                 }
             }
@@ -306,7 +336,8 @@ pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, bias_lan
     let repeated_rows = work.batch.overlap(batch);
     let first_row = batch * config.batch - repeated_rows;
 
-    let origins = (work.kept.offset(&at, A) - overlap * a.step, work.kept.offset(&at, B) - overlap * b.step + first_row * b.row);
+    let origins =
+        (work.kept.offset(&at, A) - overlap * a.step, work.kept.offset(&at, B) - overlap * b.step + first_row * b.row);
     let first = chunk * work.chunk;
     let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
     let mut states = accumulate(a, b, work, origins, first + member, end, config);

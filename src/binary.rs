@@ -44,7 +44,8 @@ impl<T: Into<Scalar>> From<T> for Operand<'_> {
 /// ```
 pub fn binary<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into<Operand<'a>>) -> Result<Tensor> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
-    let full_size = call.tensors().map(|(_, tensor)| tensor).find(|tensor| tensor.len() == crate::geometry::count(&call.shape));
+    let full_size =
+        call.tensors().map(|(_, tensor)| tensor).find(|tensor| tensor.len() == crate::geometry::count(&call.shape));
     let geometry = match full_size {
         Some(tensor) => Geometry::ordered(&call.shape, tensor.geometry.broadcast(OP, &call.shape)?.order()),
         None => Geometry::contiguous(&call.shape),
@@ -64,7 +65,12 @@ pub fn binary<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into
 /// assert_eq!(x.to_vec::<i32>()?, [1, 2]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn binary_into<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into<Operand<'a>>, out: &Tensor) -> Result<()> {
+pub fn binary_into<'a>(
+    op: impl Into<Binary>,
+    a: impl Into<Operand<'a>>,
+    b: impl Into<Operand<'a>>,
+    out: &Tensor,
+) -> Result<()> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
     out.expect_output(OP, call.dtype, &call.shape, call.tensors().filter(|(_, tensor)| !tensor.is_same_view(out)))?;
     call.launch(out)
@@ -110,11 +116,17 @@ impl<'a> Call<'a> {
         };
         lead.expect_type(OP, name, holds, expected)?;
         match (op.kind.is_comparison(), op.activation, op.result) {
-            (true, Some(activation), _) => return Err(Error::option(OP, "activation", activation, "absent for a comparison")),
+            (true, Some(activation), _) => {
+                return Err(Error::option(OP, "activation", activation, "absent for a comparison"));
+            }
             (false, _, Some(result)) => return Err(Error::option(OP, "result", result, "absent unless comparing")),
             _ => lead.expect_activation(OP, name, op.activation)?,
         }
-        lead.capabilities().require(OP, dtype, matches!(op.kind, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu))?;
+        lead.capabilities().require(
+            OP,
+            dtype,
+            matches!(op.kind, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu),
+        )?;
         let dtype = if op.kind.is_comparison() { op.result.unwrap_or(DType::Bool) } else { dtype };
         Ok(Self { op, operands, scalars, lead, shape, dtype })
     }
@@ -132,7 +144,9 @@ impl<'a> Call<'a> {
         for ((input, view), operand) in inputs.iter_mut().zip(&mut views).zip(self.operands) {
             match operand {
                 Operand::Tensor(tensor) if tensor.is_same_view(out) => *input = Input::Output,
-                Operand::Tensor(tensor) => *input = Input::View(tensor, view.insert(tensor.geometry.broadcast(OP, &self.shape)?)),
+                Operand::Tensor(tensor) => {
+                    *input = Input::View(tensor, view.insert(tensor.geometry.broadcast(OP, &self.shape)?))
+                }
                 Operand::Scalar(_) => {}
             }
         }

@@ -43,7 +43,8 @@ impl Capabilities {
     pub fn of(client: &Client) -> Self {
         let properties = client.properties();
         let (hardware, features) = (&properties.hardware, &properties.features);
-        let has = |dtype: DType| features.type_usage(dtype.into()).is_superset(TypeUsage::Conversion | TypeUsage::Buffer);
+        let has =
+            |dtype: DType| features.type_usage(dtype.into()).is_superset(TypeUsage::Conversion | TypeUsage::Buffer);
         let cuda = client.name() == "cuda";
         let vendor = properties.identity.physical.as_ref().and_then(|card| card.vendor);
         let nvidia = cuda || vendor == Some(PciVendor::Nvidia);

@@ -16,8 +16,12 @@ pub struct DeviceInfo {
 }
 
 /// wgpu's graphics APIs, best first.
-const APIS: [(&str, WgpuBackend); 4] =
-    [("vulkan", WgpuBackend::Vulkan), ("metal", WgpuBackend::Metal), ("dx12", WgpuBackend::Dx12), ("gl", WgpuBackend::Gl)];
+const APIS: [(&str, WgpuBackend); 4] = [
+    ("vulkan", WgpuBackend::Vulkan),
+    ("metal", WgpuBackend::Metal),
+    ("dx12", WgpuBackend::Dx12),
+    ("gl", WgpuBackend::Gl),
+];
 
 const INSTALL_DRIVER: &str = "install your GPU's driver, or Mesa's software one (mesa-vulkan-drivers on Debian)";
 const INSTALL_CUDA_DRIVER: &str = "install NVIDIA's driver";
@@ -80,12 +84,15 @@ pub fn devices() -> Vec<DeviceInfo> {
 }
 
 fn cuda_devices() -> impl Iterator<Item = Candidate> {
-    (0..).map_while(|index| Some((DeviceInfo { name: format!("cuda:{index}"), software: false }, Device::cuda(index).ok()?)))
+    (0..).map_while(|index| {
+        Some((DeviceInfo { name: format!("cuda:{index}"), software: false }, Device::cuda(index).ok()?))
+    })
 }
 
 /// Hardware first. An API is probed only when the iterator reaches it.
 fn wgpu_devices() -> impl Iterator<Item = Candidate> {
-    let of_kind = |software: bool| (0..APIS.len()).flat_map(adapters).filter(move |(info, _)| info.software == software);
+    let of_kind =
+        |software: bool| (0..APIS.len()).flat_map(adapters).filter(move |(info, _)| info.software == software);
     of_kind(false).chain(of_kind(true)).cloned()
 }
 
@@ -100,7 +107,10 @@ fn adapters(api: usize) -> &'static [Candidate] {
     FOUND[api].get_or_init(|| {
         let (name, backend) = APIS[api];
         let backends = [Backends::VULKAN, Backends::METAL, Backends::DX12, Backends::GL][api];
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor { backends, ..wgpu::InstanceDescriptor::new_without_display_handle() });
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+            backends,
+            ..wgpu::InstanceDescriptor::new_without_display_handle()
+        });
         let adapters = cubecl::future::block_on(instance.enumerate_adapters(backends));
         let count = |kind: DeviceType| adapters.iter().filter(|adapter| adapter.get_info().device_type == kind).count();
         let kinds = (0..count(DeviceType::DiscreteGpu))

@@ -78,7 +78,12 @@ impl From<ServerError> for Error {
 }
 
 impl Error {
-    pub(crate) fn option(op: &'static str, name: &'static str, value: impl core::fmt::Debug, expected: &'static str) -> Self {
+    pub(crate) fn option(
+        op: &'static str,
+        name: &'static str,
+        value: impl core::fmt::Debug,
+        expected: &'static str,
+    ) -> Self {
         Self::Option { op, name, value: format!("{value:?}"), expected }
     }
 }

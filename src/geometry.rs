@@ -41,7 +41,10 @@ impl Geometry {
         let mut sorted: Dims = (0..self.shape.len()).rev().filter(placed).collect();
         sorted.sort_by_key(|&axis| self.strides[axis]);
         let mut sorted = sorted.into_iter();
-        (0..self.shape.len()).rev().map(|axis| if placed(&axis) { sorted.next().unwrap_or(axis) } else { axis }).collect()
+        (0..self.shape.len())
+            .rev()
+            .map(|axis| if placed(&axis) { sorted.next().unwrap_or(axis) } else { axis })
+            .collect()
     }
 
     pub fn len(&self) -> usize {
@@ -202,7 +205,9 @@ pub(crate) fn merge<const N: usize>(axes: impl IntoIterator<Item = Axis<N>>) -> 
     let mut merged = Axes::<N>::new();
     for axis in axes.into_iter().filter(|axis| axis.extent != 1) {
         match merged.last_mut() {
-            Some(inner) if inner.strides.map(|stride| stride.wrapping_mul(inner.extent)) == axis.strides => inner.extent *= axis.extent,
+            Some(inner) if inner.strides.map(|stride| stride.wrapping_mul(inner.extent)) == axis.strides => {
+                inner.extent *= axis.extent
+            }
             _ => merged.push(axis),
         }
     }
@@ -226,7 +231,11 @@ mod tests {
             let shape = [0, 1, 2].map(|axis| 1 + code / 4usize.pow(axis) % 4);
             let strides = [0, 1, 2].map(|axis| code / 64 / 7usize.pow(axis) % 7);
             let places: HashSet<_> = (0..count(&shape))
-                .map(|i| i % shape[0] * strides[0] + i / shape[0] % shape[1] * strides[1] + i / shape[0] / shape[1] * strides[2])
+                .map(|i| {
+                    i % shape[0] * strides[0]
+                        + i / shape[0] % shape[1] * strides[1]
+                        + i / shape[0] / shape[1] * strides[2]
+                })
                 .collect();
             let view = Geometry { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
             assert_eq!(view.overlaps_itself(), places.len() < view.len(), "{view:?}");

@@ -90,12 +90,23 @@ pub fn permute_into(x: &Tensor, axes: &[isize], out: &Tensor) -> Result<()> {
 /// assert_eq!(y.to_vec::<i32>()?, [0, 1, 12, 14]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn permute_fused(x: &Tensor, axes: &[isize], bias: Option<&Tensor>, activation: Option<Activation>) -> Result<Tensor> {
+pub fn permute_fused(
+    x: &Tensor,
+    axes: &[isize],
+    bias: Option<&Tensor>,
+    activation: Option<Activation>,
+) -> Result<Tensor> {
     permuting(x, axes, bias, activation)?.allocate()
 }
 
 /// As [`permute_fused`], into `out`.
-pub fn permute_fused_into(x: &Tensor, axes: &[isize], bias: Option<&Tensor>, activation: Option<Activation>, out: &Tensor) -> Result<()> {
+pub fn permute_fused_into(
+    x: &Tensor,
+    axes: &[isize],
+    bias: Option<&Tensor>,
+    activation: Option<Activation>,
+    out: &Tensor,
+) -> Result<()> {
     permuting(x, axes, bias, activation)?.write_to(out)
 }
 
@@ -111,7 +122,13 @@ fn permuting<'a>(
     x.expect_activation(op, "x", activation)?;
     let view = x.geometry.select(axes);
     let shape = view.shape.clone();
-    Ok(Move { op, x, bias, shape, write: move |out: &Tensor| add_bias(x, &view, bias.zip(biases.as_ref()), activation, out) })
+    Ok(Move {
+        op,
+        x,
+        bias,
+        shape,
+        write: move |out: &Tensor| add_bias(x, &view, bias.zip(biases.as_ref()), activation, out),
+    })
 }
 
 /// A valid bias of `x`, broadcast to `shape`.
@@ -125,7 +142,13 @@ fn bias_view(op: &'static str, x: &Tensor, bias: Option<&Tensor>, shape: &[usize
     Ok(Some(view))
 }
 
-fn add_bias(x: &Tensor, view: &Geometry, bias: Option<(&Tensor, &Geometry)>, activation: Option<Activation>, out: &Tensor) {
+fn add_bias(
+    x: &Tensor,
+    view: &Geometry,
+    bias: Option<(&Tensor, &Geometry)>,
+    activation: Option<Activation>,
+    out: &Tensor,
+) {
     let second = bias.map_or(Input::Absent, |(bias, view)| Input::View(bias, view));
     map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out);
 }
@@ -231,7 +254,11 @@ fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor
 }
 
 /// Up to four blocks of a matrix: for each, what takes it from a plain view, and its view among the `tiles`.
-fn blocks(rows: usize, columns: usize, tiles: &Geometry) -> impl Iterator<Item = (impl Fn(&Geometry) -> Geometry, Geometry)> {
+fn blocks(
+    rows: usize,
+    columns: usize,
+    tiles: &Geometry,
+) -> impl Iterator<Item = (impl Fn(&Geometry) -> Geometry, Geometry)> {
     let parts = Part::of(rows).flat_map(move |down| Part::of(columns).map(move |across| (down, across)));
     parts.map(|(down, across)| {
         let tiled = across.of_grouped(&down.of_grouped(&tiles.select([0, 2, 1, 3]), 0), 2);

@@ -124,8 +124,17 @@ impl Tensor {
         }
         let lead = start % client.properties().memory.alignment.max(QUAD as u64);
         handle.offset_start = Some(start - lead);
-        let buffer = Self { context: Context::new(client), handle, dtype, geometry: Geometry::contiguous(&[0]), converts: false };
-        buffer.checked(op, Geometry { shape: shape.into(), strides: strides.into(), offset: lead as usize / dtype.size() })
+        let buffer = Self {
+            context: Context::new(client),
+            handle,
+            dtype,
+            geometry: Geometry::contiguous(&[0]),
+            converts: false,
+        };
+        buffer.checked(
+            op,
+            Geometry { shape: shape.into(), strides: strides.into(), offset: lead as usize / dtype.size() },
+        )
     }
 
     /// This view as a CubeCL tensor, with no copy. Its offset must be one that the device can bind.
@@ -279,7 +288,13 @@ impl Tensor {
 
     /// Another view of the buffer, which the caller knows to lie inside it.
     pub(crate) fn with(&self, geometry: Geometry) -> Self {
-        Self { context: self.context.clone(), handle: self.handle.clone(), dtype: self.dtype, geometry, converts: self.converts }
+        Self {
+            context: self.context.clone(),
+            handle: self.handle.clone(),
+            dtype: self.dtype,
+            geometry,
+            converts: self.converts,
+        }
     }
 
     /// The same buffer and geometry, read as another type.

@@ -11,7 +11,13 @@ impl Tensor {
     }
 
     /// Refuses the tensor's type unless it `holds`.
-    pub(crate) fn expect_type(&self, op: &'static str, name: &'static str, holds: bool, expected: &'static str) -> Result<()> {
+    pub(crate) fn expect_type(
+        &self,
+        op: &'static str,
+        name: &'static str,
+        holds: bool,
+        expected: &'static str,
+    ) -> Result<()> {
         if holds { Ok(()) } else { Err(Error::Type { op, name, dtype: self.dtype, expected }) }
     }
 
@@ -35,7 +41,13 @@ impl Tensor {
     }
 
     /// Refuses the tensor's shape unless it `holds`.
-    pub(crate) fn expect_form(&self, op: &'static str, name: &'static str, holds: bool, expected: &'static str) -> Result<()> {
+    pub(crate) fn expect_form(
+        &self,
+        op: &'static str,
+        name: &'static str,
+        holds: bool,
+        expected: &'static str,
+    ) -> Result<()> {
         if holds { Ok(()) } else { Err(Error::Shape { op, name, shape: self.shape().to_vec(), expected }) }
     }
 
@@ -45,7 +57,12 @@ impl Tensor {
     }
 
     /// Refuses an activation that the tensor's type or device does not have.
-    pub(crate) fn expect_activation(&self, op: &'static str, name: &'static str, activation: Option<Activation>) -> Result<()> {
+    pub(crate) fn expect_activation(
+        &self,
+        op: &'static str,
+        name: &'static str,
+        activation: Option<Activation>,
+    ) -> Result<()> {
         let Some(activation) = activation else { return Ok(()) };
         let function = !matches!(activation, Activation::Relu | Activation::Relu6);
         self.expect_type(op, name, self.dtype != DType::Bool, "a number to take an activation")?;
@@ -75,7 +92,12 @@ impl Tensor {
     }
 
     /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
-    pub(crate) fn expect_writable<'a>(&self, op: &'static str, name: &'static str, others: impl IntoIterator<Item = Named<'a>>) -> Result<()> {
+    pub(crate) fn expect_writable<'a>(
+        &self,
+        op: &'static str,
+        name: &'static str,
+        others: impl IntoIterator<Item = Named<'a>>,
+    ) -> Result<()> {
         for (other, tensor) in others {
             self.expect_beside(op, name, tensor)?;
             if self.meets(tensor) {
@@ -86,7 +108,13 @@ impl Tensor {
     }
 
     /// The checks of an operation's one output.
-    pub(crate) fn expect_output<'a>(&self, op: &'static str, dtype: DType, shape: &[usize], inputs: impl IntoIterator<Item = Named<'a>>) -> Result<()> {
+    pub(crate) fn expect_output<'a>(
+        &self,
+        op: &'static str,
+        dtype: DType,
+        shape: &[usize],
+        inputs: impl IntoIterator<Item = Named<'a>>,
+    ) -> Result<()> {
         self.expect_dtype(op, "out", dtype)?;
         self.expect_shape(op, "out", shape)?;
         self.expect_writable(op, "out", inputs)

@@ -24,13 +24,23 @@ pub struct Source {
 #[cube]
 impl Source {
     pub fn words(&self, index: usize) -> Array<u32> {
-        self.buffer.gather(index, 1usize, comptime!(self.access), comptime!(self.run), comptime!(self.format.dtype.size()))
+        self.buffer.gather(
+            index,
+            1usize,
+            comptime!(self.access),
+            comptime!(self.run),
+            comptime!(self.format.dtype.size()),
+        )
     }
 
     /// The value of element `j` of a run.
     pub fn value(&self, run: &Array<u32>, #[comptime] j: usize) -> Real {
         let value = decode(run, j, comptime!(self.format));
-        if comptime!(self.format.dtype.is_float()) { Real::reinterpret(value) } else { Real::cast_from(Signed::reinterpret(value)) }
+        if comptime!(self.format.dtype.is_float()) {
+            Real::reinterpret(value)
+        } else {
+            Real::cast_from(Signed::reinterpret(value))
+        }
     }
 
     fn values(&self, index: usize) -> Array<Real> {
@@ -114,7 +124,14 @@ impl Grid {
 
 /// The weighted sum of runs from `offset`, over the taps of the grid's first `axes` resized axes.
 #[cube]
-fn sum(x: &Source, table: &[u32], grid: &Grid, at: &Sequence<usize>, offset: usize, #[comptime] axes: usize) -> Array<Real> {
+fn sum(
+    x: &Source,
+    table: &[u32],
+    grid: &Grid,
+    at: &Sequence<usize>,
+    offset: usize,
+    #[comptime] axes: usize,
+) -> Array<Real> {
     if axes == 0 {
         x.values(offset)
     } else {
@@ -194,7 +211,15 @@ pub struct Patch {
 
 /// Resizes the grid's axes first, by whole runs into shared memory, and then the line from there.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn shrink(x: &Source, out: &mut Sink, table: &[u32], grid: &Grid, line: &Line, patch: &Patch, #[comptime] output: Format) {
+pub fn shrink(
+    x: &Source,
+    out: &mut Sink,
+    table: &[u32],
+    grid: &Grid,
+    line: &Line,
+    patch: &Patch,
+    #[comptime] output: Format,
+) {
     let (down, across) = patch.across.div_mod(CUBE_POS);
     let (first_row, first_column) = (down * patch.rows, across * patch.columns);
     if first_row >= grid.count {

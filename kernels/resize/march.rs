@@ -80,7 +80,9 @@ impl Strips {
                 let value = window[tap * config.lanes + j];
                 #[comptime]
                 match &self.taps {
-                    ComptimeOption::Some(taps) => sums[j] = weigh(sums[j], taps.weight(table, line, 0usize, tap), value),
+                    ComptimeOption::Some(taps) => {
+                        sums[j] = weigh(sums[j], taps.weight(table, line, 0usize, tap), value)
+                    }
                     ComptimeOption::None => sums[j] = value,
                 }
             }
@@ -102,7 +104,15 @@ fn stride_of(grid: &Grid) -> usize {
 
 /// Appends the weights of `count` loads along a grid's one resized axis, for a result whose taps start at load `first`.
 #[cube]
-fn push_weights(weights: &mut Sequence<Real>, grid: &Grid, table: &[u32], at: &Sequence<usize>, first: usize, #[comptime] taps: usize, #[comptime] count: usize) {
+fn push_weights(
+    weights: &mut Sequence<Real>,
+    grid: &Grid,
+    table: &[u32],
+    at: &Sequence<usize>,
+    first: usize,
+    #[comptime] taps: usize,
+    #[comptime] count: usize,
+) {
     #[unroll]
     for load in 0..count {
         let mut weight = real(1.0f64);
@@ -135,7 +145,15 @@ struct Lanes {
 
 #[cube]
 impl Lanes {
-    fn new(x: &Source, table: &[u32], grids: (&Grid, &Grid), strips: &Strips, unit: usize, plane: usize, #[comptime] config: Config) -> Lanes {
+    fn new(
+        x: &Source,
+        table: &[u32],
+        grids: (&Grid, &Grid),
+        strips: &Strips,
+        unit: usize,
+        plane: usize,
+        #[comptime] config: Config,
+    ) -> Lanes {
         let (line, outer) = grids;
         let filters = comptime!(config.output.is_some());
         let at = outer.walk.coordinates(plane);
@@ -150,12 +168,21 @@ impl Lanes {
             wanted: Sequence::<bool>::new(),
         };
         if filters {
-            push_weights(&mut lanes.plane_weights, outer, table, &at, 0usize, comptime!(config.taps[2]), comptime!(config.taps[2]));
+            push_weights(
+                &mut lanes.plane_weights,
+                outer,
+                table,
+                &at,
+                0usize,
+                comptime!(config.taps[2]),
+                comptime!(config.taps[2]),
+            );
         }
         let mut shared_start = 0usize;
         #[unroll]
         for j in 0..config.lanes / comptime!(x.run) {
-            let index = if config.packed { unit * config.lanes + j } else { min(unit + j * strips.unit_count, line.count - 1) };
+            let index =
+                if config.packed { unit * config.lanes + j } else { min(unit + j * strips.unit_count, line.count - 1) };
             let place = line.walk.coordinates(index);
             let mut first = 0usize;
             if comptime!(config.shared.is_some()) {
@@ -170,7 +197,15 @@ impl Lanes {
                 lanes.offsets.push(origin + line.pick(table, &place));
             }
             if filters {
-                push_weights(&mut lanes.weights, line, table, &place, first, comptime!(config.taps[0]), comptime!(config.loads(x.run).1));
+                push_weights(
+                    &mut lanes.weights,
+                    line,
+                    table,
+                    &place,
+                    first,
+                    comptime!(config.taps[0]),
+                    comptime!(config.loads(x.run).1),
+                );
             }
             lanes.addresses.push(out_origin + line.walk.offset(&place, 1usize));
             lanes.wanted.push(unit + j * strips.unit_count < line.count);
@@ -198,7 +233,14 @@ impl Lanes {
     }
 
     /// Fills the last line of `window` from the `values` of the loads. Unless `careful`, all of them are finite.
-    fn filter(&self, values: &Sequence<Real>, window: &mut Array<Real>, #[comptime] run: usize, #[comptime] careful: bool, #[comptime] config: Config) {
+    fn filter(
+        &self,
+        values: &Sequence<Real>,
+        window: &mut Array<Real>,
+        #[comptime] run: usize,
+        #[comptime] careful: bool,
+        #[comptime] config: Config,
+    ) {
         let loads = comptime!(config.loads(run).1);
         #[unroll]
         for j in 0..config.lanes {
@@ -209,11 +251,20 @@ impl Lanes {
                 let mut sum = real(0.0f64);
                 #[unroll]
                 for load in 0..loads {
-                    let (weight, value) = (self.weights[j / run * loads + load], values[comptime!((group * loads + load) * run + j % run)]);
+                    let (weight, value) = (
+                        self.weights[j / run * loads + load],
+                        values[comptime!((group * loads + load) * run + j % run)],
+                    );
                     sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
                 }
                 let weight = self.plane_weights[plane];
-                total = if comptime!(config.taps[2] == 1) { weight * sum } else if careful { weigh(total, weight, sum) } else { total + weight * sum };
+                total = if comptime!(config.taps[2] == 1) {
+                    weight * sum
+                } else if careful {
+                    weigh(total, weight, sum)
+                } else {
+                    total + weight * sum
+                };
             }
             window[comptime!((config.taps[1] - 1) * config.lanes + j)] = total;
         }
@@ -237,7 +288,9 @@ impl Lanes {
                 values.push(value);
             }
         }
-        if comptime!(!x.format.dtype.is_float()) || magnitude(Bits::reinterpret(check), comptime!(x.format.dtype)) < infinity(comptime!(x.format.dtype)) {
+        if comptime!(!x.format.dtype.is_float())
+            || magnitude(Bits::reinterpret(check), comptime!(x.format.dtype)) < infinity(comptime!(x.format.dtype))
+        {
             self.filter(&values, window, comptime!(x.run), false, config);
         } else {
             self.filter(&values, window, comptime!(x.run), true, config);
@@ -275,7 +328,15 @@ fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] conf
 
 /// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn march(x: &Source, out: &mut Sink, table: &[u32], line: &Grid, strips: &Strips, outer: &Grid, #[comptime] config: Config) {
+pub fn march(
+    x: &Source,
+    out: &mut Sink,
+    table: &[u32],
+    line: &Grid,
+    strips: &Strips,
+    outer: &Grid,
+    #[comptime] config: Config,
+) {
     let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
     let (plane, strip) = strips.count.div_mod(rest);
     if plane >= outer.count {
@@ -287,7 +348,9 @@ pub fn march(x: &Source, out: &mut Sink, table: &[u32], line: &Grid, strips: &St
     let lanes = Lanes::new(x, table, (line, outer), strips, unit, plane, config);
 
     let depth = comptime!(config.taps[1]);
-    let mut loaded = Array::<u32>::new(comptime!(config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)));
+    let mut loaded = Array::<u32>::new(comptime!(
+        config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
+    ));
     let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
     let mut picked = Array::<u32>::new(comptime!(words(config.lanes, size)));
     let first = strip * strips.len;
@@ -316,7 +379,8 @@ pub fn march(x: &Source, out: &mut Sink, table: &[u32], line: &Grid, strips: &St
             }
         }
         if filters {
-            let mixed = round(&strips.mix(&window, table, row, config), config.lanes, comptime!(config.output.unwrap()));
+            let mixed =
+                round(&strips.mix(&window, table, row, config), config.lanes, comptime!(config.output.unwrap()));
             lanes.write(out, row * strips.out_stride, &mixed, config);
         } else {
             lanes.write(out, row * strips.out_stride, &picked, config);

@@ -76,7 +76,8 @@ impl Filter {
         match comptime!(self.kind.shape) {
             Shape::Pick => {}
             Shape::PickRounded => {
-                let place = (f32::cast_from(o) + f32::reinterpret(self.origin[0usize])) * f32::reinterpret(self.step[0usize]);
+                let place =
+                    (f32::cast_from(o) + f32::reinterpret(self.origin[0usize])) * f32::reinterpret(self.step[0usize]);
                 first = i32::cast_from(min(place, 2_147_483_000f32));
                 last = first;
             }
@@ -194,7 +195,11 @@ impl Filter {
 
     /// The weight of `element`, which is in the span of result `index`.
     fn weight(&self, index: u32, element: u32) -> Real {
-        if comptime!(self.kind.transposed) { self.weight_of(self.oriented(element), index) } else { self.weight_of(self.oriented(index), element) }
+        if comptime!(self.kind.transposed) {
+            self.weight_of(self.oriented(element), index)
+        } else {
+            self.weight_of(self.oriented(index), element)
+        }
     }
 }
 
@@ -240,7 +245,9 @@ impl Taps {
                 let (start, count) = filter.span(index as u32);
                 (start as usize, count as usize)
             }
-            Taps::Tabled(section) => (table[section.base + index] as usize, table[section.base + section.results + index] as usize),
+            Taps::Tabled(section) => {
+                (table[section.base + index] as usize, table[section.base + section.results + index] as usize)
+            }
         }
     }
 
@@ -251,7 +258,11 @@ impl Taps {
             Taps::Computed(filter) => filter.weight(index as u32, (start + tap) as u32),
             Taps::Tabled(section) => {
                 let dtype = comptime!(section.dtype);
-                let high = if comptime!(dtype.size() == 8) { table[section.place(index, tap, 1usize)] } else { 0u32.runtime() };
+                let high = if comptime!(dtype.size() == 8) {
+                    table[section.place(index, tap, 1usize)]
+                } else {
+                    0u32.runtime()
+                };
                 Real::reinterpret(join(table[section.place(index, tap, 0usize)] ^ high, high, dtype))
             }
         }

@@ -64,12 +64,19 @@ impl Tile {
     }
 
     /// The codes of `AT_ONCE` slots, `units` apart. Those of slots without a key are all ones.
-    pub fn load(&self, keys: &Lines, first: usize, #[comptime] units: usize, #[comptime] key: Key) -> Sequence<Array<u32>> {
+    pub fn load(
+        &self,
+        keys: &Lines,
+        first: usize,
+        #[comptime] units: usize,
+        #[comptime] key: Key,
+    ) -> Sequence<Array<u32>> {
         let mut codes = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..AT_ONCE {
             let (row, column) = self.split_next(first, comptime!(i * units));
-            let stored = keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
+            let stored =
+                keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
             let mut code = encode(&stored, key);
             #[unroll]
             for word in 0..comptime!(key.words()) {
@@ -91,7 +98,14 @@ pub const fn batch(units: usize) -> usize {
 /// A record is one word too, so that a comparison is a `min` and a `max`: a digit of the code above a position.
 /// A code that does not fit beside a position takes `passes` of 2, low digit first, as a radix sort would.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sort_packed(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptime] key: Key, #[comptime] network: Network, #[comptime] passes: usize) {
+pub fn sort_packed(
+    keys: &Lines,
+    results: &mut Results,
+    tiles: &Tiles,
+    #[comptime] key: Key,
+    #[comptime] network: Network,
+    #[comptime] passes: usize,
+) {
     let tile = tiles.own(comptime!(network.tile()));
     if tile.is_empty() {
         terminate!();
@@ -156,8 +170,13 @@ pub fn sort_packed(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptim
         #[unroll]
         for i in 0..AT_ONCE {
             let slot = first + i * network.units;
-            let record = shared[comptime!((passes - 1) * network.plane()) + padded(first) + padded(comptime!(i * network.units))];
-            let low = if passes == 2 { shared[padded(slot - tile.split(slot).1 + (record & columns) as usize)] } else { record };
+            let record = shared
+                [comptime!((passes - 1) * network.plane()) + padded(first) + padded(comptime!(i * network.units))];
+            let low = if passes == 2 {
+                shared[padded(slot - tile.split(slot).1 + (record & columns) as usize)]
+            } else {
+                record
+            };
             codes.push(if passes == 2 { (record & !columns) | (low >> shift) } else { record >> shift });
             positions.push(low & columns);
         }
@@ -234,7 +253,8 @@ pub fn sort_tiles(
     let rows = Rows { base: 0usize, len: tile.len, bits };
 
     if phase.first {
-        for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
+        for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime())
+        {
             let codes = tile.load(keys, first, network.units, key);
             #[unroll]
             for i in 0..AT_ONCE {
@@ -266,7 +286,8 @@ pub fn sort_tiles(
             #[unroll]
             for i in 0..network.words * held {
                 let slot = unit + comptime!(i % held * network.units);
-                let value = records.read(tile.first_row, tile.first_column + min(slot, tile.len - 1), comptime!(i / held));
+                let value =
+                    records.read(tile.first_row, tile.first_column + min(slot, tile.len - 1), comptime!(i / held));
                 shared[comptime!(i / held * plane) + padded(slot)] = select(slot < tile.len, value, u32::MAX);
             }
         }
@@ -322,7 +343,8 @@ pub fn merge_across(
         let (own, common) = window.position(i, network);
         #[unroll]
         for word in 0..network.words {
-            registers[word * held + i] = select(own + common < len, records.read(row, min(own + common, len - 1), word), u32::MAX);
+            registers[word * held + i] =
+                select(own + common < len, records.read(row, min(own + common, len - 1), word), u32::MAX);
         }
     }
     merge_registers(&mut registers, network.window, mirrored, network);

@@ -70,7 +70,11 @@ pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
     for i in 0..comptime!(key.words()) {
         let first = comptime!((i + key.low as usize / 32).min(top));
         let shift = comptime!(key.low % 32);
-        let word = if shift == 0 { plain[first] } else { (plain[first] >> shift) | (plain[first + 1] << comptime!(32 - shift)) };
+        let word = if shift == 0 {
+            plain[first]
+        } else {
+            (plain[first] >> shift) | (plain[first + 1] << comptime!(32 - shift))
+        };
         code[i] = (word & comptime!(key.mask(i))) ^ comptime!(key.flip(i));
     }
     code

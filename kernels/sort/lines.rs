@@ -116,7 +116,15 @@ impl Results {
     }
 
     /// Writes the key from `position` of its row, and that tag. The low word of its `code` mostly saves reading it.
-    pub fn write_coded(&mut self, keys: &Lines, row: usize, column: usize, code: u32, position: u32, #[comptime] key: Key) {
+    pub fn write_coded(
+        &mut self,
+        keys: &Lines,
+        row: usize,
+        column: usize,
+        code: u32,
+        position: u32,
+        #[comptime] key: Key,
+    ) {
         #[comptime]
         if let ComptimeOption::Some(target) = &mut self.keys {
             let (decoded, certain) = decode(code, key);

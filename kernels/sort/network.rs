@@ -115,7 +115,12 @@ impl Window {
 
 /// The steps of a window on its lowest `bits` bits, or on all if it has fewer.
 #[cube]
-pub fn merge_registers(registers: &mut Array<u32>, bits: usize, #[comptime] mirrored: bool, #[comptime] network: Network) {
+pub fn merge_registers(
+    registers: &mut Array<u32>,
+    bits: usize,
+    #[comptime] mirrored: bool,
+    #[comptime] network: Network,
+) {
     #[unroll]
     for i in 0..network.window {
         let bit = comptime!(network.window - 1 - i);
@@ -146,7 +151,15 @@ const EVEN: usize = 5;
 
 /// The lowest `steps` steps of the window from bit `low`, then a barrier. The whole cube calls it.
 #[cube]
-fn merge_window(shared: &mut [u32], rows: Rows, low: usize, steps: usize, #[comptime] even: bool, #[comptime] mirrored: bool, #[comptime] network: Network) {
+fn merge_window(
+    shared: &mut [u32],
+    rows: Rows,
+    low: usize,
+    steps: usize,
+    #[comptime] even: bool,
+    #[comptime] mirrored: bool,
+    #[comptime] network: Network,
+) {
     let held = comptime!(network.held());
     let window = Window::new(UNIT_POS as usize, low, mirrored, network);
     if window.lower % comptime!(1usize << rows.bits) < rows.len {

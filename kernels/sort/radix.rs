@@ -89,7 +89,14 @@ fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
 ///
 /// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn count(keys: &Lines, counts: &mut [u32], totals: &ComptimeOption<Box<[Atomic<u32>]>>, segments: &Segments, pass: usize, #[comptime] config: Config) {
+pub fn count(
+    keys: &Lines,
+    counts: &mut [u32],
+    totals: &ComptimeOption<Box<[Atomic<u32>]>>,
+    segments: &Segments,
+    pass: usize,
+    #[comptime] config: Config,
+) {
     let (row, segment) = segments.per_row.div_mod(CUBE_POS);
     let first = segment * segments.size;
     let end = min(first + segments.size, segments.length.get());
@@ -116,7 +123,9 @@ pub fn count(keys: &Lines, counts: &mut [u32], totals: &ComptimeOption<Box<[Atom
             if base + i * config.units < end {
                 #[unroll]
                 for p in 0..passes {
-                    tally[p * DIGITS + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize].fetch_add(1u32);
+                    tally[p * DIGITS
+                        + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize]
+                        .fetch_add(1u32);
                 }
             }
         }
@@ -145,7 +154,13 @@ pub fn count(keys: &Lines, counts: &mut [u32], totals: &ComptimeOption<Box<[Atom
 
 /// Turns the counts of one digit of one row into sums over the segments before, and writes its total.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn scan(counts: &mut [u32], totals: &mut [u32], segments: &Segments, #[comptime] units: usize, #[comptime] plane: Option<u32>) {
+pub fn scan(
+    counts: &mut [u32],
+    totals: &mut [u32],
+    segments: &Segments,
+    #[comptime] units: usize,
+    #[comptime] plane: Option<u32>,
+) {
     let row = CUBE_POS / DIGITS;
     if row >= segments.rows {
         terminate!();
@@ -200,7 +215,14 @@ impl Tables {
     /// Where in its row a segment's first key with each of this unit's digits goes. The whole cube calls it.
     ///
     /// Under a look-back only the first segment learns that here.
-    fn starts(&self, segments: &Segments, at: (usize, usize), pass: usize, scratch: &mut [u32], #[comptime] config: Config) -> Array<u32> {
+    fn starts(
+        &self,
+        segments: &Segments,
+        at: (usize, usize),
+        pass: usize,
+        scratch: &mut [u32],
+        #[comptime] config: Config,
+    ) -> Array<u32> {
         let (row, segment) = at;
         let each = comptime!(DIGITS / config.units);
         let mut starts = Array::<u32>::new(each);
@@ -293,7 +315,8 @@ pub fn scatter(
     let stored = config.key.stored;
     let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile() * (stored + usize::from(config.tagged))));
     let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
-    let masks = Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
+    let masks =
+        Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
     let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
     let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
     let unit = UNIT_POS as usize;
@@ -381,14 +404,16 @@ pub fn scatter(
             #[comptime]
             if let ComptimeOption::Some(tables) = tables {
                 if look_back {
-                    tables.counts[state + i].store(select(segment == 0, RUNNING_COUNT + starts[i], OWN_COUNT) + counts[i]);
+                    tables.counts[state + i]
+                        .store(select(segment == 0, RUNNING_COUNT + starts[i], OWN_COUNT) + counts[i]);
                 }
             }
         }
         sum_lower_digits(&mut places, scratch.as_mut_slice(), config);
         #[unroll]
         for i in 0..each * groups {
-            tally[comptime!(i % groups * DIGITS + i / groups) + unit * each].store(places[comptime!(i / groups)] + earlier[i]);
+            tally[comptime!(i % groups * DIGITS + i / groups) + unit * each]
+                .store(places[comptime!(i / groups)] + earlier[i]);
         }
         sync_cube();
 

@@ -42,7 +42,15 @@ fn run_heat(codes: &[u32], heat: usize, last: (u32, u32), #[comptime] resumes: b
 
 /// The first `k` of short rows with one-word codes. One unit a row takes the best heat's winner and reruns that heat.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tournament(keys: &Lines, results: &mut Results, tiles: &Tiles, k: FastDivmod<usize>, #[comptime] key: Key, #[comptime] slots: usize, #[comptime] units: usize) {
+pub fn tournament(
+    keys: &Lines,
+    results: &mut Results,
+    tiles: &Tiles,
+    k: FastDivmod<usize>,
+    #[comptime] key: Key,
+    #[comptime] slots: usize,
+    #[comptime] units: usize,
+) {
     let tile = tiles.own(slots);
     if tile.is_empty() {
         terminate!();
@@ -102,7 +110,16 @@ pub fn tournament(keys: &Lines, results: &mut Results, tiles: &Tiles, k: FastDiv
 
 /// Copies the `chosen` groups of `2^bits` keys from each row, then its keys from `tail` on, which are in no group.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn gather_groups(keys: &Lines, chosen: &Lines, results: &mut Results, rows: usize, candidates: FastDivmod<usize>, groups: usize, bits: usize, tail: usize) {
+pub fn gather_groups(
+    keys: &Lines,
+    chosen: &Lines,
+    results: &mut Results,
+    rows: usize,
+    candidates: FastDivmod<usize>,
+    groups: usize,
+    bits: usize,
+    tail: usize,
+) {
     let (row, column) = candidates.div_mod(ABSOLUTE_POS);
     if row < rows {
         let mut position = tail + column - (groups << bits);
@@ -116,7 +133,16 @@ pub fn gather_groups(keys: &Lines, chosen: &Lines, results: &mut Results, rows: 
 
 /// Copies a list of `indices`, and the `coded` codes of the keys that it names. An index past `key_count` gets all ones.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn gather_codes(keys: &Lines, indices: &Lines, codes: &mut Target, copy: &mut Target, length: &Length, key_count: usize, #[comptime] key: Key, #[comptime] coded: Key) {
+pub fn gather_codes(
+    keys: &Lines,
+    indices: &Lines,
+    codes: &mut Target,
+    copy: &mut Target,
+    length: &Length,
+    key_count: usize,
+    #[comptime] key: Key,
+    #[comptime] coded: Key,
+) {
     if ABSOLUTE_POS < length.get() {
         let index = indices.word(0usize, ABSOLUTE_POS);
         let mut code = Array::new(coded.stored);

@@ -79,7 +79,8 @@ impl Problem {
 
     /// Whether every row of the output starts on a run's boundary.
     fn rows_are_aligned(&self) -> bool {
-        self.offsets[OUT].is_multiple_of(self.run) && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.run))
+        self.offsets[OUT].is_multiple_of(self.run)
+            && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.run))
     }
 
     /// Input number `which`, read where it lies.
@@ -163,7 +164,18 @@ impl Slots {
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
         let singles: ComptimeOptionArgs<_> = (self.singles > 0).then_some(self.singles).into();
         let (runs, slots) = (self.runs(), self.total());
-        RowsLaunch::new(walk(across, origins), volume(across), self.len, runs, singles, self.singles, slots, self.run, self.aligned, self.seams)
+        RowsLaunch::new(
+            walk(across, origins),
+            volume(across),
+            self.len,
+            runs,
+            singles,
+            self.singles,
+            slots,
+            self.run,
+            self.aligned,
+            self.seams,
+        )
     }
 }
 
@@ -177,7 +189,10 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        let views = self.inputs.iter().filter_map(|input| if let Input::View(tensor, _) = input { Some(*tensor) } else { None });
+        let views = self
+            .inputs
+            .iter()
+            .filter_map(|input| if let Input::View(tensor, _) = input { Some(*tensor) } else { None });
         views.chain([self.out])
     }
 
@@ -186,7 +201,8 @@ impl Call<'_> {
             return;
         }
         let views = self.inputs.map(|input| if let Input::View(_, view) = input { Some(view) } else { None });
-        let mut problem = Problem::new(views, &self.out.geometry, self.function.input.dtype.size(), self.out.dtype.size());
+        let mut problem =
+            Problem::new(views, &self.out.geometry, self.function.input.dtype.size(), self.out.dtype.size());
         let words;
         let mut call = self;
         if call.function.is_copy() {
@@ -205,7 +221,13 @@ impl Call<'_> {
 }
 
 /// Writes `activation(a op b)` to `out`. `lead` gives the inputs' type and the capabilities.
-pub(crate) fn map<'a>(lead: &'a Tensor, inputs: [Input<'a>; 2], op: Option<BinaryOp>, activation: Option<Activation>, out: &'a Tensor) {
+pub(crate) fn map<'a>(
+    lead: &'a Tensor,
+    inputs: [Input<'a>; 2],
+    op: Option<BinaryOp>,
+    activation: Option<Activation>,
+    out: &'a Tensor,
+) {
     let capabilities = lead.capabilities();
     let computes = op.is_some() || activation.is_some();
     let computed = |tensor| if computes { Tensor::for_arithmetic(tensor, capabilities) } else { Cow::Borrowed(tensor) };
@@ -213,7 +235,9 @@ pub(crate) fn map<'a>(lead: &'a Tensor, inputs: [Input<'a>; 2], op: Option<Binar
     let tensors = inputs.map(|input| if let Input::View(tensor, _) = input { Some(computed(tensor)) } else { None });
     let inputs = [0, 1].map(|which| match (inputs[which], &tensors[which]) {
         (Input::View(_, view), Some(tensor)) => Input::View(tensor, view),
-        (Input::Scalar(bits), _) if lead.converts => Input::Scalar(f16::from_bits(bits as u16).to_f32().to_bits().into()),
+        (Input::Scalar(bits), _) if lead.converts => {
+            Input::Scalar(f16::from_bits(bits as u16).to_f32().to_bits().into())
+        }
         (input, _) => input,
     });
     let function = Function { op, activation, input: capabilities.format(lead.dtype), output: out.dtype };

@@ -5,7 +5,9 @@ use crate::{
     Capabilities,
     geometry::{Axes, Axis, Dims, merge, volume},
     kernels::{
-        map::{CutLaunch, InputArgs, JobLaunch, LEAST_BLOCK, OperandLaunch, StagedLaunch, TilingLaunch, tile_words, tiled},
+        map::{
+            CutLaunch, InputArgs, JobLaunch, LEAST_BLOCK, OperandLaunch, StagedLaunch, TilingLaunch, tile_words, tiled,
+        },
         memory::{Access, QUAD},
     },
     launch::{addresses, cube, grid, knob, walk},
@@ -96,13 +98,17 @@ impl Plan {
     fn staged(&self, problem: &Problem, row: &[Axis<1>], aligned: bool, base: usize) -> (StagedLaunch, bool) {
         let (run, size, inner) = (problem.run, problem.size, *row.first().unwrap_or(&Axis::UNIT));
         // A run may also be several whole turns of a short inner axis.
-        let turns = aligned && row.len() > 1 && run.is_multiple_of(inner.extent) && (row.len() == 2 || (row[1].extent * inner.extent).is_multiple_of(run));
+        let turns = aligned
+            && row.len() > 1
+            && run.is_multiple_of(inner.extent)
+            && (row.len() == 2 || (row[1].extent * inner.extent).is_multiple_of(run));
         let (period, leap) = if turns { (inner.extent, row[1].strides[0]) } else { (run, 0) };
         let crosses = row.len() > 1 && !turns && !(aligned && inner.extent.is_multiple_of(run));
 
         // If blocks of one run's span tile the copy, a gap after each puts neighbouring runs an odd distance apart.
         let span = run * inner.strides[0];
-        let strides = (0..problem.axes.len()).filter(|&axis| self.tile.extents[axis] > 1).map(|axis| self.tile.shared[axis]);
+        let strides =
+            (0..problem.axes.len()).filter(|&axis| self.tile.extents[axis] > 1).map(|axis| self.tile.shared[axis]);
         let tiled = aligned
             && self.tile.regular
             && !crosses
@@ -125,7 +131,8 @@ impl Plan {
 
     pub fn launch(&self, problem: &Problem, call: &Call) {
         let (axes, tile, run) = (&problem.axes, &self.tile, problem.run);
-        let mut cuts: Dims = (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
+        let mut cuts: Dims =
+            (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
         cuts.sort_by_key(|&axis| tile.step(axis) == tile.extents[axis]);
         let is_cut = |axis: usize, which: usize| usize::from(cuts.get(which) == Some(&axis));
 
@@ -134,11 +141,15 @@ impl Plan {
         let row = merge((0..in_row).map(|axis| Axis { extent: tile.extents[axis], strides: [tile.shared[axis]] }));
         let across = merge((in_row..axes.len()).map(|axis| {
             let [_, _, out, position] = axes[axis].strides;
-            Axis { extent: tile.extents[axis], strides: [out, position, tile.shared[axis], is_cut(axis, 0) | is_cut(axis, 1) << 16] }
+            Axis {
+                extent: tile.extents[axis],
+                strides: [out, position, tile.shared[axis], is_cut(axis, 0) | is_cut(axis, 1) << 16],
+            }
         }));
         let tiles = merge((0..axes.len()).map(|axis| {
             let [a, b, out, position] = axes[axis].strides;
-            let strides = [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
+            let strides =
+                [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
             Axis { extent: axes[axis].extent.div_ceil(tile.step(axis)), strides }
         }));
         let starts = across.iter().map(|axis| axis.strides[0]).chain(tiles.iter().map(|axis| axis.strides[OUT]));
@@ -150,9 +161,16 @@ impl Plan {
         let depth = tile.quads.div_ceil(self.units);
         let [a, b] = [0, 1].map(|which| match call.inputs[which] {
             Input::View(tensor, _) if self.staged[which] => {
-                let (staged, crosses) = self.staged(problem, &row, aligned, (which - self.lead) * tile_words(depth, self.units));
+                let (staged, crosses) =
+                    self.staged(problem, &row, aligned, (which - self.lead) * tile_words(depth, self.units));
                 let inner = crosses.then(|| row[0].extent).into();
-                InputArgs::View(OperandLaunch::new(tensor.bind(QUAD), walk(&row, [0]), inner, Access::Strided, Some(staged).into()))
+                InputArgs::View(OperandLaunch::new(
+                    tensor.bind(QUAD),
+                    walk(&row, [0]),
+                    inner,
+                    Access::Strided,
+                    Some(staged).into(),
+                ))
             }
             input => problem.input(input, which),
         });
@@ -237,7 +255,10 @@ impl Tile {
         let mut overlap = None;
         if (2..axes[last].extent).contains(&extents[last]) && knob("T_SEAMS", 1) == 1 {
             let (sector, inner) = (problem.sector(), axes[last].strides[OUT]);
-            let mut starts = axes[last + 1..].iter().map(|axis| axis.strides[OUT]).chain([problem.offsets[OUT], extents[last] * inner]);
+            let mut starts = axes[last + 1..]
+                .iter()
+                .map(|axis| axis.strides[OUT])
+                .chain([problem.offsets[OUT], extents[last] * inner]);
             let extra = (sector - 1).div_ceil(inner);
             if !starts.all(|start| start.is_multiple_of(sector)) && 3 * extra <= extents[last] {
                 overlap = Some((last, extra));
@@ -253,8 +274,13 @@ impl Tile {
         let stride = |axis: usize| axes[axis].strides[lead];
         let row = &order[..contiguous_axes(problem, &extents, lead, order.iter().copied())];
         let step = |axis: usize| if row.contains(&axis) { stride(axis) * steps[axis] } else { stride(axis) };
-        let starts = (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
-        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_quad)) { 0 } else { per_quad - 1 };
+        let starts =
+            (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
+        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_quad)) {
+            0
+        } else {
+            per_quad - 1
+        };
         let row_quads = (lead_in + row.iter().map(|&axis| extents[axis]).product::<usize>()).div_ceil(per_quad);
 
         let mut shared: Dims = (0..axes.len()).map(stride).collect();
@@ -265,7 +291,14 @@ impl Tile {
             span += shared[axis] * (extents[axis] - 1);
             loads.push(Axis { extent: extents[axis], strides: [stride(axis), shared[axis]] });
         }
-        Self { extents, overlap, regular: lead_in == 0, shared, loads: merge(loads), quads: (lead_in + span) / per_quad }
+        Self {
+            extents,
+            overlap,
+            regular: lead_in == 0,
+            shared,
+            loads: merge(loads),
+            quads: (lead_in + span) / per_quad,
+        }
     }
 }
 
@@ -287,8 +320,12 @@ mod tests {
 
     #[test]
     fn tiles_fill_most_of_a_small_shared_memory() {
-        let cases: [(&[usize], &[usize]); 4] =
-            [(&[8191, 8193], &[1, 0]), (&[99_999, 3], &[1, 0]), (&[9999, 4, 4], &[0, 2, 1]), (&[7; 8], &[7, 6, 5, 4, 3, 2, 1, 0])];
+        let cases: [(&[usize], &[usize]); 4] = [
+            (&[8191, 8193], &[1, 0]),
+            (&[99_999, 3], &[1, 0]),
+            (&[9999, 4, 4], &[0, 2, 1]),
+            (&[7; 8], &[7, 6, 5, 4, 3, 2, 1, 0]),
+        ];
         for (shape, axes) in cases {
             for size in [1, 2, 4, 8] {
                 let tile = plan(shape, axes, size).unwrap().tile;

@@ -38,7 +38,12 @@ pub fn dense(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense
 /// As [`dense`], into `out`.
 pub fn dense_into(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
     let shape = validate(x, weights, bias, options)?;
-    out.expect_output(OP, x.dtype, &shape, [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))))?;
+    out.expect_output(
+        OP,
+        x.dtype,
+        &shape,
+        [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))),
+    )?;
     run(x, weights, bias, options, out)
 }
 
@@ -87,6 +92,7 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
 
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
     let fold = Fold { rule: Rule::Sum, dtype: x.dtype };
-    let reduction = Reduction { op: OP, lead: x, fold, divisor: mean.then_some(n), bias, activation: options.activation, out };
+    let reduction =
+        Reduction { op: OP, lead: x, fold, divisor: mean.then_some(n), bias, activation: options.activation, out };
     reduction.run(Inputs { stage, a: weights, b: Some(x) }, &problem, options.strategy)
 }

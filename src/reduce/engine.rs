@@ -63,9 +63,15 @@ impl Reduction<'_> {
             states *= axis.extent;
         }
         let values = self.lead.allocate(self.op, self.fold.dtype.widened().unsigned(), &[chunks, states])?;
-        let positions = self.fold.has_positions().then(|| self.lead.allocate(self.op, DType::U32, values.shape())).transpose()?;
+        let positions =
+            self.fold.has_positions().then(|| self.lead.allocate(self.op, DType::U32, values.shape())).transpose()?;
         let plan = Plan::new(&first, strategy, self.lead.capabilities());
-        self.launch(inputs, &first, &plan, Outputs { values: &values, positions: positions.as_ref(), chunk: Some(states) });
+        self.launch(
+            inputs,
+            &first,
+            &plan,
+            Outputs { values: &values, positions: positions.as_ref(), chunk: Some(states) },
+        );
 
         let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
         let rest = Problem::new(kept, reduced, Axis::UNIT, values.dtype.size());
@@ -90,7 +96,13 @@ impl Reduction<'_> {
         let bias = self.bias.filter(|_| outputs.chunk.is_none());
         let epilogue = outputs.chunk.is_none().then(|| {
             let bias = bias.map(|bias| {
-                SourceLaunch::new(bias.bind_singles(capabilities), kept.strides[BIAS], 0, Access::Strided, capabilities.format(bias.dtype))
+                SourceLaunch::new(
+                    bias.bind_singles(capabilities),
+                    kept.strides[BIAS],
+                    0,
+                    Access::Strided,
+                    capabilities.format(bias.dtype),
+                )
             });
             let divisor = self.divisor.map(|count| number(count as f64, self.fold.dtype));
             EpilogueLaunch::new(divisor.into(), bias.into(), self.activation)

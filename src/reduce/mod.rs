@@ -54,7 +54,9 @@ fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
     match options.kind {
         ReduceOp::Mean => x.expect_type(OP, "x", x.dtype.is_float(), "a float to have a mean")?,
         ReduceOp::Sum | ReduceOp::Prod => x.expect_type(OP, "x", x.dtype != DType::Bool, "a number")?,
-        _ => x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?,
+        _ => {
+            x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?
+        }
     }
     if options.kind.is_arg() {
         if axes.len() != 1 {
@@ -63,7 +65,8 @@ fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
         x.expect_positions(OP, axes[0])?;
     }
     x.capabilities().require(OP, x.dtype, false)?;
-    let extent = |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(x.shape()[axis]) };
+    let extent =
+        |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(x.shape()[axis]) };
     let shape = (0..x.rank()).filter_map(extent).collect();
     Ok((axes, shape))
 }
@@ -89,7 +92,14 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
 }
 
 /// Folds a tensor that is not empty over `axes`. `out` has all the other axes, and either all of these or none.
-pub(crate) fn fold(op: &'static str, x: &Tensor, rule: Rule, divisor: Option<usize>, axes: &[usize], out: &Tensor) -> Result<()> {
+pub(crate) fn fold(
+    op: &'static str,
+    x: &Tensor,
+    rule: Rule,
+    divisor: Option<usize>,
+    axes: &[usize],
+    out: &Tensor,
+) -> Result<()> {
     let (x, out) = (&*x.for_arithmetic(x.capabilities()), &*out.for_arithmetic(x.capabilities()));
     let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).enumerate().map(|(index, axis)| {
         let out_axis = if out.rank() == x.rank() { axis } else { index };
@@ -97,6 +107,7 @@ pub(crate) fn fold(op: &'static str, x: &Tensor, rule: Rule, divisor: Option<usi
     });
     let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
     let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, x.dtype.size());
-    let reduction = Reduction { op, lead: x, fold: Fold { rule, dtype: x.dtype }, divisor, bias: None, activation: None, out };
+    let reduction =
+        Reduction { op, lead: x, fold: Fold { rule, dtype: x.dtype }, divisor, bias: None, activation: None, out };
     reduction.run(Inputs { stage: Stage::Values, a: x, b: None }, &problem, Strategy::Auto)
 }

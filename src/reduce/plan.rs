@@ -132,7 +132,9 @@ mod tests {
     fn every_shape_fills_the_device_and_bounds_a_units_work() {
         let total = 1 << 26;
         for length in [4, 12, 1 << 10, 1 << 16, 1 << 22, total] {
-            for (kept, reduced) in [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))] {
+            for (kept, reduced) in
+                [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))]
+            {
                 let auto = plan(kept, reduced, Strategy::Auto);
                 assert!(auto.blocks() * auto.chunks() >= 512, "{auto:?}");
                 let fused = plan(kept, reduced, Strategy::Fused);

@@ -20,7 +20,8 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
     }
     let mut filters: Vec<Option<&Filter>> = filters.iter().map(Option::as_ref).collect();
     let computes = !filters.iter().flatten().all(|filter| filter.picks());
-    let [mut x, out] = [x, out].map(|tensor| if computes { tensor.for_arithmetic(x.capabilities()).into_owned() } else { tensor.clone() });
+    let [mut x, out] = [x, out]
+        .map(|tensor| if computes { tensor.for_arithmetic(x.capabilities()).into_owned() } else { tensor.clone() });
     let taps = |filter: &Option<&Filter>| filter.map_or(1, Filter::taps);
     while filters.iter().map(taps).fold(1, usize::saturating_mul) > MOST_TAPS {
         // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::filter::{Exact, Filter};
 use crate::{
-    AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result, Upsample,
-    UpsampleMode,
+    AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
+    Upsample, UpsampleMode,
     capabilities::NARROW_ADDRESSES,
     geometry::{Dims, resolve_axes},
     kernels::resize::taps::Shape,
@@ -48,7 +48,12 @@ impl Mapping {
         // Kernels hold coordinates and taps in 32 signed bits.
         let size = if same || outputs == 0 { 0 } else { inputs.saturating_add(filter.reach()).max(outputs) };
         if size > NARROW_ADDRESSES {
-            return Err(Error::TooLarge { op, size: size as u128, unit: "elements along a resized axis", limit: NARROW_ADDRESSES as u128 });
+            return Err(Error::TooLarge {
+                op,
+                size: size as u128,
+                unit: "elements along a resized axis",
+                limit: NARROW_ADDRESSES as u128,
+            });
         }
         self.shape[axis] = outputs;
         self.filters[axis] = (!same).then(|| filter.restricted(&window));
@@ -104,7 +109,12 @@ impl FrontEnd for Resize {
         let crops = self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize;
         let roi = self.roi.as_deref().filter(|roi| crops && !roi.is_empty());
         if roi.is_some_and(|roi| roi.len() != 2 * axes.len() || !roi.iter().all(|end| end.is_finite())) {
-            return Err(Error::option(op, "roi", roi.unwrap_or_default(), "a finite start for each axis, then an end for each"));
+            return Err(Error::option(
+                op,
+                "roi",
+                roi.unwrap_or_default(),
+                "a finite start for each axis, then an end for each",
+            ));
         }
         let extents: Dims = axes.iter().map(|&axis| shape[axis]).collect();
         let mut mapping = Mapping::unchanged(shape, picks);
@@ -122,13 +132,21 @@ impl Resize {
     /// For each named axis, its output extent and one over its scale.
     fn targets(&self, op: &'static str, extents: &[usize]) -> Result<Vec<(usize, Exact)>> {
         match (&self.scales, &self.sizes) {
-            (Some(scales), None) if scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) => {
-                Ok(extents.iter().zip(scales).map(|(&extent, &scale)| (scaled(extent, scale.into()), Exact::of(scale).inverse())).collect())
+            (Some(scales), None)
+                if scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
+            {
+                Ok(extents
+                    .iter()
+                    .zip(scales)
+                    .map(|(&extent, &scale)| (scaled(extent, scale.into()), Exact::of(scale).inverse()))
+                    .collect())
             }
             (Some(scales), None) => Err(Error::option(op, "scales", scales, "one positive number for each axis")),
             (None, Some(sizes)) if sizes.len() == extents.len() => {
                 let pairs = || extents.iter().copied().zip(sizes.iter().copied());
-                let by_scale = |a: &(usize, usize), b: &(usize, usize)| (a.1 as u128 * b.0 as u128).cmp(&(b.1 as u128 * a.0 as u128));
+                let by_scale = |a: &(usize, usize), b: &(usize, usize)| {
+                    (a.1 as u128 * b.0 as u128).cmp(&(b.1 as u128 * a.0 as u128))
+                };
                 let common = match self.keep_aspect_ratio_policy {
                     AspectPolicy::Stretch => None,
                     AspectPolicy::NotLarger => pairs().filter(|pair| pair.0 > 0).min_by(by_scale),
@@ -170,7 +188,12 @@ impl Resize {
             ResizeMode::Linear => Shape::Linear,
             ResizeMode::Cubic => Shape::Cubic,
         };
-        let mut filter = Filter { width, a: self.cubic_coeff_a.into(), drops: self.exclude_outside, ..Filter::new(inputs, outputs, origin, step, shape) };
+        let mut filter = Filter {
+            width,
+            a: self.cubic_coeff_a.into(),
+            drops: self.exclude_outside,
+            ..Filter::new(inputs, outputs, origin, step, shape)
+        };
         let mut window = 0..outputs;
         if self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize {
             window = filter.outputs_within(Exact::is_negative, |x| last.minus(x).is_negative());
@@ -214,11 +237,22 @@ impl FrontEnd for Interpolate {
         for (k, &inputs) in shape[2..].iter().enumerate() {
             let (outputs, scale) = match (&self.size, &self.scale_factor) {
                 (Some(size), None) if fits(size.len()) => (size[k % size.len()], None),
-                (Some(size), None) => return Err(Error::option(op, "size", size, "one extent, or one for each axis after N and C")),
-                (None, Some(scales)) if fits(scales.len()) && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) => {
+                (Some(size), None) => {
+                    return Err(Error::option(op, "size", size, "one extent, or one for each axis after N and C"));
+                }
+                (None, Some(scales))
+                    if fits(scales.len()) && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
+                {
                     (scaled(inputs, scales[k % scales.len()]), Some(scales[k % scales.len()]))
                 }
-                (None, Some(scales)) => return Err(Error::option(op, "scale_factor", scales, "one positive number, or one for each axis after N and C")),
+                (None, Some(scales)) => {
+                    return Err(Error::option(
+                        op,
+                        "scale_factor",
+                        scales,
+                        "one positive number, or one for each axis after N and C",
+                    ));
+                }
                 _ => return Err(Error::option(op, "size", &self.size, "given if and only if `scale_factor` is not")),
             };
             mapping.set(op, k + 2, self.filter(inputs, outputs, scale), 0..outputs)?;
@@ -234,7 +268,9 @@ impl Interpolate {
         let rounded = || Exact::of(scale.map_or(inputs as f32 / outputs as f32, |scale| (1.0 / scale) as f32));
         let shape = match self.mode {
             InterpolateMode::Nearest => return filter(zero, rounded(), Shape::PickRounded),
-            InterpolateMode::NearestExact => return filter(rounded().times(&Exact::ratio(1, 2)), rounded(), Shape::PickRounded),
+            InterpolateMode::NearestExact => {
+                return filter(rounded().times(&Exact::ratio(1, 2)), rounded(), Shape::PickRounded);
+            }
             InterpolateMode::Area => return filter(zero, Exact::ratio(inputs, outputs), Shape::Area),
             InterpolateMode::Bicubic => Shape::Cubic,
             _ => Shape::Linear,

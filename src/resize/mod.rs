@@ -138,14 +138,22 @@ fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&T
     Ok(out)
 }
 
-fn backward(op: &'static str, grad: &Tensor, shape: &[usize], options: &impl FrontEnd, out: Option<&Tensor>) -> Result<Tensor> {
+fn backward(
+    op: &'static str,
+    grad: &Tensor,
+    shape: &[usize],
+    options: &impl FrontEnd,
+    out: Option<&Tensor>,
+) -> Result<Tensor> {
     grad.check_room(op, grad.dtype, shape)?;
     let Mapping { shape: resized, filters, windows, .. } = options.mapping(op, shape)?;
     grad.expect_shape(op, "grad", &resized)?;
     grad.expect_type(op, "grad", grad.dtype.is_float(), "a float")?;
     grad.capabilities().require(op, grad.dtype, false)?;
     let out = output(op, ("grad", grad), shape, out)?;
-    let narrow = |view: Geometry, (axis, window): (usize, &std::ops::Range<usize>)| view.narrow(axis, window.start, window.len());
+    let narrow = |view: Geometry, (axis, window): (usize, &std::ops::Range<usize>)| {
+        view.narrow(axis, window.start, window.len())
+    };
     let inside = grad.with(windows.iter().enumerate().fold(grad.geometry.clone(), narrow));
     if inside.is_empty() {
         fill(grad, 0, &out);

@@ -46,7 +46,13 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(op: &'static str, x: &'a Tensor, filters: &[Option<&'a Filter>], parts: Option<usize>, out: &'a Tensor) -> Self {
+    pub fn new(
+        op: &'static str,
+        x: &'a Tensor,
+        filters: &[Option<&'a Filter>],
+        parts: Option<usize>,
+        out: &'a Tensor,
+    ) -> Self {
         let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1 };
         let (mut dims, mut between) = (Vec::new(), Vec::new());
         for index in out.geometry.order() {
@@ -55,7 +61,8 @@ impl<'a> Pass<'a> {
                 Some(filter) => {
                     dims.extend(merge(between.drain(..)).into_iter().map(plain));
                     // An axis of one element may have any stride.
-                    let strides = [0, 1].map(|which| if [x, out][which].shape()[index] > 1 { axis.strides[which] } else { 0 });
+                    let strides =
+                        [0, 1].map(|which| if [x, out][which].shape()[index] > 1 { axis.strides[which] } else { 0 });
                     dims.push(Dim { axis: Axis { strides, ..axis }, filter: Some(filter), taps: filter.taps() });
                 }
                 None => between.push(axis),
@@ -75,7 +82,13 @@ impl<'a> Pass<'a> {
         // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
         let budget = SMALL_TABLE.max(out.len() * out.dtype.size() / 2).max(x.len() * x.dtype.size() / 40);
         let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
-        let problem = Problem { dims, offsets: [x.offset(), out.offset()], sizes: [x.dtype.size(), out.dtype.size()], picks, tabled };
+        let problem = Problem {
+            dims,
+            offsets: [x.offset(), out.offset()],
+            sizes: [x.dtype.size(), out.dtype.size()],
+            picks,
+            tabled,
+        };
         Self { op, x, out, problem, parts, weights, bases }
     }
 
@@ -93,13 +106,20 @@ impl<'a> Pass<'a> {
 
     fn taps(&self, axis: usize) -> Option<TapsArgs> {
         let filter = self.problem.dims[axis].filter?;
-        Some(if self.problem.tabled { TapsArgs::Tabled(self.section(axis)) } else { TapsArgs::Computed(filter.args(self.weights)) })
+        Some(if self.problem.tabled {
+            TapsArgs::Tabled(self.section(axis))
+        } else {
+            TapsArgs::Computed(filter.args(self.weights))
+        })
     }
 
     /// The axes from `first` up to `end`, with the innermost in runs of `run`. Those that reach the last have the offsets.
     fn grid(&self, first: usize, end: usize, run: usize, offsets: [usize; 2]) -> GridLaunch {
         let dims = &self.problem.dims[first..end];
-        let walked = |dim: &Dim| Axis { strides: [if dim.filter.is_some() { 0 } else { dim.axis.strides[0] }, dim.axis.strides[1]], ..dim.axis };
+        let walked = |dim: &Dim| Axis {
+            strides: [if dim.filter.is_some() { 0 } else { dim.axis.strides[0] }, dim.axis.strides[1]],
+            ..dim.axis
+        };
         let mut axes: Vec<Axis<2>> = dims.iter().map(walked).collect();
         if let Some(inner) = axes.first_mut() {
             *inner = Axis { extent: inner.extent / run, strides: inner.strides.map(|stride| stride * run) };
@@ -121,7 +141,12 @@ impl<'a> Pass<'a> {
             Access::Aligned => x.bind(run * x.dtype.size()),
             _ => x.bind(0),
         };
-        SourceLaunch::new(buffer, capabilities.format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype }), run, access)
+        SourceLaunch::new(
+            buffer,
+            capabilities.format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype }),
+            run,
+            access,
+        )
     }
 
     /// The table, with every span as long as its axis's taps if `padded`.
@@ -132,16 +157,31 @@ impl<'a> Pass<'a> {
         let mut work = 0;
         let entries: SequenceArg<_> = (0..dims.len())
             .filter_map(|axis| {
-                let (Dim { axis: Axis { extent, .. }, taps, .. }, filter) = (dims[axis], dims[axis].filter.filter(|_| words > 0)?);
+                let (Dim { axis: Axis { extent, .. }, taps, .. }, filter) =
+                    (dims[axis], dims[axis].filter.filter(|_| words > 0)?);
                 work = work.max(extent * taps);
-                Some(EntryLaunch::new(filter.args(self.weights), self.section(axis), extent, taps, padded.then_some(filter.extents().0).into()))
+                Some(EntryLaunch::new(
+                    filter.args(self.weights),
+                    self.section(axis),
+                    extent,
+                    taps,
+                    padded.then_some(filter.extents().0).into(),
+                ))
             })
             .collect();
         let units = self.capabilities().units();
         // SAFETY: each section has room for its results' spans and taps.
         unsafe {
             let cubes = grid(self.capabilities(), work.div_ceil(units));
-            tabulate::launch_unchecked(self.x.client(), cubes, cube(units), addresses([&table], 0), table.buffer(), entries, self.weights);
+            tabulate::launch_unchecked(
+                self.x.client(),
+                cubes,
+                cube(units),
+                addresses([&table], 0),
+                table.buffer(),
+                entries,
+                self.weights,
+            );
         }
         Ok(table)
     }
@@ -171,7 +211,8 @@ impl<'a> Pass<'a> {
             Plan::March { along, strip, run, config } => {
                 let (Dim { axis, filter, .. }, Config { lanes, packed, .. }) = (dims[along], config);
                 let inputs = filter.map_or(axis.extent, |filter| filter.extents().0);
-                let last_start = config.shared.zip(dims[0].filter).map_or(0, |(loads, filter)| filter.extents().0 - loads);
+                let last_start =
+                    config.shared.zip(dims[0].filter).map_or(0, |(loads, filter)| filter.extents().0 - loads);
                 let (per_line, strips) = (extent(&dims[..along]).div_ceil(lanes), axis.extent.div_ceil(strip));
                 let [stride, out_stride] = axis.strides;
                 // SAFETY: padded spans lie within their axes, and lanes are clamped to the line.
@@ -185,7 +226,18 @@ impl<'a> Pass<'a> {
                         self.out.sink(capabilities, if packed { lanes } else { 1 }, false),
                         table.buffer(),
                         self.grid(0, along, 1, [0, 0]),
-                        StripsLaunch::new(self.taps(along).into(), inputs, axis.extent, stride, out_stride, strip, strips, per_line, per_line, last_start),
+                        StripsLaunch::new(
+                            self.taps(along).into(),
+                            inputs,
+                            axis.extent,
+                            stride,
+                            out_stride,
+                            strip,
+                            strips,
+                            per_line,
+                            per_line,
+                            last_start,
+                        ),
                         self.grid(along + 1, dims.len(), 1, problem.offsets),
                         Config { output, ..config },
                     );
@@ -206,7 +258,15 @@ impl<'a> Pass<'a> {
                         self.out.sink(capabilities, 1, true),
                         table.buffer(),
                         self.grid(line + 1, dims.len(), 1, problem.offsets),
-                        LineLaunch::new(taps, axis.extent, channels, channels, dims[0].axis.strides[1], axis.strides[1], rounds(dims[line].taps, knob("H_LINE", 6))),
+                        LineLaunch::new(
+                            taps,
+                            axis.extent,
+                            channels,
+                            channels,
+                            dims[0].axis.strides[1],
+                            axis.strides[1],
+                            rounds(dims[line].taps, knob("H_LINE", 6)),
+                        ),
                         PatchLaunch::new(across, rows, columns, runs, runs, outputs, outputs, capacity),
                         format,
                     );

@@ -4,7 +4,10 @@ use super::filter::Filter;
 use crate::{
     Capabilities,
     geometry::{Axis, volume},
-    kernels::{memory::{Access, QUAD, banked_len, words}, resize::march::Config},
+    kernels::{
+        memory::{Access, QUAD, banked_len, words},
+        resize::march::Config,
+    },
     launch::knob,
 };
 
@@ -55,7 +58,10 @@ pub(super) fn extent(dims: &[Dim]) -> usize {
 impl Problem<'_> {
     pub fn plan(&self, capabilities: &Capabilities) -> Plan {
         let quick = self.tabled && !self.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
-        quick.then(|| self.march(capabilities).or_else(|| self.shrink(capabilities))).flatten().unwrap_or_else(|| self.direct())
+        quick
+            .then(|| self.march(capabilities).or_else(|| self.shrink(capabilities)))
+            .flatten()
+            .unwrap_or_else(|| self.direct())
     }
 
     /// Whether tensor `which` steps by whole runs along every axis from `first` on.
@@ -66,7 +72,9 @@ impl Problem<'_> {
 
     /// Whether the innermost axis is whole runs of channels in both tensors.
     fn has_channel_runs(&self, run: usize) -> bool {
-        self.dims[0].filter.is_none() && self.dims[0].axis.strides == [1, 1] && self.dims[0].axis.extent.is_multiple_of(run)
+        self.dims[0].filter.is_none()
+            && self.dims[0].axis.strides == [1, 1]
+            && self.dims[0].axis.extent.is_multiple_of(run)
     }
 
     pub fn direct(&self) -> Plan {
@@ -98,10 +106,14 @@ impl Problem<'_> {
         // Without narrow stores even a word of lanes beats single elements.
         let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
         // Neighbouring units of a line that shrinks would load far apart, unless their lanes interleave.
-        let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow) && knob("M_SPREAD", 1) == 1;
-        let packed = [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
+        let spreads = line[0].filter.is_some_and(Filter::shrinks)
+            && (self.sizes[1] >= 4 || capabilities.narrow)
+            && knob("M_SPREAD", 1) == 1;
+        let packed =
+            [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
         let lanes = packed.unwrap_or(widest.min(knob("M_LANES", 4)));
-        let run = if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
+        let run =
+            if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
         // A long strip pays less for its taps and its first lines, as long as the device stays full several times over.
         let lines = extent(&self.dims) / lanes / (4 * capabilities.parallelism * capabilities.units());
         let results = self.dims[along].axis.extent;
@@ -109,11 +121,15 @@ impl Problem<'_> {
 
         let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
         let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
-        let own_line = line[0].filter.filter(|_| packed.is_some() && !self.picks && line[0].axis.extent.is_multiple_of(lanes));
+        let own_line =
+            line[0].filter.filter(|_| packed.is_some() && !self.picks && line[0].axis.extent.is_multiple_of(lanes));
         // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
-        let shared = own_line.map(|filter| filter.shared_loads(lanes)).filter(|&loads| loads < lanes * taps[0] && loads * lanes <= knob("M_WEIGHTS", MOST_WEIGHTS));
+        let shared = own_line
+            .map(|filter| filter.shared_loads(lanes))
+            .filter(|&loads| loads < lanes * taps[0] && loads * lanes <= knob("M_WEIGHTS", MOST_WEIGHTS));
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config = Config { lanes, packed: packed.is_some(), taps, shared, unit_stride, ahead: false, output: None };
+        let mut config =
+            Config { lanes, packed: packed.is_some(), taps, shared, unit_stride, ahead: false, output: None };
         let (groups, loads) = config.loads(run);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
@@ -124,14 +140,18 @@ impl Problem<'_> {
     fn shrink(&self, capabilities: &Capabilities) -> Option<Plan> {
         let line = *self.resized().first()?;
         let (dim, channels) = (self.dims[line], extent(&self.dims[..line]));
-        let contiguous = line <= 1 && dim.axis.strides[0] == channels && (line == 0 || self.dims[0].axis.strides[0] == 1);
+        let contiguous =
+            line <= 1 && dim.axis.strides[0] == channels && (line == 0 || self.dims[0].axis.strides[0] == 1);
         if self.picks || !contiguous || channels * self.sizes[0] >= WIDE_CHANNELS {
             return None;
         }
         let widest = QUAD / self.sizes[0];
         let run = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
         let value = self.sizes[0].max(4);
-        let capacity = [knob("H_BYTES", 16 << 10), 8 << 10].map(|bytes| bytes / value).into_iter().find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
+        let capacity = [knob("H_BYTES", 16 << 10), 8 << 10]
+            .map(|bytes| bytes / value)
+            .into_iter()
+            .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
 
         // Several lines to a patch, so that the inputs which neighbours share come from the first-level cache.
         let filter = dim.filter?;

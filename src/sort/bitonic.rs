@@ -26,7 +26,8 @@ fn network(words: usize, window: usize, planes: usize, slots: usize, capabilitie
     let mut network = Network { words, window, units: 32 };
     loop {
         let larger = Network { units: 2 * network.units, ..network };
-        let fits = 4 * planes * larger.plane() <= capabilities.shared_bytes && larger.units <= MOST_UNITS.min(capabilities.max_units as usize);
+        let fits = 4 * planes * larger.plane() <= capabilities.shared_bytes
+            && larger.units <= MOST_UNITS.min(capabilities.max_units as usize);
         if network.tile() >= slots || !fits {
             return network;
         }
@@ -42,14 +43,18 @@ impl Plan {
             // Wide windows trade least through shared memory. Narrow ones spread a few rows over more units.
             let few = rows * slots < capabilities.parallelism * knob("B_FEW", 1024);
             let windows = if few { 3..=5 } else { knob("B_WINDOW", 5)..=5 };
-            let networks = windows.map(|window| network(1, window, passes, slots.max(knob("B_UNITS", 128) << window), capabilities));
+            let networks = windows
+                .map(|window| network(1, window, passes, slots.max(knob("B_UNITS", 128) << window), capabilities));
             if let Some(network) = networks.into_iter().find(|network| network.tile() >= len) {
                 return Self { network, passes: Some(passes) };
             }
         }
         // Either way a unit holds 32 words at most.
         let (words, window) = (key.words() + 1, if key.words() == 1 { 4 } else { 3 });
-        Self { network: network(words, window, words, slots.clamp(1024, knob("B_TILE", 4096)), capabilities), passes: None }
+        Self {
+            network: network(words, window, words, slots.clamp(1024, knob("B_TILE", 4096)), capabilities),
+            passes: None,
+        }
     }
 
     /// Whether one launch sorts a row of `len`.
@@ -81,9 +86,15 @@ impl Plan {
 
         let (tile_bits, row_bits) = (network.tile().ilog2() as usize, job.len().next_power_of_two().ilog2() as usize);
         let words = network.words - 1;
-        let scratch = if self.holds(job.len()) { None } else { Some([job.scratch(job.len(), 1)?, job.scratch(job.len(), words)?]) };
+        let scratch = if self.holds(job.len()) {
+            None
+        } else {
+            Some([job.scratch(job.len(), 1)?, job.scratch(job.len(), words)?])
+        };
         let records = || {
-            scratch.as_ref().map(|[positions, codes]| RecordsLaunch::new(positions.tensor.buffer(), codes.tensor.buffer(), job.len(), words))
+            scratch.as_ref().map(|[positions, codes]| {
+                RecordsLaunch::new(positions.tensor.buffer(), codes.tensor.buffer(), job.len(), words)
+            })
         };
         for bits in tile_bits..=row_bits.max(tile_bits) {
             let half = 1 << (bits - 1);

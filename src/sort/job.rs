@@ -61,7 +61,12 @@ impl Outputs {
 
     pub fn args(&self, capabilities: &Capabilities) -> ResultsLaunch {
         let target = |rows: &Option<Rows>| rows.as_ref().map(|rows| rows.target(capabilities)).into();
-        ResultsLaunch::new(target(&self.keys), target(&self.tags), lines(self.payload.as_ref(), capabilities), self.keep)
+        ResultsLaunch::new(
+            target(&self.keys),
+            target(&self.tags),
+            lines(self.payload.as_ref(), capabilities),
+            self.keep,
+        )
     }
 }
 
@@ -104,7 +109,10 @@ impl Job {
     pub fn tiles(&self, slots: usize, least_row: usize) -> (TilesLaunch, usize) {
         let row = self.len().next_power_of_two().clamp(least_row, slots);
         let per_row = self.len().div_ceil(slots);
-        (TilesLaunch::new(self.rows(), self.length(), per_row, row.ilog2() as usize), self.rows().div_ceil(slots / row) * per_row)
+        (
+            TilesLaunch::new(self.rows(), self.length(), per_row, row.ilog2() as usize),
+            self.rows().div_ceil(slots / row) * per_row,
+        )
     }
 
     /// The shape of the keys, with another length.
@@ -120,7 +128,8 @@ impl Job {
 
     pub fn addresses(&self) -> AddressType {
         let Outputs { keys, tags, payload, .. } = &self.outputs;
-        let tensors = [keys, tags, payload, &self.counter].into_iter().flatten().chain([&self.keys]).map(|rows| &rows.tensor);
+        let tensors =
+            [keys, tags, payload, &self.counter].into_iter().flatten().chain([&self.keys]).map(|rows| &rows.tensor);
         addresses(tensors.chain([&self.lead]), self.rows() * self.len() * self.key.stored)
     }
 }

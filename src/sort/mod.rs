@@ -71,7 +71,13 @@ pub fn sort_pairs(x: &Tensor, payload: &Tensor, options: Sort) -> Result<(Tensor
 }
 
 /// As [`sort_pairs`], into `values` and `sorted_payload`.
-pub fn sort_pairs_into(x: &Tensor, payload: &Tensor, options: Sort, values: &Tensor, sorted_payload: &Tensor) -> Result<()> {
+pub fn sort_pairs_into(
+    x: &Tensor,
+    payload: &Tensor,
+    options: Sort,
+    values: &Tensor,
+    sorted_payload: &Tensor,
+) -> Result<()> {
     Call::sort("sort_pairs", x, Some(payload), options)?.write(Some(values), Some(sorted_payload))
 }
 
@@ -90,7 +96,12 @@ pub fn top_k(x: &Tensor, options: impl Into<TopK>) -> Result<(Tensor, Tensor)> {
 }
 
 /// As [`top_k`], into whichever outputs are given. `indices` may be `u32`, `i32` or `i64`.
-pub fn top_k_into(x: &Tensor, options: impl Into<TopK>, values: Option<&Tensor>, indices: Option<&Tensor>) -> Result<()> {
+pub fn top_k_into(
+    x: &Tensor,
+    options: impl Into<TopK>,
+    values: Option<&Tensor>,
+    indices: Option<&Tensor>,
+) -> Result<()> {
     Call::top_k(x, options.into())?.write(values, indices)
 }
 
@@ -177,7 +188,8 @@ impl<'a> Call<'a> {
         let (x, last) = (self.x, self.x.rank() - 1);
         // Each tensor with the sorted axis last, and the dense one that stands in for it, if any.
         let rows = |tensor: &Tensor| -> Result<(Tensor, Option<Tensor>)> {
-            let view = tensor.with(tensor.geometry.select((0..=last).filter(|&axis| axis != self.axis).chain([self.axis])));
+            let view =
+                tensor.with(tensor.geometry.select((0..=last).filter(|&axis| axis != self.axis).chain([self.axis])));
             let scattered = view.len() >= WORTH_A_COPY && view.shape()[last] > 1 && view.geometry.order()[0] != last;
             let dense = scattered.then(|| x.allocate(self.op, view.dtype, view.shape())).transpose()?;
             Ok((view, dense))

@@ -32,16 +32,27 @@ impl Plan {
         // Each group of voters has a table of digits, so a small shared memory has fewer groups.
         let groups = if capabilities.shared_bytes >= 32 << 10 { 8 } else { 4 };
         let units = (groups * voters(plane)).min(capabilities.units());
-        let mut config = Config { key, offsets: Offsets::Alone, units, items: knob("X_ITEMS", 16), tagged, plane, ballots: plane.is_some() && knob("X_BALLOTS", 1) == 1 };
+        let mut config = Config {
+            key,
+            offsets: Offsets::Alone,
+            units,
+            items: knob("X_ITEMS", 16),
+            tagged,
+            plane,
+            ballots: plane.is_some() && knob("X_BALLOTS", 1) == 1,
+        };
         // Small tiles keep the device busy when there are few keys.
         if rows * len < capabilities.parallelism * knob("X_FEW", 512) {
             config.items /= 2;
         }
-        while 4 * config.shared_words() > capabilities.shared_bytes || (config.items > 8 / key.stored && config.items * key.stored > 24) {
+        while 4 * config.shared_words() > capabilities.shared_bytes
+            || (config.items > 8 / key.stored && config.items * key.stored > 24)
+        {
             config.items -= 1;
         }
         let tiles = len.div_ceil(config.tile());
-        let segment = (rows * tiles).div_ceil(knob("X_WAVES", 2) * capabilities.parallelism).min(MOST_TILES) * config.tile();
+        let segment =
+            (rows * tiles).div_ceil(knob("X_WAVES", 2) * capabilities.parallelism).min(MOST_TILES) * config.tile();
         // The last tile's count includes its padding.
         let looks_back = capabilities.look_back && len + config.tile() < OWN_COUNT as usize && knob("X_LOOK", 1) == 1;
         config.offsets = match len.div_ceil(segment) {
@@ -95,7 +106,10 @@ impl<'a> Passes<'a> {
         let per_pass = config.passes() * DIGITS;
         let tables = match config.offsets {
             Offsets::Alone => None,
-            Offsets::LookBack => Some([table(rows * job.len().div_ceil(config.tile()) * per_pass)?, table(rows * per_pass + config.passes())?]),
+            Offsets::LookBack => Some([
+                table(rows * job.len().div_ceil(config.tile()) * per_pass)?,
+                table(rows * per_pass + config.passes())?,
+            ]),
             _ => Some([table(rows * job.len().div_ceil(plan.segment) * DIGITS)?, table(rows * DIGITS)?]),
         };
         Ok(Self { job, plan, tables })

@@ -60,7 +60,11 @@ pub(super) fn run(job: &Job) -> Result<()> {
 fn play_tournament(job: &Job) {
     let capabilities = job.capabilities();
     let units = knob("K_UNITS", capabilities.units());
-    let slots = if 4 * tournament_words(16 * units) <= capabilities.shared_bytes { knob("K_SLOTS", 16) * units } else { 8 * units };
+    let slots = if 4 * tournament_words(16 * units) <= capabilities.shared_bytes {
+        knob("K_SLOTS", 16) * units
+    } else {
+        8 * units
+    };
     let (tiles, cubes) = job.tiles(slots, 4 * HEAT);
     // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
     unsafe {
@@ -83,7 +87,12 @@ fn play_tournament(job: &Job) {
 fn select_groups(job: &Job, size: usize) -> Result<()> {
     let (x, capabilities) = (&job.keys.tensor, job.capabilities());
     let (k, groups, last) = (job.outputs.keep, job.len() / size, x.rank() - 1);
-    let only = |keys: Option<&Rows>, tags: Option<&Rows>| Outputs { keys: keys.cloned(), tags: tags.cloned(), payload: None, keep: k };
+    let only = |keys: Option<&Rows>, tags: Option<&Rows>| Outputs {
+        keys: keys.cloned(),
+        tags: tags.cloned(),
+        payload: None,
+        keep: k,
+    };
 
     let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
     let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };

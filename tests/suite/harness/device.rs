@@ -65,7 +65,9 @@ impl Profile {
         match self {
             Self::Native => own,
             Self::Packed => Capabilities { narrow: false, rounds_halves: false, ..own },
-            Self::Halves => Capabilities { narrow: false, rounds_halves: own.rounds_halves || lavapipe_plane().is_some(), ..own },
+            Self::Halves => {
+                Capabilities { narrow: false, rounds_halves: own.rounds_halves || lavapipe_plane().is_some(), ..own }
+            }
             Self::NoPlanes => Capabilities { plane: None, ..own },
             Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
             Self::Minimum => Capabilities {
