@@ -10,7 +10,7 @@ use cubecl::prelude::*;
 use super::{
     dtype::DType,
     element::{Bits, Real, bits, one, real},
-    math::{divide, infinity, is_nan, is_negative, magnitude, nan, rank, sign_bit},
+    math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, rank, sign_bit},
     operator::Activation,
 };
 
@@ -79,6 +79,8 @@ pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     } else {
         Bits::reinterpret(positive_power(u32::cast_from(x), f32::cast_from(exponent)))
     };
+    // The first power is exact, and the square as good as a product.
+    let ordinary = select(b == unit, x, select(exponent == real(2.0f64), mul(x, x, dtype), ordinary));
     let grows = select(is_negative(b, dtype), x < unit, x > unit);
     let x_at_limit = x == zero || x == infinity(dtype);
     let limit = select(grows, infinity(dtype), zero);

@@ -31,6 +31,8 @@ pub enum Access {
     Repeated,
     /// A stride apart.
     Strided,
+    /// So many are a stride apart, and the rest are zeros that are not in memory.
+    Partial(usize),
 }
 
 /// A buffer, bound as the type that a plan accesses it by.
@@ -201,7 +203,9 @@ impl Binding {
             } else {
                 #[unroll]
                 for j in 0..count {
-                    set_lane(&mut run, j, &self.read(index + j * step, size), size);
+                    if comptime!(!matches!(access, Access::Partial(lanes) if j >= lanes)) {
+                        set_lane(&mut run, j, &self.read(index + j * step, size), size);
+                    }
                 }
             }
             run

@@ -12,6 +12,8 @@ use crate::{Client, DType, Error, Result, kernels::element::Format};
 pub struct Capabilities {
     /// The plane size, if plane operations may be used. A device whose plane size varies has none.
     pub plane: Option<u32>,
+    /// With planes: a barrier for one plane alone, which costs next to nothing.
+    pub plane_barriers: bool,
     /// Shared memory for one cube.
     pub shared_bytes: usize,
     /// Units in one cube.
@@ -22,6 +24,8 @@ pub struct Capabilities {
     pub max_buffer: u64,
     /// Cubes of 256 units that fill the device.
     pub parallelism: usize,
+    /// The driver compiles long unrolled kernels quickly, and a unit has the registers for them.
+    pub unrolls: bool,
     /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
     pub narrow: bool,
     /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
@@ -52,12 +56,15 @@ impl Capabilities {
         let (x, y, z) = hardware.max_cube_count;
         Self {
             plane: fixed_planes.then_some(hardware.plane_size_max),
+            plane_barriers: features.plane.contains(Plane::Sync),
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
             max_cubes: x.min(y).min(z),
             max_buffer: properties.memory.max_page_size,
             // Eight such cubes fill a multiprocessor. wgpu does not count those, so assume a large GPU.
             parallelism: 8 * hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
+            // Software drivers take ten seconds over a wide sorting network. Like old GPUs, they offer no planes.
+            unrolls: features.plane.contains(Plane::Ops),
             narrow: has(DType::U8) && has(DType::U16),
             // Vulkan lets a driver round toward zero instead.
             rounds_halves: nvidia && has(DType::F16),
@@ -110,11 +117,13 @@ impl Capabilities {
     pub(crate) fn minimal() -> Self {
         Self {
             plane: None,
+            plane_barriers: false,
             shared_bytes: 16 << 10,
             max_units: 256,
             max_cubes: 65_535,
             max_buffer: 128 << 20,
             parallelism: 1024,
+            unrolls: true,
             narrow: false,
             rounds_halves: false,
             int64: false,

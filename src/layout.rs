@@ -3,7 +3,7 @@
 use crate::{
     Activation, BinaryOp, Result, Tensor, Untile,
     geometry::{Dims, Geometry, MAX_RANK, resolve_permutation},
-    map::{Input, copy, fill, map},
+    map::{Input, copy, copy_and_pad, fill, map},
 };
 
 /// A layout operation whose inputs are valid: the shape of its result, and what writes it.
@@ -219,11 +219,12 @@ fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor)>> {
     let mut shape: Dims = x.shape().iter().copied().chain([4]).collect();
     shape[1] = channels.div_ceil(4);
     let write = move |out: &Tensor| {
-        let out = out.with(lanes_after_blocks(&out.geometry));
         for part in Part::of(channels) {
-            copy(&x.with(part.of_plain(&x.geometry, 1)), &out.with(part.of_grouped(&out.geometry, 1)));
+            let plain = part.of_plain(&x.geometry, 1);
+            let lanes_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
+            let blocks = out.with(out.geometry.narrow(1, part.first, part.groups));
+            if part.lanes == 4 { copy(&lanes_last, &blocks) } else { copy_and_pad(&lanes_last, &blocks) }
         }
-        Part::zero_spare(channels, x, &out, 1);
     };
     Ok(Move { op, x, bias: None, shape, write })
 }

@@ -4,7 +4,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use super::taps::Taps;
 use crate::kernels::{
-    element::{Bits, Format, Real, Signed, compute_in, decode, encode, real},
+    element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
     index::Walk,
     memory::{Access, Binding, Sink, banked, banked_len},
 };
@@ -39,7 +39,8 @@ impl Source {
         if comptime!(self.format.dtype.is_float()) {
             Real::reinterpret(value)
         } else {
-            Real::cast_from(Signed::reinterpret(value))
+            // Quicker than a conversion: near 1.5 * 2^23 an f32's bits count in ones.
+            Real::reinterpret(value + bits(0x4b40_0000u64)) - real(12_582_912.0f64)
         }
     }
 
@@ -69,11 +70,11 @@ pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format:
         if comptime!(format.dtype.is_float()) {
             results.push(Bits::reinterpret(values[j]));
         } else {
-            // Snapping to 1/4096 first keeps a tie a tie, however the device rounded on the way to it.
-            let least = comptime!(if format.dtype.is_signed() { -128.0f32 } else { 0.0f32 });
-            let value = clamp(f32::cast_from(values[j]), least, comptime!(least + 255.0));
-            let fine = u32::cast_from(value * 4096.0 + comptime!(256.0f32 * 4096.0 + 0.5));
-            results.push(Bits::cast_from((fine + 2047 + ((fine >> 12) & 1)) >> 12));
+            // Near 3072 an f32 counts in 1/4096ths. Snapping to those keeps a tie a tie, however the device rounded on
+            // the way to it. Near 2^23 it counts in ones, with the byte at the bottom of its bits.
+            let least = comptime!(if format.dtype.is_signed() { 3072.0f32 - 128.0 } else { 3072.0f32 });
+            let snapped = clamp(f32::cast_from(values[j]) + 3072.0, least, comptime!(least + 255.0));
+            results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_608.0)));
         }
     }
     encode(&results, format)

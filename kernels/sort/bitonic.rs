@@ -5,11 +5,13 @@ use cubecl::{prelude::*, std::FastDivmod};
 use super::{
     key::{Key, encode},
     lines::{Length, Lines, Results},
-    network::{Network, Rows, Window, finish_merge, merge_registers, merge_rows, padded, sort_registers},
+    network::{Network, Pattern, Rows, compare, padded},
 };
 
 /// Loads that a unit has in flight while a tile is filled.
-const AT_ONCE: usize = 8;
+fn at_once(network: Network) -> usize {
+    (1..=10).rfind(|count| network.block % count == 0).unwrap_or(1)
+}
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
 #[derive(CubeType, CubeLaunch)]
@@ -17,9 +19,9 @@ pub struct Tiles {
     pub rows: usize,
     pub length: Length,
     pub per_row: FastDivmod<usize>,
-    /// A row has `2^bits` slots in a tile.
+    /// A row's slots in a tile.
     #[cube(comptime)]
-    pub bits: usize,
+    pub slots: usize,
 }
 
 /// The part of the rows that one cube has.
@@ -32,17 +34,17 @@ pub struct Tile {
     pub rows: usize,
     pub len: usize,
     #[cube(comptime)]
-    pub bits: usize,
+    pub slots: usize,
 }
 
 #[cube]
 impl Tiles {
-    /// This cube's tile, of `slots` slots.
-    pub fn own(&self, #[comptime] slots: usize) -> Tile {
+    /// This cube's tile, of `size` slots.
+    pub fn own(&self, #[comptime] size: usize) -> Tile {
         let (group, part) = self.per_row.div_mod(CUBE_POS);
-        let (first_row, first_column) = (group * comptime!(slots >> self.bits), part * slots);
-        let len = min(max(self.length.get(), first_column) - first_column, slots);
-        Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, bits: comptime!(self.bits) }
+        let (first_row, first_column) = (group * comptime!(size / self.slots), part * size);
+        let len = min(max(self.length.get(), first_column) - first_column, size);
+        Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, slots: comptime!(self.slots) }
     }
 }
 
@@ -52,29 +54,29 @@ impl Tile {
         self.rows == 0 || self.len == 0
     }
 
-    /// A slot's row and column within the tile.
-    pub fn split(&self, slot: usize) -> (usize, usize) {
-        (slot >> comptime!(self.bits), slot % comptime!(1usize << self.bits))
+    /// The row and column within the tile of `slot + ahead`, where the two have no bits in common if the tile is a power of two.
+    pub fn split(&self, slot: usize, #[comptime] ahead: usize) -> (usize, usize) {
+        let slots = comptime!(self.slots);
+        if comptime!(slots.is_power_of_two()) {
+            (slot / slots + ahead / slots, slot % slots + ahead % slots)
+        } else {
+            ((slot + ahead) / slots, (slot + ahead) % slots)
+        }
     }
 
-    /// As `split` of `slot + ahead`, where the two have no bits in common.
-    fn split_next(&self, slot: usize, #[comptime] ahead: usize) -> (usize, usize) {
-        let (row, column) = self.split(slot);
-        (row + comptime!(ahead >> self.bits), column + comptime!(ahead % (1 << self.bits)))
-    }
-
-    /// The codes of `AT_ONCE` slots, `units` apart. Those of slots without a key are all ones.
+    /// The codes of `count` slots, `units` apart. Those of slots without a key are all ones.
     pub fn load(
         &self,
         keys: &Lines,
         first: usize,
+        #[comptime] count: usize,
         #[comptime] units: usize,
         #[comptime] key: Key,
     ) -> Sequence<Array<u32>> {
         let mut codes = Sequence::<Array<u32>>::new();
         #[unroll]
-        for i in 0..AT_ONCE {
-            let (row, column) = self.split_next(first, comptime!(i * units));
+        for i in 0..count {
+            let (row, column) = self.split(first, comptime!(i * units));
             let stored =
                 keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
             let mut code = encode(&stored, key);
@@ -88,9 +90,14 @@ impl Tile {
     }
 }
 
-/// The slots between one unit's batches of [`Tile::load`].
-pub const fn batch(units: usize) -> usize {
-    AT_ONCE * units
+/// As [`padded`] of `slot + ahead`.
+#[cube]
+fn place(slot: usize, #[comptime] ahead: usize, #[comptime] network: Network) -> usize {
+    if comptime!(ahead % network.block == 0) {
+        padded(slot, network) + comptime!(ahead + ahead / network.block)
+    } else {
+        padded(slot + ahead, network)
+    }
 }
 
 /// Sorts short rows whose codes are one word.
@@ -110,24 +117,23 @@ pub fn sort_packed(
     if tile.is_empty() {
         terminate!();
     }
-    let (held, plane) = (comptime!(network.held()).runtime(), comptime!(network.plane()).runtime());
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(passes * network.plane()));
+    let slots = comptime!(tile.slots);
+    let plane = comptime!(network.plane());
+    let batch = comptime!(at_once(network));
+    let shift = comptime!(slots.next_power_of_two().ilog2()).runtime();
+    let columns = comptime!(slots.next_power_of_two() as u32 - 1).runtime();
+    let mut shared = Shared::<[u32]>::new_slice(comptime!(passes * plane));
     let unit = UNIT_POS as usize;
-    let bits = comptime!(tile.bits);
-    let (shift, columns) = (comptime!(bits as u32).runtime(), comptime!((1u32 << bits) - 1).runtime());
 
     // The first plane gets records of the low digit, and the second the high digits, which are the rest of the code.
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
-        let codes = tile.load(keys, first, network.units, key);
+    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime()) {
+        let codes = tile.load(keys, first, batch, network.units, key);
         #[unroll]
-        for i in 0..AT_ONCE {
-            let slot = first + i * network.units;
-            let code = codes[i][0];
-            let place = padded(first) + padded(comptime!(i * network.units));
-            if passes == 1 {
-                shared[place] = (code << shift) | (slot as u32 & columns);
-            } else {
-                shared[place] = ((code & columns) << shift) | (slot as u32 & columns);
+        for i in 0..batch {
+            let (code, place) = (codes[i][0], place(first, comptime!(i * network.units), network));
+            let digit = if passes == 1 { code } else { code & columns };
+            shared[place] = (digit << shift) | tile.split(first, comptime!(i * network.units)).1 as u32;
+            if passes == 2 {
                 shared[plane + place] = code & !columns;
             }
         }
@@ -135,54 +141,52 @@ pub fn sort_packed(
     sync_cube();
 
     for pass in 0..passes.runtime() {
-        let (first, own) = (unit * held, padded(unit * held));
-        let mut registers = Array::new(comptime!(network.held()));
+        let (first, own) = (unit * network.block, unit * comptime!(network.block + 1));
+        let mut registers = Array::new(network.block);
         #[unroll]
-        for i in 0..comptime!(network.held()) {
+        for i in 0..network.block {
             registers[i] = shared[own + i];
         }
         if passes == 2 {
             if pass == 1 {
                 #[unroll]
-                for i in 0..comptime!(network.held()) {
-                    let row = (first as u32 & !columns) + comptime!((i >> bits << bits) as u32);
-                    let column = (first as u32 & columns) + comptime!((i % (1 << bits)) as u32);
-                    registers[i] = shared[plane + padded((row + (registers[i] & columns)) as usize)] + column;
+                for i in 0..network.block {
+                    let row = first / slots * slots + comptime!(i / slots * slots);
+                    let column = first % slots + comptime!(i % slots);
+                    registers[i] =
+                        shared[plane + padded(row + (registers[i] & columns) as usize, network)] + column as u32;
                 }
             }
             sync_cube();
         }
-        if first & (columns as usize) < tile.len {
-            sort_registers(&mut registers, bits, network);
+        if first % slots < tile.len {
+            compare(&mut registers, comptime!(Pattern::Sort(slots.min(network.block))), network.block, 1usize);
         }
         #[unroll]
-        for i in 0..comptime!(network.held()) {
+        for i in 0..network.block {
             shared[pass * plane + own + i] = registers[i];
         }
         sync_cube();
-        merge_rows(shared.as_mut_slice(), Rows { base: pass * plane, len: tile.len, bits }, network);
+        let rows = Rows { base: pass * plane, len: tile.len, slots, network };
+        rows.merge(shared.as_mut_slice());
     }
 
     let keep = min(results.keep, tile.len);
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime()) {
+    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime()) {
         let mut codes = Sequence::<u32>::new();
         let mut positions = Sequence::<u32>::new();
         #[unroll]
-        for i in 0..AT_ONCE {
-            let slot = first + i * network.units;
-            let record = shared
-                [comptime!((passes - 1) * network.plane()) + padded(first) + padded(comptime!(i * network.units))];
-            let low = if passes == 2 {
-                shared[padded(slot - tile.split(slot).1 + (record & columns) as usize)]
-            } else {
-                record
-            };
+        for i in 0..batch {
+            let record = shared[comptime!((passes - 1) * plane) + place(first, comptime!(i * network.units), network)];
+            let row = tile.split(first, comptime!(i * network.units)).0;
+            let low =
+                if passes == 2 { shared[padded(row * slots + (record & columns) as usize, network)] } else { record };
             codes.push(if passes == 2 { (record & !columns) | (low >> shift) } else { record >> shift });
             positions.push(low & columns);
         }
         #[unroll]
-        for i in 0..AT_ONCE {
-            let (row, column) = tile.split_next(first, comptime!(i * network.units));
+        for i in 0..batch {
+            let (row, column) = tile.split(first, comptime!(i * network.units));
             if row < tile.rows && column < keep {
                 results.write_coded(keys, tile.first_row + row, column, codes[i], positions[i], key);
             }
@@ -228,7 +232,7 @@ pub struct Phase {
     pub last: bool,
 }
 
-/// Sorts each tile, or finishes the merge of blocks of `half` records there. `records` is absent if a row is one tile.
+/// Sorts each tile, or finishes the merge of sequences of `half` records there. `records` is absent if a row is one tile.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn sort_tiles(
     keys: &Lines,
@@ -246,71 +250,70 @@ pub fn sort_tiles(
     if idle || (!merges && !phase.last) {
         terminate!();
     }
-    let (held, plane) = (comptime!(network.held()), comptime!(network.plane()));
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * network.plane()));
+    let slots = comptime!(tile.slots);
+    let plane = comptime!(network.plane());
+    let batch = comptime!(at_once(network));
+    let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * plane));
     let unit = UNIT_POS as usize;
-    let bits = comptime!(tile.bits);
-    let rows = Rows { base: 0usize, len: tile.len, bits };
+    let rows = Rows { base: 0usize, len: tile.len, slots, network };
 
     if phase.first {
-        for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch(network.units)).runtime())
+        for first in
+            range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime())
         {
-            let codes = tile.load(keys, first, network.units, key);
+            let codes = tile.load(keys, first, batch, network.units, key);
             #[unroll]
-            for i in 0..AT_ONCE {
-                let slot = first + i * network.units;
-                shared[padded(slot)] = (tile.first_column + tile.split(slot).1) as u32;
+            for i in 0..batch {
+                let place = place(first, comptime!(i * network.units), network);
+                shared[place] = (tile.first_column + tile.split(first, comptime!(i * network.units)).1) as u32;
                 #[unroll]
                 for word in 1..network.words {
-                    shared[word * plane + padded(slot)] = codes[i][comptime!(word - 1)];
+                    shared[word * plane + place] = codes[i][comptime!(word - 1)];
                 }
             }
         }
         sync_cube();
-        let own = padded(unit * held);
-        let mut registers = Array::new(comptime!(network.words * held));
-        #[unroll]
-        for i in 0..network.words * held {
-            registers[i] = shared[own + comptime!(i / held * plane + i % held)];
-        }
-        sort_registers(&mut registers, bits, network);
-        #[unroll]
-        for i in 0..network.words * held {
-            shared[own + comptime!(i / held * plane + i % held)] = registers[i];
-        }
-        sync_cube();
-        merge_rows(shared.as_mut_slice(), rows, network);
+        rows.within_blocks(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.block))));
+        rows.merge(shared.as_mut_slice());
     } else {
         #[comptime]
         if let ComptimeOption::Some(records) = &*records {
             #[unroll]
-            for i in 0..network.words * held {
-                let slot = unit + comptime!(i % held * network.units);
-                let value =
-                    records.read(tile.first_row, tile.first_column + min(slot, tile.len - 1), comptime!(i / held));
-                shared[comptime!(i / held * plane) + padded(slot)] = select(slot < tile.len, value, u32::MAX);
+            for i in 0..network.words * network.block {
+                let ahead = comptime!(i % network.block * network.units);
+                let word = comptime!(i / network.block);
+                let value = records.read(tile.first_row, tile.first_column + min(unit + ahead, tile.len - 1), word);
+                shared[word * plane + place(unit, ahead, network)] = select(unit + ahead < tile.len, value, u32::MAX);
             }
         }
         sync_cube();
         if merges {
-            finish_merge(shared.as_mut_slice(), rows, bits, network);
+            rows.across_blocks(shared.as_mut_slice(), comptime!(network.units.ilog2() as usize), false);
+            rows.within_blocks(shared.as_mut_slice(), Pattern::Clean);
         }
     }
 
     for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {
-        let (row, column) = tile.split(slot);
+        let (row, column) = tile.split(slot, 0usize);
         if row < tile.rows && column < tile.len {
             let (row, column) = (tile.first_row + row, tile.first_column + column);
             if phase.last {
                 if column < results.keep {
-                    results.write_coded(keys, row, column, shared[plane + padded(slot)], shared[padded(slot)], key);
+                    results.write_coded(
+                        keys,
+                        row,
+                        column,
+                        shared[plane + padded(slot, network)],
+                        shared[padded(slot, network)],
+                        key,
+                    );
                 }
             } else {
                 #[comptime]
                 if let ComptimeOption::Some(records) = records {
                     #[unroll]
                     for word in 0..network.words {
-                        records.write(row, column, shared[word * plane + padded(slot)], word);
+                        records.write(row, column, shared[word * plane + padded(slot, network)], word);
                     }
                 }
             }
@@ -318,7 +321,9 @@ pub fn sort_tiles(
     }
 }
 
-/// One window's steps, from bit `low`, of the merge of blocks of `half` records. Each row has `cubes` cubes.
+/// Some steps of the merge of sequences of `half` records, in windows of a block's records `2^low` apart.
+///
+/// A `mirrored` launch starts the merge. Each row has `cubes` cubes.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn merge_across(
     records: &mut Records,
@@ -330,31 +335,33 @@ pub fn merge_across(
     #[comptime] network: Network,
     #[comptime] mirrored: bool,
 ) {
-    let held = comptime!(network.held());
+    let count = network.block;
     let len = length.get();
     let (row, part) = cubes.div_mod(CUBE_POS);
-    let window = Window::new(part * network.units + UNIT_POS as usize, low, mirrored, network);
-    if row >= rows || half >= len || window.lower >= len {
+    let (index, below) = (part * network.units + UNIT_POS as usize, (1usize << low) - 1);
+    let lower = (index & !below) * count + (index & below);
+    let upper = if mirrored { lower ^ below } else { lower };
+    if row >= rows || half >= len || lower >= len {
         terminate!();
     }
-    let mut registers = Array::new(comptime!(network.words * held));
+    let mut registers = Array::new(comptime!(network.words * count));
+    let mut columns = Sequence::<usize>::new();
     #[unroll]
-    for i in 0..held {
-        let (own, common) = window.position(i, network);
+    for i in 0..count {
+        let column = (if i < count / 2 { lower } else { upper }) + (i.runtime() << low);
         #[unroll]
         for word in 0..network.words {
-            registers[word * held + i] =
-                select(own + common < len, records.read(row, min(own + common, len - 1), word), u32::MAX);
+            registers[word * count + i] = select(column < len, records.read(row, min(column, len - 1), word), u32::MAX);
         }
+        columns.push(column);
     }
-    merge_registers(&mut registers, network.window, mirrored, network);
+    compare(&mut registers, comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean }), count, network.words);
     #[unroll]
-    for i in 0..held {
-        let (own, common) = window.position(i, network);
-        if own + common < len {
+    for i in 0..count {
+        if columns[i] < len {
             #[unroll]
             for word in 0..network.words {
-                records.write(row, own + common, registers[word * held + i], word);
+                records.write(row, columns[i], registers[word * count + i], word);
             }
         }
     }

@@ -1,10 +1,12 @@
 //! Bitonic networks over *records*: distinct unsigned numbers of one or more words.
 //!
-//! Every step compares records that one unit holds in registers. Between steps, a unit trades them for those of
-//! another *window*: the positions that differ only in a few neighbouring bits.
+//! Every comparison is between records that one unit holds in registers. A unit sorts a *block* of consecutive records
+//! by itself. A merge of longer sequences trades records through shared memory: first for *windows* of records that
+//! lie whole blocks apart, and last for blocks again.
 //!
-//! Each merge starts by comparing mirrored positions, so all comparators point one way. Greatest records at a row's end
-//! therefore never move, and work on them alone is skipped.
+//! A block may be 3 or 5 times a power of two, so that a row just past a power of two is not padded to the next.
+//! Each merge starts by comparing mirrored positions, so all comparators point one way. The padding at a row's end
+//! therefore never moves, and work on it alone is skipped.
 
 use cubecl::prelude::*;
 
@@ -12,124 +14,108 @@ use cubecl::prelude::*;
 pub struct Network {
     /// Words in a record, lowest first.
     pub words: usize,
-    /// Bits in a window.
-    pub window: usize,
+    /// Records in a block.
+    pub block: usize,
     pub units: usize,
 }
 
 impl Network {
-    /// Records that a unit holds. Word `w` of record `i` is register `w * held + i`.
-    pub const fn held(&self) -> usize {
-        1 << self.window
-    }
-
     /// Records that a cube holds.
     pub const fn tile(&self) -> usize {
-        self.units << self.window
+        self.units * self.block
     }
 
-    /// Words of shared memory for one word of each record.
+    /// Words of shared memory for one word of each record. A gap after each block keeps units on different banks.
     pub const fn plane(&self) -> usize {
-        self.tile() + self.tile() / 32
+        self.tile() + self.units
+    }
+
+    /// The most steps that a window takes. It has two to that power records.
+    pub const fn steps(&self) -> usize {
+        self.block.next_power_of_two().ilog2() as usize
     }
 }
 
-/// Where a record lies within a plane of shared memory. It is additive over disjoint bits.
-#[cube]
-pub fn padded(slot: usize) -> usize {
-    slot + (slot >> 5)
+/// Comparators among a unit's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pattern {
+    /// Sorts each so many records.
+    Sort(usize),
+    /// Sorts them all, if they are a bitonic sequence.
+    Clean,
+    /// Merges their two sorted halves.
+    Merge,
 }
 
-/// Puts the lesser of two records at `i`, and the greater at `j`.
-#[cube]
-fn order(registers: &mut Array<u32>, #[comptime] i: usize, #[comptime] j: usize, #[comptime] network: Network) {
-    let held = comptime!(network.held());
-    if network.words == 1 {
-        let (a, b) = (registers[i], registers[j]);
-        registers[i] = min(a, b);
-        registers[j] = max(a, b);
-    } else {
-        let mut swap = registers[i] > registers[j];
-        #[unroll]
-        for word in 1..network.words {
-            let (a, b) = (registers[word * held + i], registers[word * held + j]);
-            swap = a > b || (a == b && swap);
-        }
-        #[unroll]
-        for word in 0..network.words {
-            let (a, b) = (registers[word * held + i], registers[word * held + j]);
-            registers[word * held + i] = select(swap, b, a);
-            registers[word * held + j] = select(swap, a, b);
+/// Batcher's odd-even merge sort of `len` records from `first`.
+fn sort_pairs(first: usize, len: usize, pairs: &mut Vec<(usize, usize)>) {
+    for half in (0..len.next_power_of_two().ilog2()).map(|bit| 1usize << bit) {
+        for gap in (0..=half.ilog2()).rev().map(|bit| 1usize << bit) {
+            let compared = |i: &usize| (i / gap % 2 == 0) == (gap == half) && i / (2 * half) == (i + gap) / (2 * half);
+            pairs.extend((0..len - gap).filter(compared).map(|i| (first + i, first + i + gap)));
         }
     }
 }
 
-/// Orders the records whose numbers differ in `bit`, and if `mirrored` also in all the bits below.
-#[cube]
-fn step(registers: &mut Array<u32>, #[comptime] bit: usize, #[comptime] mirrored: bool, #[comptime] network: Network) {
-    #[unroll]
-    for i in 0..comptime!(network.held()) {
-        if comptime!(i >> bit & 1 == 0) {
-            order(registers, i, comptime!(i ^ if mirrored { (2 << bit) - 1 } else { 1 << bit }), network);
+/// The half-cleaners of a bitonic sequence, down to parts of odd length, which are then sorted.
+fn clean_pairs(first: usize, len: usize, mirrored: bool, pairs: &mut Vec<(usize, usize)>) {
+    if len % 2 == 1 {
+        return sort_pairs(first, len, pairs);
+    }
+    pairs.extend((0..len / 2).map(|i| (first + i, first + if mirrored { len - 1 - i } else { len / 2 + i })));
+    clean_pairs(first, len / 2, false, pairs);
+    clean_pairs(first + len / 2, len / 2, false, pairs);
+}
+
+impl Pattern {
+    fn pairs(self, count: usize) -> Vec<(usize, usize)> {
+        let mut pairs = Vec::new();
+        match self {
+            Self::Sort(len) => (0..count).step_by(len).for_each(|first| sort_pairs(first, len, &mut pairs)),
+            _ => clean_pairs(0, count, self == Self::Merge, &mut pairs),
         }
+        pairs
     }
 }
 
-/// Sorts each block of `2^bits` records in a unit's registers, or all of them if it has fewer.
+/// Applies a pattern to `count` records. Word `w` of record `i` is register `w * count + i`.
 #[cube]
-pub fn sort_registers(registers: &mut Array<u32>, #[comptime] bits: usize, #[comptime] network: Network) {
-    #[unroll]
-    for stage in 0..comptime!(network.window.min(bits)) {
-        #[unroll]
-        for i in 0..stage + 1 {
-            step(registers, comptime!(stage - i), comptime!(i == 0), network);
-        }
-    }
-}
-
-/// The positions that one unit holds: those that differ in the window's bits, from bit `low`.
-#[derive(CubeType)]
-pub struct Window {
-    /// The first position of its lower half and of its upper half.
-    pub lower: usize,
-    pub upper: usize,
-    pub low: usize,
-}
-
-#[cube]
-impl Window {
-    /// Window number `index`. A `mirrored` one starts a merge.
-    pub fn new(index: usize, low: usize, #[comptime] mirrored: bool, #[comptime] network: Network) -> Window {
-        let below = (1usize << low) - 1;
-        let lower = ((index >> low) << (low + network.window)) | (index & below);
-        let upper = lower | (comptime!(network.held() / 2).runtime() << low);
-        Window { lower, upper: if mirrored { upper ^ below } else { upper }, low }
-    }
-
-    /// Record `i`'s position, as two parts with no bits in common. All units share the second.
-    pub fn position(&self, #[comptime] i: usize, #[comptime] network: Network) -> (usize, usize) {
-        let half = comptime!(network.held() / 2);
-        (if i < half { self.lower } else { self.upper }, comptime!(i % half).runtime() << self.low)
-    }
-}
-
-/// The steps of a window on its lowest `bits` bits, or on all if it has fewer.
-#[cube]
-pub fn merge_registers(
+pub fn compare(
     registers: &mut Array<u32>,
-    bits: usize,
-    #[comptime] mirrored: bool,
-    #[comptime] network: Network,
+    #[comptime] pattern: Pattern,
+    #[comptime] count: usize,
+    #[comptime] words: usize,
 ) {
+    let pairs = comptime!(pattern.pairs(count));
     #[unroll]
-    for i in 0..network.window {
-        let bit = comptime!(network.window - 1 - i);
-        if mirrored {
-            step(registers, bit, comptime!(i == 0), network);
-        } else if bit < bits {
-            step(registers, bit, false, network);
+    for pair in 0..comptime!(pairs.len()) {
+        let i = comptime!(pairs[pair].0);
+        let j = comptime!(pairs[pair].1);
+        if words == 1 {
+            let (a, b) = (registers[i], registers[j]);
+            registers[i] = min(a, b);
+            registers[j] = max(a, b);
+        } else {
+            let mut swap = registers[i] > registers[j];
+            #[unroll]
+            for word in 1..words {
+                let (a, b) = (registers[word * count + i], registers[word * count + j]);
+                swap = a > b || (a == b && swap);
+            }
+            #[unroll]
+            for word in 0..words {
+                let (a, b) = (registers[word * count + i], registers[word * count + j]);
+                registers[word * count + i] = select(swap, b, a);
+                registers[word * count + j] = select(swap, a, b);
+            }
         }
     }
+}
+
+/// Where a slot lies within a plane of shared memory.
+#[cube]
+pub fn padded(slot: usize, #[comptime] network: Network) -> usize {
+    slot + slot / network.block
 }
 
 /// The rows of a tile in shared memory.
@@ -140,89 +126,132 @@ pub struct Rows {
     pub base: usize,
     /// A row's slots from here on hold ascending padding.
     pub len: usize,
-    /// A row has `2^bits` slots.
     #[cube(comptime)]
-    pub bits: usize,
+    pub slots: usize,
+    #[cube(comptime)]
+    pub network: Network,
 }
 
-/// From this bit up, [`padded`] positions are evenly spaced, so a window there may be chosen at run time at no cost.
-/// Lower ones are unrolled.
-const EVEN: usize = 5;
-
-/// The lowest `steps` steps of the window from bit `low`, then a barrier. The whole cube calls it.
 #[cube]
-fn merge_window(
-    shared: &mut [u32],
-    rows: Rows,
-    low: usize,
-    steps: usize,
-    #[comptime] even: bool,
-    #[comptime] mirrored: bool,
-    #[comptime] network: Network,
-) {
-    let held = comptime!(network.held());
-    let window = Window::new(UNIT_POS as usize, low, mirrored, network);
-    if window.lower % comptime!(1usize << rows.bits) < rows.len {
-        let mut registers = Array::new(comptime!(network.words * held));
-        let mut places = Sequence::<usize>::new();
+impl Rows {
+    /// Applies a pattern to `count` records that are `stride` words apart: from `lower`, and the upper half from `upper`.
+    fn exchange(
+        &self,
+        shared: &mut [u32],
+        lower: usize,
+        upper: usize,
+        #[comptime] stride: usize,
+        #[comptime] pattern: Pattern,
+        #[comptime] count: usize,
+    ) {
+        let network = comptime!(self.network);
+        let mut registers = Array::new(comptime!(network.words * count));
         #[unroll]
-        for i in 0..held {
-            let (own, common) = window.position(i, network);
-            let common = if even { comptime!(i % (held / 2)) * padded(1usize << low) } else { padded(common) };
-            places.push(rows.base + padded(own) + common);
-            #[unroll]
-            for word in 0..network.words {
-                registers[word * held + i] = shared[places[i] + comptime!(word * network.plane())];
-            }
+        for i in 0..network.words * count {
+            let start = if comptime!(i % count < count / 2) { lower } else { upper };
+            registers[i] = shared[self.base + start + comptime!(i / count * network.plane() + i % count * stride)];
         }
-        merge_registers(&mut registers, steps, mirrored, network);
+        compare(&mut registers, pattern, count, network.words);
         #[unroll]
-        for i in 0..held {
-            #[unroll]
-            for word in 0..network.words {
-                shared[places[i] + comptime!(word * network.plane())] = registers[word * held + i];
-            }
+        for i in 0..network.words * count {
+            let start = if comptime!(i % count < count / 2) { lower } else { upper };
+            shared[self.base + start + comptime!(i / count * network.plane() + i % count * stride)] = registers[i];
         }
     }
-    sync_cube();
-}
 
-/// The steps of a merge on the lowest `bits` bits, of which there are [`EVEN`] at most.
-#[cube]
-fn merge_low_bits(shared: &mut [u32], rows: Rows, #[comptime] bits: usize, #[comptime] network: Network) {
-    if bits > 0 {
-        let low = comptime!(bits.saturating_sub(network.window));
-        merge_window(shared, rows, low, comptime!(bits - low), false, false, network);
-        merge_low_bits(shared, rows, low, network);
+    /// Applies a pattern to each block, then a barrier. The whole cube calls it.
+    pub fn within_blocks(&self, shared: &mut [u32], #[comptime] pattern: Pattern) {
+        let block = comptime!(self.network.block);
+        if UNIT_POS as usize * block % comptime!(self.slots) < self.len {
+            let first = UNIT_POS as usize * comptime!(block + 1);
+            self.exchange(shared, first, first, 1usize, pattern, block);
+        }
+        sync_cube();
+    }
+
+    /// The steps of a merge between blocks that are under `2^bits` blocks apart. The whole cube calls it.
+    ///
+    /// A `mirrored` one starts the merge. Each window ends with a barrier.
+    pub fn across_blocks(&self, shared: &mut [u32], #[comptime] bits: usize, #[comptime] mirrored: bool) {
+        let network = comptime!(self.network);
+        let block = network.block;
+        let steps = comptime!(bits.div_ceil(bits.div_ceil(network.steps())));
+        let count = comptime!(1usize << steps);
+        let apart = comptime!(1usize << (bits - steps));
+        // A unit takes as many windows as make a block, if that comes out even: their places then differ by constants.
+        let parts = comptime!(if block % count == 0 { count } else { block });
+        let items = comptime!(network.units / count * parts);
+        #[unroll]
+        for round in 0..comptime!(items.div_ceil(network.units)) {
+            let item = UNIT_POS as usize + round * network.units;
+            let (part, column) = (item % parts, item / parts % apart);
+            let first = item / comptime!(parts * apart) * comptime!(count * apart);
+            if item < items && (first + column) * block % comptime!(self.slots) < self.len {
+                #[unroll]
+                for i in 0..block / parts {
+                    let lower = (first + column) * comptime!(block + 1) + part + i * parts;
+                    let opposite =
+                        (first + apart - 1 - column) * comptime!(block + 1) + comptime!(block - 1 - i * parts) - part;
+                    let pattern = comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean });
+                    self.exchange(
+                        shared,
+                        lower,
+                        if mirrored { opposite } else { lower },
+                        comptime!(apart * (block + 1)),
+                        pattern,
+                        count,
+                    );
+                }
+            }
+        }
+        sync_cube();
+        if bits > steps {
+            self.across_blocks(shared, comptime!(bits - steps), false);
+        }
+    }
+
+    /// Sorts rows whose blocks are sorted. The whole cube calls it, after a barrier, and it ends with one.
+    pub fn merge(&self, shared: &mut [u32]) {
+        let merges = comptime!((self.slots / self.network.block).max(1).ilog2() as usize);
+        if merges > 0 {
+            // A loop, so that all merges share the code for their blocks.
+            for merge in 0..merges.runtime() {
+                #[unroll]
+                for bits in 1..merges + 1 {
+                    if merge + 1 == bits {
+                        self.across_blocks(shared, bits, true);
+                    }
+                }
+                self.within_blocks(shared, Pattern::Clean);
+            }
+        }
     }
 }
 
-/// The steps of a merge on the lowest `bits` bits, which are [`EVEN`] or more. The whole cube calls it, after a barrier.
-#[cube]
-pub fn finish_merge(shared: &mut [u32], rows: Rows, bits: usize, #[comptime] network: Network) {
-    let mut left = bits;
-    while left > EVEN {
-        let low = max(left - network.window, EVEN);
-        merge_window(shared, rows, low, left - low, true, false, network);
-        left = low;
-    }
-    merge_low_bits(shared, rows, EVEN, network);
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Sorts rows whose units have each sorted their own consecutive records. The whole cube calls it, after a barrier.
-#[cube]
-pub fn merge_rows(shared: &mut [u32], rows: Rows, #[comptime] network: Network) {
-    let merges = comptime!(rows.bits.saturating_sub(network.window));
-    let unrolled = comptime!(if merges > EVEN { EVEN - 1 } else { merges });
-    #[unroll]
-    for low in 1..unrolled + 1 {
-        merge_window(shared, rows, low, network.window, false, true, network);
-        merge_low_bits(shared, rows, low, network);
+    fn sorts(pairs: &[(usize, usize)], len: usize, mut ones: u32) -> bool {
+        for &(i, j) in pairs {
+            if ones >> i & 1 > ones >> j & 1 {
+                ones ^= 1 << i | 1 << j;
+            }
+        }
+        ones.count_ones() + ones.trailing_zeros().min(len as u32) == len as u32
     }
-    if merges > unrolled {
-        for low in EVEN.runtime()..merges + 1 {
-            merge_window(shared, rows, low, network.window, true, true, network);
-            finish_merge(shared, rows, low, network);
+
+    /// A network that sorts every sequence of zeros and ones sorts everything.
+    #[test]
+    fn patterns_sort_all_zeros_and_ones() {
+        for len in [1, 2, 3, 5, 6, 8, 10, 12, 16, 20] {
+            let pairs = Pattern::Sort(len).pairs(len);
+            assert!((0..1 << len).all(|ones| sorts(&pairs, len, ones)), "{len}");
+        }
+        for len in [4, 8, 20, 24] {
+            let (pairs, all) = (Pattern::Clean.pairs(len), (1 << len) - 1);
+            let mut humps = (0..=len).flat_map(|end| (0..=end).map(move |start| (1u32 << end) - (1 << start)));
+            assert!(humps.all(|ones| sorts(&pairs, len, ones) && sorts(&pairs, len, all ^ ones)), "{len}");
         }
     }
 }

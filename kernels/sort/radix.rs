@@ -16,6 +16,8 @@ pub const DIGITS: usize = 256;
 /// A look-back state is a count below these two flags: of its tile alone, or of all tiles up to it.
 pub const OWN_COUNT: u32 = 1 << 30;
 const RUNNING_COUNT: u32 = 1 << 31;
+/// States that a look-back reads at once.
+const LOOKS: usize = 4;
 
 /// How a tile learns where its digits go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -254,17 +256,26 @@ impl Tables {
         starts
     }
 
-    /// Where the keys of one digit go, from the states of the tiles before `state`'s. Those tiles are running.
-    fn look_back(&self, state: usize, #[comptime] config: Config) -> u32 {
+    /// Where the keys of one digit go, from the states of the `tiles` before `state`'s. Those tiles are running.
+    fn look_back(&self, state: usize, tiles: usize, #[comptime] config: Config) -> u32 {
         let mut sum = 0u32;
-        let mut at = state - comptime!(config.passes() * DIGITS);
-        loop {
-            let found = self.counts[at].load();
-            sum += found & (OWN_COUNT - 1);
-            if found >= RUNNING_COUNT {
-                break;
+        let mut back = 1usize;
+        let mut done = false;
+        while !done {
+            let mut states = Sequence::<u32>::new();
+            #[unroll]
+            for i in 0..LOOKS {
+                states.push(self.counts[state - min(back + i, tiles) * comptime!(config.passes() * DIGITS)].load());
             }
-            at -= select(found != 0, comptime!(config.passes() * DIGITS), 0usize);
+            let mut open = true;
+            #[unroll]
+            for i in 0..LOOKS {
+                let found = states[i];
+                open = open && !done && found != 0;
+                sum += select(open, found & (OWN_COUNT - 1), 0u32);
+                back += usize::cast_from(open);
+                done = done || (open && found >= RUNNING_COUNT);
+            }
         }
         sum
     }
@@ -377,15 +388,6 @@ pub fn scatter(
             let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
             ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config) << 8) | digit);
         }
-        let mut own_tags = Sequence::<u32>::new();
-        #[unroll]
-        for i in 0..config.items {
-            #[comptime]
-            match tags {
-                ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
-                ComptimeOption::None => own_tags.push((own + i * width) as u32),
-            }
-        }
         sync_cube();
 
         // Each unit turns its digits' tallies into the places in the tile where each group's keys start.
@@ -417,6 +419,7 @@ pub fn scatter(
         }
         sync_cube();
 
+        let mut own_places = Sequence::<usize>::new();
         #[unroll]
         for i in 0..config.items {
             let place = (tally[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
@@ -424,8 +427,16 @@ pub fn scatter(
             for word in 0..stored {
                 sorted[word * size + place] = elements[i][word];
             }
-            if config.tagged {
-                sorted[stored * size + place] = own_tags[i];
+            own_places.push(place);
+        }
+        // The tags take the registers that the keys have left, and arrive during the look-back.
+        let mut own_tags = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..config.items {
+            #[comptime]
+            match tags {
+                ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
+                ComptimeOption::None => own_tags.push((own + i * width) as u32),
             }
         }
         #[unroll]
@@ -434,7 +445,7 @@ pub fn scatter(
             match tables {
                 ComptimeOption::Some(tables) => {
                     if look_back && segment != 0 {
-                        starts[i] = tables.look_back(state + i, config);
+                        starts[i] = tables.look_back(state + i, segment, config);
                         tables.counts[state + i].store(RUNNING_COUNT + starts[i] + counts[i]);
                     }
                 }
@@ -442,6 +453,12 @@ pub fn scatter(
             }
             shifts[unit * each + i] = starts[i] - places[i];
             starts[i] += counts[i];
+        }
+        if config.tagged {
+            #[unroll]
+            for i in 0..config.items {
+                sorted[stored * size + own_places[i]] = own_tags[i];
+            }
         }
         sync_cube();
 

@@ -3,7 +3,7 @@
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
-    bitonic::{Tiles, batch},
+    bitonic::Tiles,
     key::{Key, encode},
     lines::{Length, Lines, Results, Target},
 };
@@ -60,14 +60,10 @@ pub fn tournament(
     let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
     let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
     let unit = UNIT_POS as usize;
+    let loaded = tile.load(keys, unit, comptime!(slots / units), units, key);
     #[unroll]
-    for round in 0..slots / comptime!(batch(units)) {
-        let first = unit + comptime!(round * batch(units));
-        let loaded = tile.load(keys, first, units, key);
-        #[unroll]
-        for i in 0..comptime!(batch(1)) {
-            codes[banked(first + i * units)] = loaded[i][0];
-        }
+    for i in 0..slots / units {
+        codes[banked(unit + i * units)] = loaded[i][0];
     }
     sync_cube();
     for heat in range_stepped(unit, comptime!(slots / HEAT).runtime(), units.runtime()) {
@@ -77,9 +73,9 @@ pub fn tournament(
     }
     sync_cube();
 
-    let rows = min(tile.rows, comptime!(slots >> tile.bits));
+    let rows = min(tile.rows, comptime!(slots / tile.slots));
     if unit < rows {
-        let first = (unit << comptime!(tile.bits)) / HEAT;
+        let first = unit * comptime!(tile.slots / HEAT);
         for round in 0..results.keep {
             let mut best = u32::MAX.runtime();
             let mut winner = u32::MAX.runtime();
@@ -104,7 +100,14 @@ pub fn tournament(
     for index in range_stepped(unit, rows * results.keep, units.runtime()) {
         let (row, column) = k.div_mod(index);
         let slot = winners[index] as usize;
-        results.write_coded(keys, tile.first_row + row, column, codes[banked(slot)], tile.split(slot).1 as u32, key);
+        results.write_coded(
+            keys,
+            tile.first_row + row,
+            column,
+            codes[banked(slot)],
+            tile.split(slot, 0usize).1 as u32,
+            key,
+        );
     }
 }
 

@@ -249,6 +249,31 @@ pub(crate) fn copy(x: &Tensor, out: &Tensor) {
     map(x, [x.into(), Input::Absent], None, None, out);
 }
 
+/// Copies `x` to the first lanes of `out`'s last axis, which has four, and zeroes the others.
+pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
+    let (capabilities, last) = (x.capabilities(), x.rank() - 1);
+    let lanes = x.shape()[last];
+    let pixels = merge(
+        out.geometry
+            .order()
+            .into_iter()
+            .filter(|&axis| axis != last)
+            .map(|axis| Axis::of([&x.geometry, &out.geometry], axis)),
+    );
+    let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.offset()]);
+    if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) && !out.is_empty() {
+        stream::launch_padded(
+            x,
+            out,
+            &pixels,
+            Function { op: None, activation: None, input: capabilities.format(x.dtype), output: x.dtype },
+        );
+    } else {
+        copy(x, &out.with(out.geometry.narrow(last, 0, lanes)));
+        fill(x, 0, &out.with(out.geometry.narrow(last, lanes, 4 - lanes)));
+    }
+}
+
 /// Gives every element of `out` the same bits. `lead` gives the capabilities.
 pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) {
     let capabilities = lead.capabilities();

@@ -1,17 +1,27 @@
 //! The launch for inputs that are read where they lie.
 
-use super::{Call, OUT, Problem, Slots};
+use super::{Call, Input, OUT, Problem, Slots};
 use crate::{
-    geometry::volume,
-    kernels::map::{JobLaunch, stream},
-    launch::{addresses, cube, grid, knob},
+    Tensor,
+    geometry::{Axes, Axis, volume},
+    kernels::{
+        binary::Function,
+        map::{InputArgs, JobLaunch, OperandLaunch, stream},
+        memory::{Access, QUAD},
+    },
+    launch::{addresses, cube, grid, walk},
 };
 
 pub(super) fn launch(problem: &Problem, call: &Call) {
     let (len, across) = problem.rows();
     let slots = Slots::new(volume(&across), len, problem.run, problem.rows_are_aligned(), false);
-    let units = knob("S_UNITS", call.capabilities.units());
-    let batch = if slots.total() < 2 * units * call.capabilities.parallelism { 1 } else { knob("S_BATCH", 2) };
+    let units = call.capabilities.units();
+    // One quad a unit from memory is quickest. With less than that in flight, as when only writing, take two runs.
+    let streams = call
+        .inputs
+        .iter()
+        .any(|input| matches!(input, Input::View(tensor, _) if !tensor.converts && tensor.len() == call.out.len()));
+    let batch = if streams || slots.total() < 2 * units * call.capabilities.parallelism { 1 } else { 2 };
     let [a, b] = [0, 1].map(|which| problem.input(call.inputs[which], which));
     // SAFETY: every view was checked against its buffer, and a slot past a row's runs or past the last row does nothing.
     unsafe {
@@ -22,6 +32,45 @@ pub(super) fn launch(problem: &Problem, call: &Call) {
             addresses(call.tensors(), 0),
             JobLaunch::new(a, b, slots.args(&across, [problem.offsets[OUT], 0]), call.function),
             call.out.sink(call.capabilities, problem.run, slots.singles > 0),
+            batch,
+        );
+    }
+}
+
+/// Each unit makes one aligned run of four lanes from those that `x` has. `pixels` are the other axes of both.
+pub(super) fn launch_padded(x: &Tensor, out: &Tensor, pixels: &[Axis<2>], function: Function) {
+    let (capabilities, last) = (x.capabilities(), x.rank() - 1);
+    let lanes = Axis { extent: 4, strides: [if x.shape()[last] > 1 { x.strides()[last] } else { 0 }] };
+    let axes: Axes<1> = [lanes].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
+    let rows = pixels
+        .iter()
+        .enumerate()
+        .map(|(index, axis)| Axis { extent: axis.extent, strides: [axis.strides[1], 4 * volume(&pixels[..index])] });
+    let slots = Slots::new(volume(pixels), 4, 4, true, false);
+    let operand = OperandLaunch::new(
+        x.bind_singles(capabilities),
+        walk(&axes, [x.offset()]),
+        None.into(),
+        Access::Partial(x.shape()[last]),
+        None.into(),
+    );
+    let job = JobLaunch::new(
+        InputArgs::View(operand),
+        InputArgs::Absent,
+        slots.args(&rows.collect::<Axes<2>>(), [out.offset(), 0]),
+        function,
+    );
+    let (units, batch) = (capabilities.units(), (QUAD / (2 * x.dtype.size())).clamp(1, 4));
+    // SAFETY: only the lanes that `x` has are read, and a slot past the last pixel does nothing.
+    unsafe {
+        let cubes = grid(capabilities, slots.total().div_ceil(units * batch));
+        stream::launch_unchecked(
+            x.client(),
+            cubes,
+            cube(units),
+            addresses([x, out], 0),
+            job,
+            out.sink(capabilities, 4, false),
             batch,
         );
     }

@@ -15,6 +15,8 @@ use crate::{
 
 /// Rows that input and output share are copied straight from this many bytes on: whole cache lines, mostly.
 const STRAIGHT_ROW: usize = 256;
+/// A tile with rows that long stops growing at this many bytes, which keeps enough loads in flight.
+const FULL_TILE: usize = 15 << 10;
 /// A cut keeps rows a multiple of this many bytes where it can: a sector of the cache.
 const SECTOR: usize = 32;
 
@@ -75,17 +77,20 @@ impl Plan {
 
         let units = knob("T_UNITS", capabilities.units());
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
-        let room = units * (1..=knob("T_DEPTH", 5)).rev().find(fits)?;
-        // Lengthen the input's rows and the output's in turn, in ever smaller steps, while the tile fits.
+        // Tiles of 16 KiB and their slack; twice that where 256-byte rows of narrow elements need it.
+        let room = units * (1..=knob("T_DEPTH", if problem.size == 2 { 10 } else { 5 })).rev().find(fits)?;
+        // Lengthen the input's rows and the output's in turn: by doubling, then by smaller steps if they are still short.
         let mut rows = [1, 1];
         let mut tile = Tile::new(problem, lead, &order, rows);
-        for step in [8, 4, 2, 1].into_iter().take(knob("T_STEPS", 4)) {
+        for eighths in [8, 4, 2, 1] {
             let mut open = [true, true];
             while let Some(side) = [1, 0].into_iter().filter(|&side| open[side]).min_by_key(|&side| rows[side]) {
+                let enough = rows[side] * problem.size >= STRAIGHT_ROW
+                    && tile.extents.iter().product::<usize>() * problem.size >= FULL_TILE;
                 let mut longer = rows;
-                longer[side] = (rows[side] + (rows[side] * step).div_ceil(8)).max(SECTOR / problem.size);
+                longer[side] = (rows[side] + (rows[side] * eighths).div_ceil(8)).max(SECTOR / problem.size);
                 let grown = Tile::new(problem, lead, &order, longer);
-                open[side] = grown.quads <= room && rows[side] < room * per_quad;
+                open[side] = !enough && grown.quads <= room && rows[side] < room * per_quad;
                 if open[side] {
                     (rows, tile) = (longer, grown);
                 }
@@ -126,7 +131,7 @@ impl Plan {
             _ => Some(32),
         };
         let word_steps = block.is_some() && (inner.strides[0] * size).is_multiple_of(4);
-        (StagedLaunch::new(block.filter(|_| knob("T_LINEAR", 1) == 1).into(), leap, period, word_steps, base), crosses)
+        (StagedLaunch::new(block.into(), leap, period, word_steps, base), crosses)
     }
 
     pub fn launch(&self, problem: &Problem, call: &Call) {
@@ -253,7 +258,7 @@ impl Tile {
         let last = contiguous_axes(problem, &extents, OUT, 0..axes.len()) - 1;
         let mut steps = extents.clone();
         let mut overlap = None;
-        if (2..axes[last].extent).contains(&extents[last]) && knob("T_SEAMS", 1) == 1 {
+        if (2..axes[last].extent).contains(&extents[last]) {
             let (sector, inner) = (problem.sector(), axes[last].strides[OUT]);
             let mut starts = axes[last + 1..]
                 .iter()

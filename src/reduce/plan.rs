@@ -8,7 +8,6 @@ use crate::{
         memory::QUAD,
         reduce::{A, B},
     },
-    launch::knob,
 };
 
 /// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
@@ -88,17 +87,23 @@ impl Plan {
         // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
         let units = capabilities.units();
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
-        let stride = if across { groups[0].extent.next_power_of_two().min(knob("R_STRIDE", 32)) } else { 1 };
+        let stride = if across { groups[0].extent.next_power_of_two().min(32) } else { 1 };
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
-        let share = teams.saturating_mul(step_count) / (knob("R_WAVES", 4) * capabilities.parallelism * units);
-        let share = share.clamp(knob("R_LEAST", 4), knob("R_MOST", 32));
+        let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
+        let share = share.clamp(4, 32);
         // A team reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
-        let size = floor_power(step_count / share).max(coalesced).min(units / stride).min(knob("R_TEAM", 256));
+        // Teams in one cube find the `b` that they share in the first-level cache.
+        let sharing =
+            groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
+        let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
+        let largest = sharing.filter(|_| many).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
+        let size = floor_power(step_count / share).max(coalesced).min(largest.max(stride) / stride);
 
-        let unroll = (knob("R_UNROLL", 4) / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
+        let unroll = (4 / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
-        let fair = (size * share.max(knob("R_CHUNK", 16))).max(LEAST_CHUNK).next_multiple_of(size * unroll);
+        let fair =
+            (size * share.max(if largest < units { 128 } else { 16 })).max(LEAST_CHUNK).next_multiple_of(size * unroll);
         let chunk = match strategy {
             Strategy::Staged => fair.min(step_count.div_ceil(2)),
             Strategy::Auto if !fills && step_count > 2 * fair => fair,

@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
             *inner = Axis { extent: inner.extent / run, strides: inner.strides.map(|stride| stride * run) };
         }
         // Only the innermost loop is unrolled, into equal rounds.
-        let mut most = if self.problem.tabled { knob("H_UNROLL", 5) } else { 1 };
+        let mut most = if self.problem.tabled { 5 } else { 1 };
         let resized = dims.iter().enumerate().filter_map(|(axis, dim)| {
             let taps = self.taps(first + axis)?;
             let unroll = rounds(dim.taps, std::mem::replace(&mut most, 1));
@@ -265,7 +265,7 @@ impl<'a> Pass<'a> {
                             channels,
                             dims[0].axis.strides[1],
                             axis.strides[1],
-                            rounds(dims[line].taps, knob("H_LINE", 6)),
+                            rounds(dims[line].taps, 6),
                         ),
                         PatchLaunch::new(across, rows, columns, runs, runs, outputs, outputs, capacity),
                         format,

@@ -106,19 +106,12 @@ impl Problem<'_> {
         // Without narrow stores even a word of lanes beats single elements.
         let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
         // Neighbouring units of a line that shrinks would load far apart, unless their lanes interleave.
-        let spreads = line[0].filter.is_some_and(Filter::shrinks)
-            && (self.sizes[1] >= 4 || capabilities.narrow)
-            && knob("M_SPREAD", 1) == 1;
+        let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow);
         let packed =
             [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
-        let lanes = packed.unwrap_or(widest.min(knob("M_LANES", 4)));
+        let lanes = packed.unwrap_or(widest.min(4));
         let run =
             if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
-        // A long strip pays less for its taps and its first lines, as long as the device stays full several times over.
-        let lines = extent(&self.dims) / lanes / (4 * capabilities.parallelism * capabilities.units());
-        let results = self.dims[along].axis.extent;
-        let strip = results.div_ceil(results.div_ceil(knob("M_STRIP", lines.clamp(4, 16))));
-
         let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
         let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
         let own_line =
@@ -126,14 +119,29 @@ impl Problem<'_> {
         // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
         let shared = own_line
             .map(|filter| filter.shared_loads(lanes))
-            .filter(|&loads| loads < lanes * taps[0] && loads * lanes <= knob("M_WEIGHTS", MOST_WEIGHTS));
+            .filter(|&loads| loads < lanes * taps[0] && loads * lanes <= MOST_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
         let mut config =
             Config { lanes, packed: packed.is_some(), taps, shared, unit_stride, ahead: false, output: None };
         let (groups, loads) = config.loads(run);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
-        config.ahead = !skips && taps[2] * groups * loads * words(run, self.sizes[0]) <= knob("M_AHEAD", 16);
+        config.ahead = !skips && taps[2] * groups * loads * words(run, self.sizes[0]) <= 16 && (lanes <= 4 || run > 1);
+
+        // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the end.
+        let weights = if self.picks { 0 } else { lanes / run * loads * taps[2] };
+        let wanted = if self.picks {
+            4
+        } else if spreads || weights >= 32 {
+            32
+        } else if weights > 16 {
+            16
+        } else {
+            8
+        };
+        let lines = extent(&self.dims) / lanes / (2 * capabilities.parallelism * capabilities.units());
+        let results = self.dims[along].axis.extent;
+        let strip = results.div_ceil(results.div_ceil(knob("M_STRIP", wanted.min(lines.max(4)))));
         Some(Plan::March { along, strip, run, config })
     }
 
@@ -148,7 +156,7 @@ impl Problem<'_> {
         let widest = QUAD / self.sizes[0];
         let run = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
         let value = self.sizes[0].max(4);
-        let capacity = [knob("H_BYTES", 16 << 10), 8 << 10]
+        let capacity = [16 << 10, 8 << 10]
             .map(|bytes| bytes / value)
             .into_iter()
             .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
@@ -161,7 +169,7 @@ impl Problem<'_> {
             parts.find(|&columns| rows * runs(columns) * run <= capacity && rows * columns * channels <= capacity)
         };
         let lines = extent(&self.dims[line + 1..]);
-        let columns = fitting(lines.min(knob("H_ROWS", 4))).or_else(|| fitting(1))?;
+        let columns = fitting(lines.min(4)).or_else(|| fitting(1))?;
         let rows = (capacity / (runs(columns) * run).max(columns * channels)).min(lines);
         Some(Plan::Shrink { line, run, rows, columns, runs: runs(columns), capacity })
     }

@@ -8,27 +8,33 @@ use crate::{
         key::Key,
         network::Network,
     },
-    launch::{cube, grid, knob},
+    launch::{cube, grid},
 };
 
+/// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.
+const LEAST_UNITS: usize = 128;
 /// The most units in a cube. More could not each have the registers for their window.
 const MOST_UNITS: usize = 512;
 
-/// A network, and for one of packed records how many passes it makes.
+/// A tile of whole records. Larger ones save a launch, but leave too few cubes for a million keys.
+const RECORDS_TILE: usize = 4096;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plan {
     network: Network,
+    /// A row's slots in a tile.
+    slots: usize,
+    /// For packed records, how many passes they take.
     passes: Option<usize>,
 }
 
-/// The network whose tile is the first of at least `slots`, or the largest whose `planes` fit.
-fn network(words: usize, window: usize, planes: usize, slots: usize, capabilities: &Capabilities) -> Network {
-    let mut network = Network { words, window, units: 32 };
+/// The network whose tile is the first of at least `size` slots, or the largest whose `planes` fit.
+fn network(words: usize, block: usize, planes: usize, size: usize, capabilities: &Capabilities) -> Network {
+    let most = MOST_UNITS.min(capabilities.max_units as usize);
+    let mut network = Network { words, block, units: 32 };
     loop {
         let larger = Network { units: 2 * network.units, ..network };
-        let fits = 4 * planes * larger.plane() <= capabilities.shared_bytes
-            && larger.units <= MOST_UNITS.min(capabilities.max_units as usize);
-        if network.tile() >= slots || !fits {
+        if network.tile() >= size || larger.units > most || 4 * planes * larger.plane() > capabilities.shared_bytes {
             return network;
         }
         network = larger;
@@ -37,24 +43,45 @@ fn network(words: usize, window: usize, planes: usize, slots: usize, capabilitie
 
 impl Plan {
     pub fn new(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
-        let slots = len.next_power_of_two();
-        if key.words() == 1 {
-            let passes = if key.width + slots.ilog2() <= 32 { 1 } else { 2 };
-            // Wide windows trade least through shared memory. Narrow ones spread a few rows over more units.
-            let few = rows * slots < capabilities.parallelism * knob("B_FEW", 1024);
-            let windows = if few { 3..=5 } else { knob("B_WINDOW", 5)..=5 };
-            let networks = windows
-                .map(|window| network(1, window, passes, slots.max(knob("B_UNITS", 128) << window), capabilities));
-            if let Some(network) = networks.into_iter().find(|network| network.tile() >= len) {
-                return Self { network, passes: Some(passes) };
+        let power = len.next_power_of_two();
+        // Large blocks trade least through shared memory. Small ones spread a few rows over more units.
+        let few = rows * power < 1024 * capabilities.parallelism;
+        let blocks: &[usize] = match (capabilities.unrolls, few, key.words()) {
+            (false, _, 1) => &[4, 8],
+            (false, ..) => &[4],
+            (true, true, 1) => &[8, 16, 32],
+            (true, false, 1) if crate::launch::knob("B_BLOCK", 32) == 16 => &[16, 32],
+            (true, false, 1) if crate::launch::knob("B_BLOCK", 32) == 8 => &[8, 16, 32],
+            (true, false, 1) => &[20, 24, 32],
+            (true, false, _) => &[10, 12, 8],
+            (true, true, _) => &[8],
+        };
+        let passes = (key.words() == 1).then(|| if key.width + power.ilog2() <= 32 { 1 } else { 2 });
+        let words = if passes.is_some() { 1 } else { key.words() + 1 };
+        let plans = blocks.iter().map(|&block| {
+            let odd = block >> block.trailing_zeros();
+            let slots = odd * len.div_ceil(odd).next_power_of_two();
+            Self {
+                network: network(words, block, passes.unwrap_or(words), slots.max(LEAST_UNITS * block), capabilities),
+                slots,
+                passes,
             }
-        }
-        // Either way a unit holds 32 words at most.
-        let (words, window) = (key.words() + 1, if key.words() == 1 { 4 } else { 3 });
-        Self {
-            network: network(words, window, words, slots.clamp(1024, knob("B_TILE", 4096)), capabilities),
-            passes: None,
-        }
+        });
+        plans.filter(|plan| plan.slots <= plan.network.tile()).min_by_key(|plan| plan.slots).unwrap_or_else(|| {
+            // A unit holds 32 words at most.
+            let (words, block) = (
+                key.words() + 1,
+                if !capabilities.unrolls {
+                    4
+                } else if key.words() == 1 {
+                    16
+                } else {
+                    8
+                },
+            );
+            let network = network(words, block, words, RECORDS_TILE, capabilities);
+            Self { network, slots: network.tile(), passes: None }
+        })
     }
 
     /// Whether one launch sorts a row of `len`.
@@ -65,7 +92,7 @@ impl Plan {
     pub fn launch(&self, job: &Job) -> Result<()> {
         let (capabilities, network) = (job.capabilities(), self.network);
         if let Some(passes) = self.passes {
-            let (tiles, cubes) = job.tiles(network.tile(), 1);
+            let (tiles, cubes) = job.tiles(network.tile(), self.slots);
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             unsafe {
                 sort_packed::launch_unchecked(
@@ -84,7 +111,9 @@ impl Plan {
             return Ok(());
         }
 
-        let (tile_bits, row_bits) = (network.tile().ilog2() as usize, job.len().next_power_of_two().ilog2() as usize);
+        // A tile is a power of two wherever a row has several.
+        let tile_bits = network.tile().ilog2() as usize;
+        let row_bits = tile_bits + job.len().div_ceil(network.tile()).next_power_of_two().ilog2() as usize;
         let words = network.words - 1;
         let scratch = if self.holds(job.len()) {
             None
@@ -96,9 +125,9 @@ impl Plan {
                 RecordsLaunch::new(positions.tensor.buffer(), codes.tensor.buffer(), job.len(), words)
             })
         };
-        for bits in tile_bits..=row_bits.max(tile_bits) {
+        for bits in tile_bits..=row_bits {
             let half = 1 << (bits - 1);
-            for top in (tile_bits + 1..=bits).rev().step_by(network.window) {
+            for top in (tile_bits + 1..=bits).rev().step_by(network.steps()) {
                 let cubes = 1 << (row_bits - tile_bits);
                 // SAFETY: a window reads and writes only the positions before the row's end.
                 unsafe {
@@ -112,14 +141,14 @@ impl Plan {
                         job.rows(),
                         cubes,
                         half,
-                        top - network.window,
+                        top - network.steps(),
                         network,
                         top == bits,
                     );
                 }
             }
             let phase = Phase { first: bits == tile_bits, last: bits >= row_bits };
-            let (tiles, cubes) = job.tiles(network.tile(), 1);
+            let (tiles, cubes) = job.tiles(network.tile(), self.slots);
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             unsafe {
                 sort_tiles::launch_unchecked(
@@ -152,7 +181,7 @@ mod tests {
         let capabilities = Capabilities::minimal();
         for dtype in DType::ALL {
             for (rows, len) in [(1, 1), (1 << 20, 33), (3, 1024), (3, 5000), (1, 1 << 24)] {
-                let Plan { network, passes } = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
+                let Plan { network, passes, .. } = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
                 assert!(4 * passes.unwrap_or(network.words) * network.plane() <= 16 << 10 && network.units <= 256);
                 assert!(passes.is_none() || len <= network.tile());
             }

@@ -105,14 +105,10 @@ impl Job {
         LengthLaunch::new(self.len(), lines(self.counter.as_ref(), self.capabilities()))
     }
 
-    /// The rows dealt to tiles of `slots`, and how many cubes that takes.
-    pub fn tiles(&self, slots: usize, least_row: usize) -> (TilesLaunch, usize) {
-        let row = self.len().next_power_of_two().clamp(least_row, slots);
-        let per_row = self.len().div_ceil(slots);
-        (
-            TilesLaunch::new(self.rows(), self.length(), per_row, row.ilog2() as usize),
-            self.rows().div_ceil(slots / row) * per_row,
-        )
+    /// The rows dealt to tiles of `size` slots, `slots` to a row, and how many cubes that takes.
+    pub fn tiles(&self, size: usize, slots: usize) -> (TilesLaunch, usize) {
+        let per_row = self.len().div_ceil(size);
+        (TilesLaunch::new(self.rows(), self.length(), per_row, slots), self.rows().div_ceil(size / slots) * per_row)
     }
 
     /// The shape of the keys, with another length.

@@ -32,29 +32,25 @@ impl Plan {
         // Each group of voters has a table of digits, so a small shared memory has fewer groups.
         let groups = if capabilities.shared_bytes >= 32 << 10 { 8 } else { 4 };
         let units = (groups * voters(plane)).min(capabilities.units());
-        let mut config = Config {
-            key,
-            offsets: Offsets::Alone,
-            units,
-            items: knob("X_ITEMS", 16),
-            tagged,
-            plane,
-            ballots: plane.is_some() && knob("X_BALLOTS", 1) == 1,
+        // Meeting in shared memory takes a fifth of the instructions of ballots, but a barrier more.
+        let ballots = plane.is_some() && !capabilities.plane_barriers;
+        // Large tiles write long runs of each digit. Small ones keep the device busy when there are few keys.
+        let items = match rows * len / capabilities.parallelism {
+            _ if !capabilities.unrolls => 4,
+            ..512 => 8,
+            512..4096 => 16,
+            4096..16384 => 22,
+            _ => knob("X_ITEMS", 28),
         };
-        // Small tiles keep the device busy when there are few keys.
-        if rows * len < capabilities.parallelism * knob("X_FEW", 512) {
-            config.items /= 2;
-        }
-        while 4 * config.shared_words() > capabilities.shared_bytes
-            || (config.items > 8 / key.stored && config.items * key.stored > 24)
-        {
+        let mut config =
+            Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), tagged, plane, ballots };
+        while 4 * config.shared_words() > capabilities.shared_bytes {
             config.items -= 1;
         }
         let tiles = len.div_ceil(config.tile());
-        let segment =
-            (rows * tiles).div_ceil(knob("X_WAVES", 2) * capabilities.parallelism).min(MOST_TILES) * config.tile();
+        let segment = (rows * tiles).div_ceil(2 * capabilities.parallelism).min(MOST_TILES) * config.tile();
         // The last tile's count includes its padding.
-        let looks_back = capabilities.look_back && len + config.tile() < OWN_COUNT as usize && knob("X_LOOK", 1) == 1;
+        let looks_back = capabilities.look_back && len + config.tile() < OWN_COUNT as usize;
         config.offsets = match len.div_ceil(segment) {
             _ if tiles == 1 => Offsets::Alone,
             _ if looks_back => Offsets::LookBack,

@@ -18,7 +18,7 @@ use crate::{
             select::{HEAT, SLOTS_PER_WINNER, gather_groups, tournament, tournament_words},
         },
     },
-    launch::{cube, grid, knob},
+    launch::{cube, grid},
     reduce::fold,
 };
 
@@ -34,7 +34,7 @@ pub(super) fn run(job: &Job) -> Result<()> {
     let row_slots = len.next_power_of_two().max(4 * HEAT);
     let plays = k < len && k <= TOURNAMENT_K.min(row_slots / SLOTS_PER_WINNER) && len <= TOURNAMENT_LEN;
     if plays && job.key.words() == 1 && job.algorithm == Algorithm::Auto {
-        play_tournament(job);
+        play_tournament(job, row_slots);
         return Ok(());
     }
 
@@ -42,7 +42,7 @@ pub(super) fn run(job: &Job) -> Result<()> {
     let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
     let group = if group * group * 2 < len / k { 2 * group } else { group };
     // While the device is far from full, launches cost more than keys: halve the row only if one launch sorts each half.
-    let full = rows * len > job.capabilities().parallelism * knob("K_FULL", 1024);
+    let full = rows * len > job.capabilities().parallelism * 1024;
     let halves = (len / group).max((k + 1) * group);
     let pays = full || (!plan(len).holds(len) && halves <= 4096 && plan(halves).holds(halves));
     if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
@@ -57,15 +57,17 @@ pub(super) fn run(job: &Job) -> Result<()> {
     }
 }
 
-fn play_tournament(job: &Job) {
+fn play_tournament(job: &Job, row_slots: usize) {
     let capabilities = job.capabilities();
-    let units = knob("K_UNITS", capabilities.units());
-    let slots = if 4 * tournament_words(16 * units) <= capabilities.shared_bytes {
-        knob("K_SLOTS", 16) * units
+    let units = crate::launch::knob("K_UNITS", capabilities.units());
+    let slots = if !capabilities.unrolls {
+        4 * units
+    } else if 4 * tournament_words(16 * units) <= capabilities.shared_bytes {
+        16 * units
     } else {
         8 * units
     };
-    let (tiles, cubes) = job.tiles(slots, 4 * HEAT);
+    let (tiles, cubes) = job.tiles(slots, row_slots);
     // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
     unsafe {
         tournament::launch_unchecked(

@@ -83,6 +83,17 @@ fn lengths_around_powers_of_two(
     });
 }
 
+/// A GPU's blocks of 20 or 24 records, and of 10 or 12 for wide keys.
+#[rstest]
+fn lengths_between_powers_of_two(#[values(DType::F32, DType::I64)] dtype: DType) {
+    sweep(("between", dtype), [5, 33, 90, 257, 700], |t, len: usize| {
+        t.set_profile(Profile::Unrolled);
+        let keys = Keys::Edges.dense(t, dtype, &[3000 / len, len]);
+        let options = Sort { descending: t.one_in(2), ..Sort::default() };
+        t.check_allocating(&Op::Sort(options), &[keys]);
+    });
+}
+
 #[rstest]
 fn every_kind_of_keys(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm) {
     sweep(("kinds", algorithm), Profile::ALL, |t, profile| {

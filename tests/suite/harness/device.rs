@@ -33,6 +33,8 @@ pub enum Profile {
     NoPlanes,
     /// Plane operations on lavapipe too, where they work although CubeCL does not advertise them.
     Planes,
+    /// The wide networks and large tiles of a GPU, with plane operations where they work.
+    Unrolled,
     /// The least that WebGPU promises.
     Minimum,
     /// So few cubes along a dimension that grids fold into all three.
@@ -44,12 +46,13 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Native,
         Self::Packed,
         Self::Halves,
         Self::NoPlanes,
         Self::Planes,
+        Self::Unrolled,
         Self::Minimum,
         Self::FewCubes,
         Self::Serial,
@@ -70,6 +73,7 @@ impl Profile {
             }
             Self::NoPlanes => Capabilities { plane: None, ..own },
             Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
+            Self::Unrolled => Capabilities { unrolls: true, parallelism: 1, ..Self::Planes.capabilities() },
             Self::Minimum => Capabilities {
                 plane: None,
                 shared_bytes: own.shared_bytes.min(16 << 10),

@@ -13,6 +13,8 @@ use crate::job::{self, Job, POISON};
 
 /// How long a sample should last: long beside a timestamp's error and a replay's start.
 const SAMPLE_MICROS: f64 = 2000.0;
+/// How long a device that idles is kept busy before it is timed.
+const WAKE: Duration = Duration::from_millis(250);
 /// Bounds the size of a graph of tiny calls.
 const MAX_CALLS: usize = 256;
 /// A call this slow needs few samples, and its launch does not count.
@@ -91,6 +93,11 @@ impl<'a> Batch<'a> {
 
     /// The median time of one call.
     pub fn micros(&self) -> Result<f64> {
+        // A GPU lowers its clocks while the host prepares, and Vulkan's driver raises them only under load.
+        let started = Instant::now();
+        while !self.device.software && self.device.client.name() != "cuda" && started.elapsed() < WAKE {
+            self.sample()?;
+        }
         let samples = (0..if self.slow { 3 } else { 9 }).map(|_| self.sample()).collect::<Result<Vec<_>>>()?;
         Ok((median(samples) / self.calls as f64).max(LEAST_MICROS))
     }
