@@ -156,11 +156,10 @@ fn erfc(z: Real, #[comptime] dtype: DType) -> Real {
     }
 }
 
-/// `x` times a weight that falls to 0 with `x`, so that -inf gives -0.
+/// The `product` of `x` and a weight that falls to 0 with it, so that -inf gives -0.
 #[cube]
-fn gated(x: Bits, weight: Real, #[comptime] dtype: DType) -> Bits {
-    let product = Bits::reinterpret(Real::reinterpret(x) * weight);
-    select(x == infinity(dtype) | sign_bit(dtype), sign_bit(dtype), product)
+fn gated(x: Bits, product: Real, #[comptime] dtype: DType) -> Bits {
+    select(x == infinity(dtype) | sign_bit(dtype), sign_bit(dtype), Bits::reinterpret(product))
 }
 
 /// An activation of `x`. A NaN passes through.
@@ -176,10 +175,16 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
         Activation::Tanh => {
             Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype))
         }
-        Activation::Silu => gated(x, sigmoid(Real::reinterpret(x)), dtype),
+        Activation::Silu => {
+            // The exponential comes in two halves, since whole it can be subnormal where the result is not.
+            let value = Real::reinterpret(x);
+            let half = (value.abs() * real(-0.5f64)).exp();
+            let factor = select(value < real(0.0f64), half, real(1.0f64));
+            gated(x, value * factor / (real(1.0f64) + half * half) * factor, dtype)
+        }
         Activation::Gelu => {
             let tail = erfc(Real::reinterpret(magnitude(x, dtype)) * real(FRAC_1_SQRT_2), dtype) * real(0.5f64);
-            gated(x, select(is_negative(x, dtype), tail, real(1.0f64) - tail), dtype)
+            gated(x, Real::reinterpret(x) * select(is_negative(x, dtype), tail, real(1.0f64) - tail), dtype)
         }
     };
     select(is_nan(x, dtype), x, result)

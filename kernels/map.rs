@@ -423,25 +423,36 @@ pub const fn tile_words(depth: usize, units: usize) -> usize {
 
 #[cube]
 impl Tiling {
-    /// Copies the aligned quads that cover a staged input's tile. Those past the tensor's edge hold anything.
-    fn stage(&self, input: &Input, origin: usize, tile: &mut [u32], #[comptime] size: usize) {
+    /// The offsets of this unit's quad number `i` in a staged input and in shared memory, from a tile's origin.
+    fn quad(&self, #[comptime] i: usize) -> (usize, usize) {
+        let at = self.loads.coordinates(min(UNIT_POS as usize + i * comptime!(self.units), self.quads - 1));
+        (self.loads.offset(&at, 0usize), self.loads.offset(&at, 1usize))
+    }
+
+    /// Loads the aligned quads that cover a staged input's tile. Those past the tensor's edge hold anything.
+    fn load(&self, input: &Input, origin: usize, quads: &mut Array<Quad>, #[comptime] size: usize) {
+        #[comptime]
+        if let Input::View(operand) = input {
+            if operand.staged.is_some() {
+                #[unroll]
+                for i in 0..comptime!(self.depth) {
+                    quads[i] = operand.buffer.quad((origin + self.quad(i).0) / comptime!(QUAD / size), true);
+                }
+            }
+        }
+    }
+
+    /// Puts them in shared memory.
+    fn stage(&self, input: &Input, origin: usize, quads: &Array<Quad>, tile: &mut [u32], #[comptime] size: usize) {
         #[comptime]
         if let Input::View(operand) = input {
             #[comptime]
             if let ComptimeOption::Some(staged) = &operand.staged {
                 let per_quad = comptime!(QUAD / size);
-                let mut places = Sequence::<usize>::new();
-                let mut quads = Sequence::<Quad>::new();
                 #[unroll]
                 for i in 0..comptime!(self.depth) {
-                    let at = self.loads.coordinates(min(UNIT_POS as usize + i * CUBE_DIM as usize, self.quads - 1));
-                    quads.push(operand.buffer.quad((origin + self.loads.offset(&at, 0usize)) / per_quad, true));
-                    places.push((origin % per_quad + self.loads.offset(&at, 1usize)) / per_quad);
-                }
-                #[unroll]
-                for i in 0..comptime!(self.depth) {
-                    if UNIT_POS as usize + i * (CUBE_DIM as usize) < self.quads {
-                        let first = staged.place(4 * places[i]);
+                    if UNIT_POS as usize + i * comptime!(self.units) < self.quads {
+                        let first = staged.place((origin % per_quad + self.quad(i).1) / per_quad * 4);
                         #[unroll]
                         for j in 0..4usize {
                             tile[first + j] = quads[i].extract(j);
@@ -451,40 +462,60 @@ impl Tiling {
             }
         }
     }
+
+    /// Writes the tile at `at` from shared memory. The whole cube calls it, after a barrier.
+    fn write(&self, job: &Job, out: &mut Sink, at: &Sequence<usize>, tile: &[u32], #[comptime] lead: usize) {
+        let (p, q) = (&self.first_cut, &self.second_cut);
+        let start = self.grid.offset(at, 4usize);
+        let left = (min(p.extent - start, p.tile), min(q.extent - self.grid.offset(at, 5usize), q.tile));
+        let origin = Spot {
+            address: self.grid.offset(at, 2usize),
+            position: self.grid.offset(at, 3usize),
+            shared: self.grid.offset(at, lead) % comptime!(QUAD / job.function.input.dtype.size()),
+            column: 0usize,
+        };
+        let len = job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row;
+        let block = Block { origin, len, follows: start > 0, seam: self.seam, left };
+        for slot in range_stepped(UNIT_POS as usize, job.rows.slots, 2 * CUBE_DIM as usize) {
+            job.write_runs(out, block, tile, slot, 2usize);
+        }
+        if comptime!(job.rows.seams.is_none()) || start == 0 || start + p.tile >= p.extent {
+            job.write_singles(out, block, tile, 0usize, job.rows.count);
+        }
+    }
 }
 
-/// Each cube loads one tile in the inputs' order and writes it in the output's. `lead` is an input that is staged.
+/// A cube loads a tile in the inputs' order and writes it in the output's. `lead` is an input that is staged.
+///
+/// If it takes several tiles in `turns`, it loads each while it writes the one before.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize) {
-    if CUBE_POS >= tiling.tiles {
+pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize, #[comptime] turns: usize) {
+    let first = CUBE_POS * turns;
+    if first >= tiling.tiles {
         terminate!();
     }
     compute_in(comptime!(job.function.input.dtype));
     let size = comptime!(job.function.input.dtype.size());
     let mut tile = Shared::<[u32]>::new_slice(comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)));
-    let at = tiling.grid.coordinates(CUBE_POS);
-    tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), tile.as_mut_slice(), size);
-    tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), tile.as_mut_slice(), size);
-    sync_cube();
-
-    let (p, q) = (&tiling.first_cut, &tiling.second_cut);
-    let left = (
-        min(p.extent - tiling.grid.offset(&at, 4usize), p.tile),
-        min(q.extent - tiling.grid.offset(&at, 5usize), q.tile),
-    );
-    let origin = Spot {
-        address: tiling.grid.offset(&at, 2usize),
-        position: tiling.grid.offset(&at, 3usize),
-        shared: tiling.grid.offset(&at, lead) % comptime!(QUAD / size),
-        column: 0usize,
-    };
-    let len = job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row;
-    let start = tiling.grid.offset(&at, 4usize);
-    let block = Block { origin, len, follows: start > 0, seam: tiling.seam, left };
-    for slot in range_stepped(UNIT_POS as usize, job.rows.slots, 2 * CUBE_DIM as usize) {
-        job.write_runs(out, block, tile.as_slice(), slot, 2usize);
-    }
-    if comptime!(job.rows.seams.is_none()) || start == 0 || start + p.tile >= p.extent {
-        job.write_singles(out, block, tile.as_slice(), 0usize, job.rows.count);
+    let mut a = Array::<Quad>::new(comptime!(tiling.depth));
+    let mut b = Array::<Quad>::new(comptime!(tiling.depth));
+    let at = tiling.grid.coordinates(first);
+    tiling.load(&job.a, tiling.grid.offset(&at, 0usize), &mut a, size);
+    tiling.load(&job.b, tiling.grid.offset(&at, 1usize), &mut b, size);
+    let count = if turns == 1 { 1usize.runtime() } else { min(tiling.tiles - first, turns) };
+    for turn in 0..count {
+        let at = tiling.grid.coordinates(first + turn);
+        tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), &a, tile.as_mut_slice(), size);
+        tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), &b, tile.as_mut_slice(), size);
+        sync_cube();
+        if turn + 1 < count {
+            let next = tiling.grid.coordinates(first + turn + 1);
+            tiling.load(&job.a, tiling.grid.offset(&next, 0usize), &mut a, size);
+            tiling.load(&job.b, tiling.grid.offset(&next, 1usize), &mut b, size);
+        }
+        tiling.write(job, out, &at, tile.as_slice(), lead);
+        if turns > 1 {
+            sync_cube();
+        }
     }
 }

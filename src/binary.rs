@@ -2,7 +2,7 @@
 
 use crate::{
     Binary, BinaryOp, DType, Error, Result, Scalar, Tensor,
-    geometry::{Dims, Geometry, broadcast_shape},
+    geometry::{Dims, Geometry, broadcast_shape, count},
     map::{Input, map},
 };
 
@@ -44,8 +44,10 @@ impl<T: Into<Scalar>> From<T> for Operand<'_> {
 /// ```
 pub fn binary<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into<Operand<'a>>) -> Result<Tensor> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
-    let full_size =
-        call.tensors().map(|(_, tensor)| tensor).find(|tensor| tensor.len() == crate::geometry::count(&call.shape));
+    let full_size = call
+        .tensors()
+        .map(|(_, tensor)| tensor)
+        .find(|tensor| tensor.len() == count(&call.shape) && !tensor.geometry.repeats());
     let geometry = match full_size {
         Some(tensor) => Geometry::ordered(&call.shape, tensor.geometry.broadcast(OP, &call.shape)?.order()),
         None => Geometry::contiguous(&call.shape),

@@ -26,6 +26,8 @@ pub struct Capabilities {
     pub parallelism: usize,
     /// The driver compiles long unrolled kernels quickly, and a unit has the registers for them.
     pub unrolls: bool,
+    /// Kernel arguments are constants. Otherwise each unit loads them, which a plan repays with more work for each.
+    pub free_arguments: bool,
     /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
     pub narrow: bool,
     /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
@@ -65,6 +67,7 @@ impl Capabilities {
             parallelism: 8 * hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
             // Software drivers take ten seconds over a wide sorting network. Like old GPUs, they offer no planes.
             unrolls: features.plane.contains(Plane::Ops),
+            free_arguments: !client.name().starts_with("wgpu"),
             narrow: has(DType::U8) && has(DType::U16),
             // Vulkan lets a driver round toward zero instead.
             rounds_halves: nvidia && has(DType::F16),
@@ -102,6 +105,11 @@ impl Capabilities {
         1 << self.max_units.min(256).ilog2()
     }
 
+    /// Whether shared memory, and not registers, limits how many cubes run at once.
+    pub(crate) fn is_short_of_shared(&self) -> bool {
+        self.shared_bytes <= 64 << 10
+    }
+
     /// The most elements that a view may have or span.
     pub(crate) fn max_elements(&self) -> usize {
         if self.wide_addresses { usize::MAX >> 16 } else { NARROW_ADDRESSES }
@@ -124,6 +132,7 @@ impl Capabilities {
             max_buffer: 128 << 20,
             parallelism: 1024,
             unrolls: true,
+            free_arguments: false,
             narrow: false,
             rounds_halves: false,
             int64: false,

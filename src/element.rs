@@ -1,5 +1,7 @@
 //! Host values: the Rust types behind each [`DType`], and scalars.
 
+use std::cmp::Ordering;
+
 use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
 use half::{bf16, f16};
 
@@ -30,15 +32,21 @@ pub enum Scalar {
 impl Scalar {
     /// The bits of this number as a `dtype`. Floats round; `None` if an integer type cannot hold it.
     pub(crate) fn to_bits(self, dtype: DType) -> Option<u64> {
-        let (float, int) = match self {
-            Self::Int(value) => (value as f64, Some(value)),
-            Self::Float(value) => (value, (value.fract() == 0.0).then_some(value as i128)),
+        let (float, single, int) = match self {
+            Self::Int(value) => (value as f64, value as f32, Some(value)),
+            Self::Float(value) => (value, value as f32, (value.fract() == 0.0).then_some(value as i128)),
         };
+        // Of the two f32s around an inexact value, the odd one is never a tie for a narrower type, so it rounds once.
+        let excess = match self {
+            Self::Int(value) => (single as i128).unsigned_abs().cmp(&value.unsigned_abs()),
+            Self::Float(value) => f64::from(single).abs().partial_cmp(&value.abs()).unwrap_or(Ordering::Equal),
+        };
+        let odd = f32::from_bits((single.to_bits() - u32::from(excess.is_gt())) | u32::from(excess.is_ne()));
         let bits = dtype.bits();
         let range = match dtype {
-            DType::F16 => return Some(f16::from_f64(float).to_bits().into()),
-            DType::BF16 => return Some(bf16::from_f64(float).to_bits().into()),
-            DType::F32 => return Some((float as f32).to_bits().into()),
+            DType::F16 => return Some(f16::from_f32(odd).to_bits().into()),
+            DType::BF16 => return Some(bf16::from_f32(odd).to_bits().into()),
+            DType::F32 => return Some(single.to_bits().into()),
             DType::F64 => return Some(float.to_bits()),
             DType::Bool => 0..2,
             _ if dtype.is_signed() => -(1 << (bits - 1))..1 << (bits - 1),
@@ -106,5 +114,19 @@ impl From<DType> for ElemType {
             DType::F32 => FloatKind::F32.into(),
             DType::F64 => FloatKind::F64.into(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scalars_round_once() {
+        let just_past_a_tie = 1.0 + 0.5f64.powi(11) + 0.5f64.powi(40);
+        assert_eq!(Scalar::Float(just_past_a_tie).to_bits(DType::F16), Some(0x3c01));
+        assert_eq!(Scalar::Float(1.0 + 0.5f64.powi(11)).to_bits(DType::F16), Some(0x3c00));
+        assert_eq!(Scalar::Int((1 << 60) + (1 << 36) + 1).to_bits(DType::F32), Some(0x5d80_0001));
+        assert_eq!(Scalar::Float(-1e300).to_bits(DType::BF16), Some(0xff80));
     }
 }

@@ -64,6 +64,11 @@ impl Geometry {
         self.len() == 0 || self.same_strides(&Self::contiguous(&self.shape))
     }
 
+    /// Whether the view is broadcast along some axis.
+    pub fn repeats(&self) -> bool {
+        self.shape.iter().zip(&self.strides).any(|(&extent, &stride)| extent > 1 && stride == 0)
+    }
+
     /// Whether two views of one shape step alike.
     pub fn same_strides(&self, other: &Self) -> bool {
         (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == other.strides[axis])

@@ -1,4 +1,4 @@
-//! cubeops
+#![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
 #[path = "../kernels/mod.rs"]

@@ -43,6 +43,8 @@ pub struct Filter {
     pub step: Sequence<u32>,
     pub inputs: u32,
     pub outputs: u32,
+    /// Results are numbered from this one.
+    pub skip: u32,
     /// Taps on each side of the coordinate.
     pub reach: u32,
     /// The inputs in one unit of a widened filter, and the cubic's `a`.
@@ -184,6 +186,7 @@ impl Filter {
 
     /// The first element that result `index` reads, and how many it reads.
     fn span(&self, index: u32) -> (u32, u32) {
+        let index = index + self.skip;
         if comptime!(self.kind.transposed) {
             let (first, end) = (self.outputs_below(index, true), self.outputs_below(index + 1, false));
             (if comptime!(self.kind.reversed) { self.outputs - end } else { first }, end - first)
@@ -195,6 +198,7 @@ impl Filter {
 
     /// The weight of `element`, which is in the span of result `index`.
     fn weight(&self, index: u32, element: u32) -> Real {
+        let index = index + self.skip;
         if comptime!(self.kind.transposed) {
             self.weight_of(self.oriented(element), index)
         } else {

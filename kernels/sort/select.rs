@@ -146,8 +146,8 @@ pub fn gather_codes(
     #[comptime] key: Key,
     #[comptime] coded: Key,
 ) {
-    if ABSOLUTE_POS < length.get() {
-        let index = indices.word(0usize, ABSOLUTE_POS);
+    for place in range_stepped(ABSOLUTE_POS, length.get(), CUBE_COUNT * CUBE_DIM as usize) {
+        let index = indices.word(0usize, place);
         let mut code = Array::new(coded.stored);
         if (index as usize) < key_count {
             let found = encode(&keys.read(0usize, index as usize), key);
@@ -161,7 +161,7 @@ pub fn gather_codes(
                 code[word] = comptime!(coded.mask(word));
             }
         }
-        codes.write(0usize, ABSOLUTE_POS, &code);
-        copy.write(0usize, ABSOLUTE_POS, &element(index, 0u32, 4usize));
+        codes.write(0usize, place, &code);
+        copy.write(0usize, place, &element(index, 0u32, 4usize));
     }
 }

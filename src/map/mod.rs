@@ -251,6 +251,9 @@ pub(crate) fn copy(x: &Tensor, out: &Tensor) {
 
 /// Copies `x` to the first lanes of `out`'s last axis, which has four, and zeroes the others.
 pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
+    if out.is_empty() {
+        return;
+    }
     let (capabilities, last) = (x.capabilities(), x.rank() - 1);
     let lanes = x.shape()[last];
     let pixels = merge(
@@ -261,7 +264,7 @@ pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
             .map(|axis| Axis::of([&x.geometry, &out.geometry], axis)),
     );
     let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.offset()]);
-    if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) && !out.is_empty() {
+    if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) {
         stream::launch_padded(
             x,
             out,

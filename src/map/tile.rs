@@ -75,10 +75,11 @@ impl Plan {
         let staged = [lead == 0, lead == 1 || twins];
         let copies = 1 + usize::from(twins);
 
-        let units = knob("T_UNITS", capabilities.units());
+        let units = if capabilities.is_short_of_shared() { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
-        // Tiles of 16 KiB and their slack; twice that where 256-byte rows of narrow elements need it.
-        let room = units * (1..=knob("T_DEPTH", if problem.size == 2 { 10 } else { 5 })).rev().find(fits)?;
+        // Four quads a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
+        let depth = if problem.size == 2 && !capabilities.is_short_of_shared() { 10 } else { 5 };
+        let room = units * (1..=depth).rev().find(fits)?;
         // Lengthen the input's rows and the output's in turn: by doubling, then by smaller steps if they are still short.
         let mut rows = [1, 1];
         let mut tile = Tile::new(problem, lead, &order, rows);
@@ -199,17 +200,21 @@ impl Plan {
             self.units,
             self.staged.iter().filter(|&&staged| staged).count(),
         );
+        // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
+        let in_turn = !call.capabilities.free_arguments && volume(&tiles) >= 8 * call.capabilities.parallelism;
+        let turns = if in_turn { knob("T_TURNS", 4) } else { 1 };
         // SAFETY: loads are clamped to their buffers, shared memory holds `tile.quads`, and rows stop at the cuts.
         unsafe {
             tiled::launch_unchecked(
                 call.out.client(),
-                grid(call.capabilities, volume(&tiles)),
+                grid(call.capabilities, volume(&tiles).div_ceil(turns)),
                 cube(self.units),
                 addresses(call.tensors(), 0),
                 JobLaunch::new(a, b, slots.args(&across, [0; 4]), call.function),
                 call.out.sink(call.capabilities, run, slots.singles > 0),
                 tiling,
                 self.lead,
+                turns,
             );
         }
     }
@@ -335,7 +340,7 @@ mod tests {
             for size in [1, 2, 4, 8] {
                 let tile = plan(shape, axes, size).unwrap().tile;
                 let bytes = tile.extents.iter().product::<usize>() * size;
-                assert!(tile.quads * QUAD <= 16 << 10 && bytes >= 5 << 10, "{shape:?}, {size} bytes: {tile:?}");
+                assert!(tile.quads * QUAD <= 16 << 10 && bytes >= 3 << 10, "{shape:?}, {size} bytes: {tile:?}");
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::{
 
 /// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
 const MOST_STEPS: usize = 1024;
-/// Steps in a chunk, at least. It keeps the partial states under 5% of the input.
+/// Steps in a chunk, at least.
 const LEAST_CHUNK: usize = 256;
 /// States that a unit holds in registers.
 const MOST_STATES: usize = 32;
@@ -102,15 +102,17 @@ impl Plan {
 
         let unroll = (4 / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
+        // A chunk's partial states stay under 5% of what it reads.
+        let least = LEAST_CHUNK.max(20 * problem.size.max(4) * problem.batch.extent * lanes / (run * problem.size));
         let fair =
-            (size * share.max(if largest < units { 128 } else { 16 })).max(LEAST_CHUNK).next_multiple_of(size * unroll);
+            (size * share.max(if largest < units { 128 } else { 16 })).max(least).next_multiple_of(size * unroll);
         let chunk = match strategy {
             Strategy::Staged => fair.min(step_count.div_ceil(2)),
             Strategy::Auto if !fills && step_count > 2 * fair => fair,
             _ => size * MOST_STEPS,
         };
         let team = Team { units, stride, size, plane: capabilities.plane };
-        Self { run, lanes, batch, unroll, team, groups, steps, chunk: chunk.max(1) }
+        Self { run, lanes, batch, unroll, team, groups, steps, chunk: chunk.clamp(1, size * MOST_STEPS) }
     }
 
     pub fn chunks(&self) -> usize {

@@ -94,11 +94,13 @@ pub(super) struct Filter {
     pub a: f64,
     pub drops: bool,
     pub transposed: bool,
+    /// Only these results are made, if not all.
+    pub slab: Option<Range<usize>>,
 }
 
 impl Filter {
     pub fn new(inputs: usize, outputs: usize, origin: Exact, step: Exact, shape: Shape) -> Self {
-        Self { inputs, outputs, origin, step, shape, width: 1.0, a: 0.0, drops: false, transposed: false }
+        Self { inputs, outputs, origin, step, shape, width: 1.0, a: 0.0, drops: false, transposed: false, slab: None }
     }
 
     pub fn at(&self, o: usize) -> Exact {
@@ -137,7 +139,8 @@ impl Filter {
 
     /// The extents of the tensor that is read and of the one that is written.
     pub fn extents(&self) -> (usize, usize) {
-        if self.transposed { (self.outputs, self.inputs) } else { (self.inputs, self.outputs) }
+        let (read, written) = if self.transposed { (self.outputs, self.inputs) } else { (self.inputs, self.outputs) };
+        (read, self.slab.as_ref().map_or(written, Range::len))
     }
 
     /// Taps on each side of a linear or cubic filter's coordinate.
@@ -220,6 +223,7 @@ impl Filter {
             step.into(),
             self.inputs as u32,
             self.outputs as u32,
+            self.slab.as_ref().map_or(0, |slab| slab.start as u32),
             self.reach() as u32,
             number(self.width, dtype),
             number(self.a, dtype),

@@ -41,10 +41,11 @@ impl Mapping {
             return Err(Error::option(op, "size", outputs, "0 along an axis that is empty"));
         }
         let exact = filter.shape != Shape::PickRounded || inputs <= 1 << 23;
-        let same = inputs == outputs && filter.step.equals(1) && filter.width == 1.0 && exact && {
-            let start = filter.origin.to_f64();
-            if filter.picks() { (0.0..1.0).contains(&start) } else { filter.origin.equals(0) }
-        };
+        let same =
+            inputs == outputs && window == (0..outputs) && filter.step.equals(1) && filter.width == 1.0 && exact && {
+                let start = filter.origin.to_f64();
+                if filter.picks() { (0.0..1.0).contains(&start) } else { filter.origin.equals(0) }
+            };
         // Kernels hold coordinates and taps in 32 signed bits.
         let size = if same || outputs == 0 { 0 } else { inputs.saturating_add(filter.reach()).max(outputs) };
         if size > NARROW_ADDRESSES {
@@ -114,6 +115,15 @@ impl FrontEnd for Resize {
                 "roi",
                 roi.unwrap_or_default(),
                 "a finite start for each axis, then an end for each",
+            ));
+        }
+        // Coordinates are exact to 2^-62, which a start or an end this close to 0 would pass.
+        if roi.is_some_and(|roi| picks && roi.iter().any(|&end| end != 0.0 && end.abs() < 1e-9)) {
+            return Err(Error::option(
+                op,
+                "roi",
+                roi.unwrap_or_default(),
+                "0 or at least 1e-9 in size in nearest mode",
             ));
         }
         let extents: Dims = axes.iter().map(|&axis| shape[axis]).collect();

@@ -1,6 +1,6 @@
 //! The options of the three front ends, with ONNX's and PyTorch's names and defaults.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The filter of [`upsample`](crate::upsample).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,13 +161,29 @@ pub struct Interpolate {
     /// The filter.
     pub mode: InterpolateMode,
     /// The output's extents after `N` and `C`. A single one serves all those axes.
+    #[serde(deserialize_with = "one_or_many")]
     pub size: Option<Vec<usize>>,
     /// The scales of the axes after `N` and `C`. A single one serves them all.
+    #[serde(deserialize_with = "one_or_many")]
     pub scale_factor: Option<Vec<f64>>,
     /// For the linear and cubic modes: the first and last outputs read the first and last inputs.
     pub align_corners: bool,
     /// For the linear and cubic modes: widen the filter by the shrink factor.
     pub antialias: bool,
+}
+
+/// A list, or as in PyTorch a bare number.
+fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<Vec<T>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "`size` takes whole numbers and `scale_factor` numbers: one, or a list")]
+    enum Either<T> {
+        One(T),
+        Many(Vec<T>),
+    }
+    Ok(Option::deserialize(deserializer)?.map(|either| match either {
+        Either::One(one) => vec![one],
+        Either::Many(many) => many,
+    }))
 }
 
 impl Interpolate {

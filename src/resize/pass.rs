@@ -17,7 +17,7 @@ use crate::{
             taps::{EntryLaunch, SectionLaunch, TapsArgs, section_rows, tabulate},
         },
     },
-    launch::{addresses, cube, grid, knob, walk},
+    launch::{addresses, cube, grid, walk},
 };
 
 /// A table of up to this many bytes is always worth having.
@@ -68,8 +68,8 @@ impl<'a> Pass<'a> {
                 None => between.push(axis),
             }
         }
-        between.extend(parts.map(|parts| Axis { extent: parts, strides: [0, out.len()] }));
         dims.extend(merge(between).into_iter().map(plain));
+        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: [0, out.len()] })));
         dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
 
         let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
@@ -188,7 +188,7 @@ impl<'a> Pass<'a> {
 
     pub fn launch(&self) -> Result<()> {
         let (capabilities, client, problem) = (self.capabilities(), self.x.client(), &self.problem);
-        let (dims, units) = (&problem.dims, knob("M_UNITS", capabilities.units()));
+        let (dims, units) = (&problem.dims, capabilities.units());
         let plan = problem.plan(capabilities);
         let table = self.table(matches!(plan, Plan::March { .. }))?;
         let format = capabilities.format(self.out.dtype);

@@ -8,7 +8,6 @@ use crate::{
         memory::{Access, QUAD, banked_len, words},
         resize::march::Config,
     },
-    launch::knob,
 };
 
 /// The most taps along an axis that a marching unit holds in registers.
@@ -139,9 +138,10 @@ impl Problem<'_> {
         } else {
             8
         };
+        let wanted = if capabilities.free_arguments { wanted } else { (4 * wanted).min(32) };
         let lines = extent(&self.dims) / lanes / (2 * capabilities.parallelism * capabilities.units());
         let results = self.dims[along].axis.extent;
-        let strip = results.div_ceil(results.div_ceil(knob("M_STRIP", wanted.min(lines.max(4)))));
+        let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(4))));
         Some(Plan::March { along, strip, run, config })
     }
 
@@ -151,6 +151,11 @@ impl Problem<'_> {
         let contiguous =
             line <= 1 && dim.axis.strides[0] == channels && (line == 0 || self.dims[0].axis.strides[0] == 1);
         if self.picks || !contiguous || channels * self.sizes[0] >= WIDE_CHANNELS {
+            return None;
+        }
+        // A unit sums up to 32 values, each by a nest of loops. Software drivers stop at 65,535 turns of them all.
+        let outer = self.dims[line + 1..].iter().filter(|dim| dim.filter.is_some());
+        if 32 * outer.clone().map(|dim| dim.taps).product::<usize>() * 2 * outer.count() > 40_000 {
             return None;
         }
         let widest = QUAD / self.sizes[0];

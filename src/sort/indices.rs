@@ -65,11 +65,14 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
         algorithm: options.algorithm,
     };
     let (codes, copy) = (list.scratch(list.len(), coded.stored)?, list.scratch(list.len(), 1)?);
+    // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
+    let cubes = list.len().div_ceil(capabilities.units());
+    let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
     // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
     unsafe {
         gather_codes::launch_unchecked(
             keys.client(),
-            grid(capabilities, list.len().div_ceil(capabilities.units())),
+            grid(capabilities, cubes),
             cube(capabilities.units()),
             addresses([keys, indices].into_iter().chain(&counter), list.len() * coded.stored),
             Rows::from(keys).lines(capabilities),

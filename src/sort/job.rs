@@ -4,7 +4,7 @@ use cubecl::prelude::{AddressType, ComptimeOptionArgs};
 
 use crate::{
     Algorithm, Capabilities, DType, Result, Tensor,
-    geometry::{Axis, Dims, count, merge},
+    geometry::{Axis, Dims, Geometry, count, merge},
     kernels::sort::{
         bitonic::TilesLaunch,
         key::Key,
@@ -19,11 +19,13 @@ pub(super) struct Rows {
     /// Its geometry counts in whole elements.
     pub tensor: Tensor,
     pub size: usize,
+    /// Nothing needs them once the sort has read them.
+    pub is_scratch: bool,
 }
 
 impl From<&Tensor> for Rows {
     fn from(tensor: &Tensor) -> Self {
-        Self { tensor: tensor.clone(), size: tensor.dtype.size() }
+        Self { tensor: tensor.clone(), size: tensor.dtype.size(), is_scratch: false }
     }
 }
 
@@ -119,7 +121,7 @@ impl Job {
     /// New dense rows of `len` elements, of `words` words each.
     pub fn scratch(&self, len: usize, words: usize) -> Result<Rows> {
         let buffer = self.lead.allocate(self.op, DType::U32, &[self.rows().saturating_mul(len), words])?;
-        Ok(Rows { tensor: buffer.with(crate::geometry::Geometry::contiguous(&self.shape(len))), size: 4 * words })
+        Ok(Rows { tensor: buffer.with(Geometry::contiguous(&self.shape(len))), size: 4 * words, is_scratch: true })
     }
 
     pub fn addresses(&self) -> AddressType {

@@ -196,7 +196,10 @@ impl<'a> Call<'a> {
         };
         let optional = |tensor: Option<&Tensor>| tensor.map(rows).transpose();
         let (keys, payload, values, tags) = (rows(x)?, optional(self.payload)?, optional(values)?, optional(tags)?);
-        let used = |(view, dense): &(Tensor, Option<Tensor>)| Rows::from(dense.as_ref().unwrap_or(view));
+        let used = |(view, dense): &(Tensor, Option<Tensor>)| Rows {
+            is_scratch: dense.is_some(),
+            ..dense.as_ref().unwrap_or(view).into()
+        };
 
         for (view, dense) in [&keys].into_iter().chain(&payload) {
             dense.iter().for_each(|dense| copy(view, dense));

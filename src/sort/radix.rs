@@ -10,7 +10,7 @@ use crate::{
             radix::{Config, DIGITS, OWN_COUNT, Offsets, SegmentsLaunch, TablesLaunch, count, scan, scatter},
         },
     },
-    launch::{cube, grid, knob},
+    launch::{cube, grid},
     map::fill,
 };
 
@@ -38,9 +38,10 @@ impl Plan {
         let items = match rows * len / capabilities.parallelism {
             _ if !capabilities.unrolls => 4,
             ..512 => 8,
+            _ if capabilities.is_short_of_shared() => 16,
             512..4096 => 16,
             4096..16384 => 22,
-            _ => knob("X_ITEMS", 28),
+            _ => 28,
         };
         let mut config =
             Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), tagged, plane, ballots };
@@ -79,20 +80,47 @@ pub(super) fn sort(job: &Job) -> Result<()> {
         Some(payload) if payload.size <= 4 => (Some(payload.clone()), None),
         payload => (None, payload.clone()),
     };
-    let scratch = |_| -> Result<Outputs> {
-        let keys = Some(job.scratch(job.len(), job.key.stored)?);
-        let tags = outputs.tags.as_ref().map(|_| job.scratch(job.len(), 1)).transpose()?;
-        Ok(Outputs { keys, tags, payload: None, keep: job.len() })
-    };
-    let scratch: Vec<Outputs> = (0..last.min(2)).map(scratch).collect::<Result<_>>()?;
+    let whole = |rows: &Option<Rows>| rows.clone().filter(|_| outputs.keep == job.len());
+    let key_stops = stops(job, last, job.keys.size, whole(&outputs.keys), Some(&job.keys))?;
+    let tag_size = tags.as_ref().map_or(4, |tags| tags.size);
+    let tag_output = whole(&outputs.tags).filter(|rows| payload.is_none() && rows.size == tag_size);
+    let tag_stops = outputs.tags.as_ref().map(|_| stops(job, last, tag_size, tag_output, tags.as_ref())).transpose()?;
     let mut keys = job.keys.clone();
     for pass in 0..last {
-        let to = &scratch[pass % 2];
-        passes.run(pass, &keys, tags.as_ref(), to);
-        (keys, tags) = (to.keys.clone().expect("scratch has keys"), to.tags.clone());
+        let to_tags = tag_stops.as_ref().map(|stops| stops[pass].clone());
+        let to = Outputs { keys: Some(key_stops[pass].clone()), tags: to_tags, payload: None, keep: job.len() };
+        passes.run(pass, &keys, tags.as_ref(), &to);
+        (keys, tags) = (key_stops[pass].clone(), to.tags);
     }
     passes.run(last, &keys, tags.as_ref(), &Outputs { payload, ..outputs.clone() });
     Ok(())
+}
+
+/// Where elements of `size` bytes lie after each pass before the `last`. They go back and forth between two places, of
+/// which one is their `output`, or their `input` if that is scratch, where possible.
+fn stops(job: &Job, last: usize, size: usize, output: Option<Rows>, input: Option<&Rows>) -> Result<Vec<Rows>> {
+    // Without narrow stores a word for each is quicker, if a buffer can hold that.
+    let widens = size < 4
+        && !job.capabilities().narrow
+        && job.lead.check_room(job.op, DType::U32, &job.shape(job.len())).is_ok();
+    let new = || match size {
+        1 | 2 if !widens => job
+            .lead
+            .allocate(job.op, [DType::U8, DType::U16][size - 1], &job.shape(job.len()))
+            .map(|rows| Rows::from(&rows)),
+        _ => job.scratch(job.len(), size.div_ceil(4)),
+    };
+    // The place after the even passes, and after the odd ones.
+    let mut places = [None, None];
+    match (output, input) {
+        (Some(output), _) if !widens => places[last % 2] = Some(output),
+        (_, Some(input)) if input.is_scratch && !widens => places[1] = Some(input.clone()),
+        _ => {}
+    }
+    for place in places.iter_mut().take(last).filter(|place| place.is_none()) {
+        *place = Some(new()?);
+    }
+    Ok((0..last).filter_map(|pass| places[pass % 2].clone()).collect())
 }
 
 impl<'a> Passes<'a> {

@@ -27,6 +27,8 @@ const TOURNAMENT_K: usize = 32;
 const TOURNAMENT_LEN: usize = 1024;
 /// Smaller groups leave too many candidates to pay for finding them.
 const LEAST_GROUP: usize = 4;
+/// One cube sorts a row this long in about the time of two launches.
+const SHORT_ROW: usize = 4096;
 
 pub(super) fn run(job: &Job) -> Result<()> {
     let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
@@ -41,10 +43,10 @@ pub(super) fn run(job: &Job) -> Result<()> {
     // Groups of about the square root leave the two selections equally long.
     let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
     let group = if group * group * 2 < len / k { 2 * group } else { group };
-    // While the device is far from full, launches cost more than keys: halve the row only if one launch sorts each half.
+    // While the device is far from full, launches cost more than keys: select only where both selections end soon.
     let full = rows * len > job.capabilities().parallelism * 1024;
     let halves = (len / group).max((k + 1) * group);
-    let pays = full || (!plan(len).holds(len) && halves <= 4096 && plan(halves).holds(halves));
+    let pays = full || ((len > SHORT_ROW || !plan(len).holds(len)) && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
     if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
         return select_groups(job, group);
     }
@@ -59,7 +61,7 @@ pub(super) fn run(job: &Job) -> Result<()> {
 
 fn play_tournament(job: &Job, row_slots: usize) {
     let capabilities = job.capabilities();
-    let units = crate::launch::knob("K_UNITS", capabilities.units());
+    let units = capabilities.units();
     let slots = if !capabilities.unrolls {
         4 * units
     } else if 4 * tournament_words(16 * units) <= capabilities.shared_bytes {

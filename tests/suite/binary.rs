@@ -259,3 +259,12 @@ fn overlap_is_refused_unless_the_views_are_identical() {
         assert_refused!(binary_into(Add, &square, 1, &out), Overlap);
     }
 }
+
+#[test]
+fn silu_is_right_where_only_its_exponential_is_subnormal() {
+    sweep("silu", [Profile::Native], |t, _| {
+        let operands = [[f64::INFINITY, 1e38, 1e30], [-89.0, -89.0, -90.0]]
+            .map(|values| t.place(&Array::from_fn(DType::F32, &[3], |i| values[i].into()), Placement::Dense));
+        t.check_allocating(&Op::Binary(BinaryOp::MulSilu.into()), &operands);
+    });
+}

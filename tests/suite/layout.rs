@@ -125,3 +125,9 @@ fn refusals() {
     assert_refused!(cubeops::untile4x4(&tiles, None, Untile { rows: 9, ..options }), Shape | ShapeMismatch | Option);
     assert_refused!(cubeops::untile4x4(&tiles, Some(&blank(DType::F32, &[7])), options), ShapeMismatch | Broadcast);
 }
+
+#[test]
+fn packing_nothing_is_nothing_however_large_its_other_axes() {
+    let x = blank(DType::U8, &[0, 1, 1 << 30, 1 << 30, 1 << 30]);
+    assert!(cubeops::pack_nc4hw4(&x).unwrap().is_empty());
+}

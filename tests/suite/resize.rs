@@ -9,7 +9,9 @@ use cubeops::{
 };
 use rstest::rstest;
 
-use crate::harness::{FLOATS, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, sweep};
+use crate::harness::{
+    FLOATS, Layout, Mirror, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, sweep,
+};
 
 pub const COORDINATE_MODES: [CoordinateMode; 6] = [
     CoordinateMode::HalfPixel,
@@ -267,6 +269,51 @@ fn extreme_factors(#[case] options: Interpolate) {
     sweep(("extreme", &options), [(300_000, 2), (2, 100_000)], |t, (n, m)| {
         let case = (Resizing::Torch(options.clone().size([m])), vec![1, 1, n]);
         check_both_ways(t, case, DType::F32, Placement::Dense);
+    });
+}
+
+#[test]
+fn long_spans_of_a_broadcast_input() {
+    sweep("broadcast spans", [InterpolateMode::Area, InterpolateMode::Nearest], |t, mode| {
+        let row = t.array(DType::F32, &[6000], Values::Ordinary);
+        let x = [Mirror::new(row, Layout { shape: vec![2, 3, 6000], strides: vec![0, 0, 1], offset: 0 }).unwrap()];
+        t.check_allocating(&Op::Resize(Resizing::Torch(Interpolate::new(mode).size([2]))), &x);
+        t.check_allocating(&Op::Backward(Resizing::Torch(Interpolate::new(mode).size([6000])), vec![2, 3, 1]), &x);
+    });
+}
+
+#[test]
+fn a_crop_that_only_shifts_is_not_a_copy() {
+    sweep("shifted crop", NEAREST_MODES, |t, nearest_mode| {
+        let options = Resize {
+            sizes: Some(vec![5]),
+            roi: Some(vec![-0.0625, 0.9375]),
+            coordinate_transformation_mode: CoordinateMode::TfCropAndResize,
+            nearest_mode,
+            extrapolation_value: -1.0,
+            ..Resize::default()
+        };
+        check_both_ways(t, (Resizing::Onnx(options), vec![5]), DType::F32, Placement::Dense);
+    });
+}
+
+/// One unit must not take more turns of its loops than a software driver allows.
+#[test]
+fn many_taps_on_several_axes() {
+    let (shape, sizes) = (&[1000, 1, 1, 1023], [1, 2, 2, 1024]);
+    sweep(shape, [ResizeMode::Linear, ResizeMode::Cubic], |t, mode| {
+        let options = Resize { mode, sizes: Some(sizes.to_vec()), antialias: true, ..Resize::default() };
+        let x = t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense);
+        t.check_allocating(&Op::Resize(Resizing::Onnx(options)), &[x]);
+    });
+}
+
+#[test]
+fn passes_go_in_slabs_that_bound_their_scratch() {
+    sweep("slabs", [[1, 150, 400, 100]], |t, shape| {
+        let options = Resizing::Torch(Interpolate::bicubic().size([25, 8]).antialias());
+        let x = t.placed(DType::U8, &shape, Values::Bits, Placement::Dense);
+        t.check_allocating(&Op::Resize(options), &[x]);
     });
 }
 

@@ -52,7 +52,8 @@ enum Command {
 
 /// Whether everything that was asked for succeeded. Failures have been reported by then.
 fn execute(arguments: Arguments) -> Result<bool> {
-    let names = &arguments.device;
+    // A variable that is set to nothing names no device.
+    let names = &arguments.device.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>();
     match arguments.command {
         None => tour::run(&Device::one(names)?),
         Some(Command::Devices) => devices::list(&Device::several(names)?).map(|()| true),

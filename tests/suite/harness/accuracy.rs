@@ -87,10 +87,11 @@ fn binary_passes(op: &Op, binary: Binary, dtype: DType, [a, b]: [f64; 2], got: u
     tolerance.atol += if op.has_smooth_activation() { rounding(dtype, 0.0, 2.0).atol } else { least_normal };
 
     let flushed = |x: f64| if x.abs() < least_normal { 0f64.copysign(x) } else { x };
-    // Far enough below 0, or close enough to it, silu passes through a subnormal.
-    if binary.kind == MulSilu && (b < least_normal.ln() || b.abs() < 2.0 * least_normal) {
+    // Far enough below 0, or close enough to it, silu is itself subnormal.
+    if binary.kind == MulSilu && (b / (1.0 + (-b).exp())).abs() < least_normal {
         tolerance.atol += 1024.0 * least_normal * a.abs();
-        if passes(a, 0.0, Some(tolerance)) {
+        // It may be flushed, and half of the least subnormal may round either way.
+        if [0.0, 2.0 * b].into_iter().any(|b| passes(a, b, Some(tolerance))) {
             return true;
         }
     }

@@ -1,0 +1,97 @@
+"""Rewrites the measured tables of backends.md from a folder of results: publish.py FOLDER PAGE."""
+
+import json
+import re
+import statistics
+import sys
+from pathlib import Path
+
+Times = dict[str, dict[str, float]]
+
+CUDA, VULKAN, FLOOR = "cuda:0", "vulkan:0", "floor"
+PEERS = ["PyTorch", "torch.compile", "CUB"]
+
+
+def read(folder: Path, *names: str) -> Times:
+    """Microseconds by workload and then by device, with CUDA's floor as one more."""
+    times: Times = {}
+    for name in names:
+        for row in json.loads((folder / f"{name}.json").read_text()):
+            entry = times.setdefault(row["workload"], {})
+            entry[row["device"]] = row["micros"]
+            if row["device"] == CUDA and row.get("floor_micros"):
+                entry[FLOOR] = row["floor_micros"]
+    return times
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(head: list[str], rows: list[list[str]]) -> str:
+    lines = [head, ["---"] + ["--:"] * (len(head) - 1), *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def against(value: float, limit: float) -> str:
+    """A ratio, in bold if it misses its limit."""
+    return f"{value:.2f}" if round(value, 2) <= limit else f"**{value:.2f}**"
+
+
+def workloads(folder: Path) -> str:
+    times = read(folder, "main", "pytorch", "cub")
+    targets = json.loads(Path(__file__).with_name("targets.json").read_text())
+    rows = []
+    for name, (limit, base) in targets.items():
+        entry = times[name]
+        base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
+        wgpu_limit = 2 if name.startswith(("sort/", "topk/")) else 1.2
+        rows.append(
+            [f"`{name}`", *(figure(entry.get(column)) for column in [FLOOR, CUDA, VULKAN, *PEERS])]
+            + [f"{limit} × {base}", against(entry[CUDA] / base_time, limit), against(entry[VULKAN] / entry[CUDA], wgpu_limit)]
+        )
+    return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
+
+
+def calls(folder: Path) -> str:
+    times = read(folder, "main")
+    tiny, bare = times["call/tiny"], times["call/bare"]
+    rows = [
+        [label, figure(tiny[device]), figure(bare[device]), against(tiny[device] / bare[device], 1.25)]
+        for label, device in [("CUDA", CUDA), ("Vulkan", VULKAN)]
+    ]
+    return table(["Backend", "`binary_into`", "Bare CubeCL launch", "Ratio"], rows)
+
+
+def permutations(folder: Path) -> str:
+    ratios = [entry[CUDA] / entry[FLOOR] for entry in read(folder, "permutations").values()]
+    row = [str(len(ratios)), against(statistics.median(ratios), 1.15), against(max(ratios), 1.6)]
+    return table(["Permutations", "Median × floor", "Worst × floor"], [row])
+
+
+def sort_sizes(folder: Path) -> str:
+    rows = []
+    for name, entry in read(folder, "sort-sizes", "cub-sizes").items():
+        size = name.removeprefix("sort/")
+        keys = 2 ** int(size.removeprefix("2^"))
+        rows.append([size, *(figure(keys / entry[device]) for device in [CUDA, "CUB"])])
+    return table(["Keys", "cubeops", "CUB"], rows)
+
+
+def nearby(folder: Path) -> str:
+    times = read(folder, "nearby")
+    rows = [[f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}"] for name, entry in times.items()]
+    return table(["Workload", "CUDA", "× floor"], rows)
+
+
+def main() -> None:
+    folder, page = map(Path, sys.argv[1:])
+    text = page.read_text()
+    for section in [workloads, calls, permutations, sort_sizes, nearby]:
+        start, end = f"<!-- {section.__name__} -->\n", "<!-- end -->"
+        text = re.sub(f"{start}.*?{end}", lambda _: f"{start}{section(folder)}\n{end}", text, count=1, flags=re.DOTALL)
+    page.write_text(text)
+
+
+if __name__ == "__main__":
+    main()
