@@ -5,6 +5,8 @@
 mod kernels;
 
 mod binary;
+#[cfg(feature = "burn")]
+pub mod burn;
 mod capabilities;
 mod device;
 mod element;

@@ -1,0 +1,70 @@
+//! The backward steps that Burn's autodiff runs.
+
+use burn::{
+    backend::{
+        BackendTensor, Cube, TensorMetadata,
+        autodiff::{
+            checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
+            grads::Gradients,
+            ops::{Backward, NodeGuard, Ops, unary},
+        },
+        ops::FloatTensorOps,
+    },
+    tensor::IndexingUpdateOp,
+};
+
+use super::buffers::{Primitive, adopt, view};
+use crate::{Interpolate, Result, Sort, geometry::Dims};
+
+/// What leads from the gradient of an operation's result to that of its input.
+#[derive(Debug)]
+pub(super) enum Gradient {
+    /// Of a resize whose input had `shape`.
+    Interpolate { shape: Dims, options: Interpolate },
+    /// Of a permutation, which `inverse` undoes.
+    Permute { inverse: Vec<isize> },
+    /// Of a sort or top-k that took `indices` from an `axis` of `extent` elements.
+    Rank { axis: usize, extent: usize, indices: Primitive },
+}
+
+impl Gradient {
+    /// Puts `result` in the graph, as computed from `input`.
+    pub fn record(self, input: NodeGuard, result: Primitive) -> BackendTensor<Cube> {
+        // No strategy recomputes a compute-bound step, so naming one here suits them all.
+        BackendTensor::Autodiff(self.prepare::<NoCheckpointing>([input]).compute_bound().stateless(result))
+    }
+
+    fn apply(self, grad: Primitive) -> Result<Primitive> {
+        let (op, device, dtype) = ("backward", grad.device(), grad.dtype());
+        let input_grad = match self {
+            Self::Interpolate { shape, options } => crate::interpolate_backward(&view(op, grad)?, &shape, &options)?,
+            Self::Permute { inverse } => crate::permute(&view(op, grad)?, &inverse)?,
+            // Without float atomics Burn's scatter gives a whole row to one unit. Sorting by position does not.
+            Self::Rank { axis, extent, indices } if grad.shape()[axis] == extent => {
+                crate::sort_pairs(&view(op, indices)?, &view(op, grad)?, Sort::ascending().axis(axis as isize))?.1
+            }
+            Self::Rank { axis, extent, indices } => {
+                let mut shape = grad.shape();
+                let empty = shape.num_elements() == 0;
+                shape[axis] = extent;
+                let zeros = Cube::float_zeros(shape, &device, dtype.into());
+                return Ok(if empty {
+                    zeros
+                } else {
+                    Cube::float_scatter(axis, zeros, indices, grad, IndexingUpdateOp::Add)
+                });
+            }
+        };
+        adopt(&input_grad, &device, dtype)
+    }
+}
+
+impl Backward<Cube, 1> for Gradient {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), 1>, grads: &mut Gradients, _: &mut Checkpointer) {
+        // Burn's backward pass has no way to return an error.
+        let step = |grad| self.apply(grad).unwrap_or_else(|error| panic!("cubeops cannot compute a gradient: {error}"));
+        unary::<Cube, _>(ops.parents, ops.node, grads, step);
+    }
+}
