@@ -13,7 +13,10 @@ use crate::{
     geometry::{Axes, Axis, Geometry, merge, volume},
     kernels::{
         binary::Function,
-        map::{InputArgs, OperandLaunch, RowsLaunch},
+        map::{
+            RowsLaunch,
+            input::{InputArgs, OperandLaunch},
+        },
         memory::{Access, QUAD},
     },
     launch::walk,

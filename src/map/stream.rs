@@ -6,7 +6,11 @@ use crate::{
     geometry::{Axes, Axis, volume},
     kernels::{
         binary::Function,
-        map::{InputArgs, JobLaunch, OperandLaunch, stream},
+        map::{
+            JobLaunch,
+            input::{InputArgs, OperandLaunch},
+            stream,
+        },
         memory::{Access, QUAD},
     },
     launch::{addresses, cube, grid, walk},

@@ -6,7 +6,9 @@ use crate::{
     geometry::{Axes, Axis, Dims, merge, volume},
     kernels::{
         map::{
-            CutLaunch, InputArgs, JobLaunch, LEAST_BLOCK, OperandLaunch, StagedLaunch, TilingLaunch, tile_words, tiled,
+            JobLaunch,
+            input::{InputArgs, OperandLaunch, StagedLaunch},
+            tile::{CutLaunch, LEAST_BLOCK, TilingLaunch, tile_words, tiled},
         },
         memory::{Access, QUAD},
     },
