@@ -250,7 +250,7 @@ impl Tile {
                 let extent = axes[axis].extent;
                 // Equal parts, so that the last tile is not mostly empty.
                 let part = extent.div_ceil(extent.div_ceil(row.div_ceil(inner)));
-                let grain = (SECTOR / problem.size >> inner.trailing_zeros().min(8)).max(1);
+                let grain = ((SECTOR / problem.size) >> inner.trailing_zeros().min(8)).max(1);
                 let part = if part >= grain { part.next_multiple_of(grain).min(extent) } else { part };
                 extents[axis] = extents[axis].max(part);
                 inner *= extent;
