@@ -3,7 +3,13 @@
 //! Kernels launch unchecked. Each states what its plan must guarantee.
 
 // The expansion of `#[cube]` evaluates nested comptime conditions separately and has no `div_ceil`.
-#![allow(clippy::collapsible_if, clippy::collapsible_else_if, clippy::manual_div_ceil, clippy::manual_is_multiple_of)]
+#![allow(
+    clippy::collapsible_if,
+    clippy::needless_range_loop,
+    clippy::collapsible_else_if,
+    clippy::manual_div_ceil,
+    clippy::manual_is_multiple_of
+)]
 
 pub mod binary;
 pub mod cube;

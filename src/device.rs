@@ -132,8 +132,37 @@ fn adapters(_api: usize) -> &'static [Candidate] {
     &[]
 }
 
+/// Opens a wgpu adapter, once. `Device::client` would do it too, but panics if it fails.
+#[cfg(feature = "wgpu")]
+fn start(device: &Device) -> Result<(), String> {
+    use std::sync::{Mutex, PoisonError};
+
+    use cubecl::wgpu::{AutoGraphicsApi, RuntimeOptions, WgpuInitError, try_init_setup};
+
+    static STARTED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let (Device::Wgpu(adapter), false) = (device, started.contains(device)) {
+        match RuntimeOptions::try_default().and_then(|options| try_init_setup::<AutoGraphicsApi>(adapter, options)) {
+            // The program may have opened it already.
+            Ok(_) | Err(WgpuInitError::Registration { .. }) => started.push(device.clone()),
+            Err(error) => return Err(error.to_string()),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(feature = "wgpu"))]
+fn start(_device: &Device) -> Result<(), String> {
+    Ok(())
+}
+
 /// Runs a kernel that calls `exp`, which on CUDA needs the toolkit. CubeCL only logs some failures, and panics on others.
 fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
+    let failed = |cause: String| {
+        let advice = if matches!(device, Device::Cuda(_)) { INSTALL_CUDA_TOOLKIT } else { INSTALL_DRIVER };
+        Error::Trial { name: info.name.clone(), advice, cause }
+    };
+    start(&device).map_err(failed)?;
     let trial = || -> Result<(Client, f32)> {
         let client = device.client();
         let x = Tensor::from_slice(&client, &[0.25f32], [1])?;
@@ -146,6 +175,5 @@ fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its runtime failed to start".into(),
     };
-    let advice = if matches!(device, Device::Cuda(_)) { INSTALL_CUDA_TOOLKIT } else { INSTALL_DRIVER };
-    Err(Error::Trial { name: info.name, advice, cause })
+    Err(failed(cause))
 }

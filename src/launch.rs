@@ -98,11 +98,6 @@ pub(crate) fn addresses<'a>(tensors: impl IntoIterator<Item = &'a Tensor>, work:
     if wide && most > NARROW_ADDRESSES { AddressType::U64 } else { AddressType::U32 }
 }
 
-/// A tuning number from the environment.
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -74,7 +74,8 @@ pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format:
             // the way to it. Near 2^23 it counts in ones, with the byte at the bottom of its bits.
             let least = comptime!(if format.dtype.is_signed() { 3072.0f32 - 128.0 } else { 3072.0f32 });
             let snapped = clamp(f32::cast_from(values[j]) + 3072.0, least, comptime!(least + 255.0));
-            results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_608.0)));
+            // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
+            results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
         }
     }
     encode(&results, format)

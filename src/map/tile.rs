@@ -12,7 +12,7 @@ use crate::{
         },
         memory::{Access, QUAD},
     },
-    launch::{addresses, cube, grid, knob, walk},
+    launch::{addresses, cube, grid, walk},
 };
 
 /// Rows that input and output share are copied straight from this many bytes on: whole cache lines, mostly.
@@ -204,7 +204,7 @@ impl Plan {
         );
         // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
         let in_turn = !call.capabilities.free_arguments && volume(&tiles) >= 8 * call.capabilities.parallelism;
-        let turns = if in_turn { knob("T_TURNS", 4) } else { 1 };
+        let turns = if in_turn { 4 } else { 1 };
         // SAFETY: loads are clamped to their buffers, shared memory holds `tile.quads`, and rows stop at the cuts.
         unsafe {
             tiled::launch_unchecked(
