@@ -18,6 +18,9 @@ pub struct Operand {
     pub row: ComptimeOption<usize>,
     #[cube(comptime)]
     pub access: Access,
+    /// It repeats one value along each row, and rows are long enough that a run meets two at most.
+    #[cube(comptime)]
+    pub two_values: bool,
     /// If it is read from shared memory, `walk` leads there from a column of the tile's row.
     pub staged: ComptimeOption<Staged>,
 }
@@ -133,7 +136,19 @@ impl Operand {
         match &self.row {
             ComptimeOption::None => self.read(index, tile, run, count, size),
             ComptimeOption::Some(row) => {
-                if count == 1 || at[0usize] + count <= *row {
+                if comptime!(self.two_values && count > 1) {
+                    let first = self.buffer.read(index, size);
+                    let second = self.buffer.read(self.find(spot, comptime!(count - 1)).0, size);
+                    #[unroll]
+                    for j in 0..count {
+                        let mut element = Array::new(comptime!(words(1, size)));
+                        #[unroll]
+                        for i in 0..comptime!(words(1, size)) {
+                            element[i] = select(j < *row - at[0usize], first[i], second[i]);
+                        }
+                        set_lane(run, j, &element, size);
+                    }
+                } else if count == 1 || at[0usize] + count <= *row {
                     self.read(index, tile, run, count, size);
                 } else {
                     #[unroll]

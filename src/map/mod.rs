@@ -109,8 +109,16 @@ impl Problem {
             && inner.extent < self.rows().0
             && !(inner.extent.is_multiple_of(self.run) && self.rows_are_aligned());
         let buffer = tensor.bind(if access == Access::Aligned { self.run * self.size } else { 0 });
+        let two_values = crosses && access == Access::Repeated && inner.extent >= self.run;
         let row = crosses.then_some(inner.extent).into();
-        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, None.into()))
+        InputArgs::View(OperandLaunch::new(
+            buffer,
+            walk(&axes, [self.offsets[which]]),
+            row,
+            access,
+            two_values,
+            None.into(),
+        ))
     }
 
     /// Treats pairs of elements as one, for a copy whose views all keep them together.

@@ -56,6 +56,7 @@ pub(super) fn launch_padded(x: &Tensor, out: &Tensor, pixels: &[Axis<2>], functi
         walk(&axes, [x.offset()]),
         None.into(),
         Access::Partial(x.shape()[last]),
+        false,
         None.into(),
     );
     let job = JobLaunch::new(

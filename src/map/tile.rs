@@ -177,6 +177,7 @@ impl Plan {
                     walk(&row, [0]),
                     inner,
                     Access::Strided,
+                    false,
                     Some(staged).into(),
                 ))
             }

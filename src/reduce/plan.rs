@@ -87,7 +87,9 @@ impl Plan {
         // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
         let units = capabilities.units();
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
-        let stride = if across { groups[0].extent.next_power_of_two().min(32) } else { 1 };
+        // With too little work to fill the device, larger teams in more cubes end sooner than wide ones.
+        let widest_team = if teams.saturating_mul(step_count) < capabilities.parallelism * 64 { 2 } else { 32 };
+        let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
         let share = share.clamp(4, 32);

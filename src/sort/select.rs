@@ -44,7 +44,7 @@ pub(super) fn run(job: &Job) -> Result<()> {
     let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
     let group = if group * group * 2 < len / k { 2 * group } else { group };
     // While the device is far from full, launches cost more than keys: select only where both selections end soon.
-    let full = rows * len > job.capabilities().parallelism * 1024;
+    let full = rows * len > job.capabilities().parallelism * 512;
     let halves = (len / group).max((k + 1) * group);
     let pays = full || ((len > SHORT_ROW || !plan(len).holds(len)) && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
     if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
