@@ -101,7 +101,12 @@ impl DType {
 
     /// The unsigned type of the same size.
     pub(crate) const fn unsigned(self) -> Self {
-        match self.size() {
+        Self::unsigned_of(self.size())
+    }
+
+    /// The unsigned type of so many bytes.
+    pub(crate) const fn unsigned_of(size: usize) -> Self {
+        match size {
             1 => Self::U8,
             2 => Self::U16,
             4 => Self::U32,

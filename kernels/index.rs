@@ -52,8 +52,8 @@ impl Walk {
         self.offset(&self.coordinates(index), 0usize)
     }
 
-    /// The innermost stride of offset number `which`.
-    pub fn step(&self, #[comptime] which: usize) -> usize {
-        if comptime!(self.rank == 0) { 0usize.runtime() } else { self.terms[comptime!(which * (self.rank + 1) + 1)] }
+    /// The first offset's stride along an axis, or 0 if there is no such axis.
+    pub fn stride(&self, #[comptime] axis: usize) -> usize {
+        if comptime!(axis < self.rank) { self.terms[comptime!(axis + 1)] } else { 0usize.runtime() }
     }
 }

@@ -172,12 +172,7 @@ impl Binding {
                     }
                     if comptime!(size < 4 && !(aligned && count * size >= 4)) {
                         let last = self.word(word_of(index + comptime!(count - 1), size));
-                        let shift = shift_of(index, size);
-                        #[unroll]
-                        for i in 0..len {
-                            let next = if comptime!(i + 1 < len) { run[i + 1] } else { last };
-                            run[i] = (run[i] >> shift) | ((next << 1) << (31 - shift));
-                        }
+                        realign(&mut run, last, index, len, size);
                     }
                 }
             }
@@ -299,6 +294,23 @@ fn write_single(binding: &mut Binding, index: usize, element: &Array<u32>, #[com
         }
         _ => misplanned(),
     }
+}
+
+/// Moves `len` words, and the `last` after them, down until the narrow element at `index` starts the first.
+#[cube]
+pub fn realign(run: &mut Array<u32>, last: u32, index: usize, #[comptime] len: usize, #[comptime] size: usize) {
+    let shift = shift_of(index, size);
+    #[unroll]
+    for i in 0..len {
+        let next = if comptime!(i + 1 < len) { run[i + 1] } else { last };
+        run[i] = (run[i] >> shift) | ((next << 1) << (31 - shift));
+    }
+}
+
+/// The distance from `address` up to a multiple of `grain`, a power of two.
+#[cube]
+pub fn to_multiple(address: usize, #[comptime] grain: usize) -> usize {
+    (0 - address) % grain
 }
 
 /// Some words of a run, from `first`.

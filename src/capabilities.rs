@@ -30,6 +30,8 @@ pub struct Capabilities {
     pub free_arguments: bool,
     /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
     pub narrow: bool,
+    /// With those: shared memory that was written as words can be read as narrow elements.
+    pub narrow_shared: bool,
     /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
     pub rounds_halves: bool,
     /// 64-bit integers.
@@ -69,6 +71,8 @@ impl Capabilities {
             unrolls: features.plane.contains(Plane::Ops),
             free_arguments: !client.name().starts_with("wgpu"),
             narrow: has(DType::U8) && has(DType::U16),
+            // Under SPIR-V, CubeCL 0.11 indexes such a view by words.
+            narrow_shared: cuda,
             // Vulkan lets a driver round toward zero instead.
             rounds_halves: nvidia && has(DType::F16),
             int64: has(DType::U64) && has(DType::I64),
@@ -134,6 +138,7 @@ impl Capabilities {
             unrolls: true,
             free_arguments: false,
             narrow: false,
+            narrow_shared: false,
             rounds_halves: false,
             int64: false,
             float64: false,

@@ -5,16 +5,20 @@
 //! order in shared memory.
 
 pub mod input;
+pub mod staged;
 pub mod tile;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use self::input::Input;
+use self::{
+    input::Input,
+    staged::{Word, stage_in},
+};
 use super::{
     binary::{Function, apply},
     element::compute_in,
     index::Walk,
-    memory::{Sink, words},
+    memory::{Sink, to_multiple, words},
 };
 
 /// The output's rows, or those of one tile.
@@ -89,12 +93,6 @@ impl Row {
     }
 }
 
-/// The distance from `address` up to a multiple of `grain`, a power of two.
-#[cube]
-fn to_multiple(address: usize, #[comptime] grain: usize) -> usize {
-    (0 - address) % grain
-}
-
 #[cube]
 impl Rows {
     fn row(&self, index: usize, block: Block) -> Row {
@@ -156,7 +154,7 @@ impl Job {
         &self,
         out: &mut Sink,
         block: Block,
-        tile: &[u32],
+        tile: &[Word],
         first: usize,
         #[comptime] batch: usize,
     ) {
@@ -193,7 +191,7 @@ impl Job {
     }
 
     /// Writes the ends of rows `first..end`. The whole cube calls it.
-    pub(super) fn write_singles(&self, out: &mut Sink, block: Block, tile: &[u32], first: usize, end: usize) {
+    pub(super) fn write_singles(&self, out: &mut Sink, block: Block, tile: &[Word], first: usize, end: usize) {
         #[comptime]
         if let ComptimeOption::Some(singles) = &self.rows.singles {
             let size = comptime!(self.function.input.dtype.size());
@@ -219,7 +217,8 @@ impl Job {
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn stream(job: &Job, out: &mut Sink, #[comptime] batch: usize) {
     compute_in(comptime!(job.function.input.dtype));
-    let no_tile = Array::<u32>::new(1usize);
+    stage_in(4usize);
+    let no_tile = Array::<Word>::new(1usize);
     let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
     let block =
         Block { origin, len: job.rows.len, follows: false, seam: 0usize, left: (0usize.runtime(), 0usize.runtime()) };

@@ -5,6 +5,7 @@ use cubecl::prelude::*;
 use super::{
     Block, Job, Spot,
     input::{Input, InputExpand},
+    staged::{Word, stage_in},
 };
 use crate::kernels::{
     element::compute_in,
@@ -41,6 +42,9 @@ pub struct Tiling {
     pub units: usize,
     #[cube(comptime)]
     pub copies: usize,
+    /// Bytes that shared memory is read by.
+    #[cube(comptime)]
+    pub cell: usize,
 }
 
 /// The fewest words between two gaps.
@@ -62,39 +66,30 @@ impl Tiling {
     /// Loads the aligned quads that cover a staged input's tile. Those past the tensor's edge hold anything.
     fn load(&self, input: &Input, origin: usize, quads: &mut Array<Quad>, #[comptime] size: usize) {
         #[comptime]
-        if let Input::View(operand) = input {
-            if operand.staged.is_some() {
-                #[unroll]
-                for i in 0..comptime!(self.depth) {
-                    quads[i] = operand.buffer.quad((origin + self.quad(i).0) / comptime!(QUAD / size), true);
-                }
+        if let Input::Staged(staged) = input {
+            #[unroll]
+            for i in 0..comptime!(self.depth) {
+                quads[i] = staged.buffer.quad((origin + self.quad(i).0) / comptime!(QUAD / size), true);
             }
         }
     }
 
     /// Puts them in shared memory.
-    fn stage(&self, input: &Input, origin: usize, quads: &Array<Quad>, tile: &mut [u32], #[comptime] size: usize) {
+    fn stage(&self, input: &Input, origin: usize, quads: &Array<Quad>, tile: &mut [Word], #[comptime] size: usize) {
         #[comptime]
-        if let Input::View(operand) = input {
-            #[comptime]
-            if let ComptimeOption::Some(staged) = &operand.staged {
-                let per_quad = comptime!(QUAD / size);
-                #[unroll]
-                for i in 0..comptime!(self.depth) {
-                    if UNIT_POS as usize + i * comptime!(self.units) < self.quads {
-                        let first = staged.place((origin % per_quad + self.quad(i).1) / per_quad * 4);
-                        #[unroll]
-                        for j in 0..4usize {
-                            tile[first + j] = quads[i].extract(j);
-                        }
-                    }
+        if let Input::Staged(staged) = input {
+            let per_quad = comptime!(QUAD / size);
+            #[unroll]
+            for i in 0..comptime!(self.depth) {
+                if UNIT_POS as usize + i * comptime!(self.units) < self.quads {
+                    staged.store(tile, (origin % per_quad + self.quad(i).1) / per_quad, quads[i]);
                 }
             }
         }
     }
 
     /// Writes the tile at `at` from shared memory. The whole cube calls it, after a barrier.
-    fn write(&self, job: &Job, out: &mut Sink, at: &Sequence<usize>, tile: &[u32], #[comptime] lead: usize) {
+    fn write(&self, job: &Job, out: &mut Sink, at: &Sequence<usize>, tile: &[Word], #[comptime] lead: usize) {
         let (p, q) = (&self.first_cut, &self.second_cut);
         let start = self.grid.offset(at, 4usize);
         let left = (min(p.extent - start, p.tile), min(q.extent - self.grid.offset(at, 5usize), q.tile));
@@ -126,7 +121,9 @@ pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize
     }
     compute_in(comptime!(job.function.input.dtype));
     let size = comptime!(job.function.input.dtype.size());
-    let mut tile = Shared::<[u32]>::new_slice(comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)));
+    stage_in(comptime!(tiling.cell));
+    let mut tile =
+        Shared::<[Word]>::new_aligned_slice(comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)), QUAD);
     let mut a = Array::<Quad>::new(comptime!(tiling.depth));
     let mut b = Array::<Quad>::new(comptime!(tiling.depth));
     let at = tiling.grid.coordinates(first);

@@ -2,6 +2,7 @@
 
 mod stream;
 mod tile;
+mod tiling;
 
 use std::borrow::Cow;
 
@@ -111,14 +112,7 @@ impl Problem {
         let buffer = tensor.bind(if access == Access::Aligned { self.run * self.size } else { 0 });
         let two_values = crosses && access == Access::Repeated && inner.extent >= self.run;
         let row = crosses.then_some(inner.extent).into();
-        InputArgs::View(OperandLaunch::new(
-            buffer,
-            walk(&axes, [self.offsets[which]]),
-            row,
-            access,
-            two_values,
-            None.into(),
-        ))
+        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, two_values))
     }
 
     /// Treats pairs of elements as one, for a copy whose views all keep them together.
@@ -219,12 +213,12 @@ impl Call<'_> {
         if call.function.is_copy() {
             while problem.widen() {}
             // Only the size matters, so one kernel serves every type that has it.
-            let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][problem.size.ilog2() as usize];
+            let dtype = DType::unsigned_of(problem.size);
             (call.function.input, call.function.output) = (call.capabilities.format(dtype), dtype);
             words = call.out.retyped(dtype);
             call.out = &words;
         }
-        match tile::Plan::new(&problem, call.capabilities) {
+        match tiling::Plan::new(&problem, call.capabilities) {
             Some(plan) => plan.launch(&problem, &call),
             None => stream::launch(&problem, &call),
         }
@@ -276,12 +270,8 @@ pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
     );
     let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.offset()]);
     if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) {
-        stream::launch_padded(
-            x,
-            out,
-            &pixels,
-            Function { op: None, activation: None, input: capabilities.format(x.dtype), output: x.dtype },
-        );
+        let function = Function { op: None, activation: None, input: capabilities.format(x.dtype), output: x.dtype };
+        stream::launch_padded(&Call { capabilities, inputs: [x.into(), Input::Absent], out, function }, x, &pixels);
     } else {
         copy(x, &out.with(out.geometry.narrow(last, 0, lanes)));
         fill(x, 0, &out.with(out.geometry.narrow(last, lanes, 4 - lanes)));

@@ -5,7 +5,6 @@ use crate::{
     Tensor,
     geometry::{Axes, Axis, volume},
     kernels::{
-        binary::Function,
         map::{
             JobLaunch,
             input::{InputArgs, OperandLaunch},
@@ -27,23 +26,14 @@ pub(super) fn launch(problem: &Problem, call: &Call) {
         .any(|input| matches!(input, Input::View(tensor, _) if !tensor.converts && tensor.len() == call.out.len()));
     let batch = if streams || slots.total() < 2 * units * call.capabilities.parallelism { 1 } else { 2 };
     let [a, b] = [0, 1].map(|which| problem.input(call.inputs[which], which));
-    // SAFETY: every view was checked against its buffer, and a slot past a row's runs or past the last row does nothing.
-    unsafe {
-        stream::launch_unchecked(
-            call.out.client(),
-            grid(call.capabilities, slots.total().div_ceil(units * batch)),
-            cube(units),
-            addresses(call.tensors(), 0),
-            JobLaunch::new(a, b, slots.args(&across, [problem.offsets[OUT], 0]), call.function),
-            call.out.sink(call.capabilities, problem.run, slots.singles > 0),
-            batch,
-        );
-    }
+    let job = JobLaunch::new(a, b, slots.args(&across, [problem.offsets[OUT], 0]), call.function);
+    run(call, job, &slots, batch);
 }
 
-/// Each unit makes one aligned run of four lanes from those that `x` has. `pixels` are the other axes of both.
-pub(super) fn launch_padded(x: &Tensor, out: &Tensor, pixels: &[Axis<2>], function: Function) {
-    let (capabilities, last) = (x.capabilities(), x.rank() - 1);
+/// Each unit makes one aligned run of four lanes from those that `x`, the call's input, has. `pixels` are the other axes
+/// of both.
+pub(super) fn launch_padded(call: &Call, x: &Tensor, pixels: &[Axis<2>]) {
+    let last = x.rank() - 1;
     let lanes = Axis { extent: 4, strides: [if x.shape()[last] > 1 { x.strides()[last] } else { 0 }] };
     let axes: Axes<1> = [lanes].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
     let rows = pixels
@@ -52,30 +42,29 @@ pub(super) fn launch_padded(x: &Tensor, out: &Tensor, pixels: &[Axis<2>], functi
         .map(|(index, axis)| Axis { extent: axis.extent, strides: [axis.strides[1], 4 * volume(&pixels[..index])] });
     let slots = Slots::new(volume(pixels), 4, 4, true, false);
     let operand = OperandLaunch::new(
-        x.bind_singles(capabilities),
+        x.bind_singles(call.capabilities),
         walk(&axes, [x.offset()]),
         None.into(),
         Access::Partial(x.shape()[last]),
         false,
-        None.into(),
     );
-    let job = JobLaunch::new(
-        InputArgs::View(operand),
-        InputArgs::Absent,
-        slots.args(&rows.collect::<Axes<2>>(), [out.offset(), 0]),
-        function,
-    );
-    let (units, batch) = (capabilities.units(), (QUAD / (2 * x.dtype.size())).clamp(1, 4));
-    // SAFETY: only the lanes that `x` has are read, and a slot past the last pixel does nothing.
+    let rows = slots.args(&rows.collect::<Axes<2>>(), [call.out.offset(), 0]);
+    let job = JobLaunch::new(InputArgs::View(operand), InputArgs::Absent, rows, call.function);
+    run(call, job, &slots, (QUAD / (2 * x.dtype.size())).clamp(1, 4));
+}
+
+fn run(call: &Call, job: JobLaunch, slots: &Slots, batch: usize) {
+    let units = call.capabilities.units();
+    // SAFETY: every view was checked against its buffer, only the lanes that it has are read, and a slot past a row's
+    // runs or past the last row does nothing.
     unsafe {
-        let cubes = grid(capabilities, slots.total().div_ceil(units * batch));
         stream::launch_unchecked(
-            x.client(),
-            cubes,
+            call.out.client(),
+            grid(call.capabilities, slots.total().div_ceil(units * batch)),
             cube(units),
-            addresses([x, out], 0),
+            addresses(call.tensors(), 0),
             job,
-            out.sink(capabilities, 4, false),
+            call.out.sink(call.capabilities, slots.run, slots.singles > 0),
             batch,
         );
     }

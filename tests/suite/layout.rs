@@ -37,6 +37,22 @@ fn common_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
     });
 }
 
+/// Short odd axes innermost in the output, so that runs cross them. With one cube to fill, the planner weighs its tiles.
+#[rstest]
+#[case::pairs(&[2, 37, 1501], &[1, 2, 0])]
+#[case::fives(&[5, 21, 1103], &[1, 2, 0])]
+#[case::short_axes(&[7, 3, 2, 6, 2, 7, 11, 5], &[0, 6, 7, 3, 5, 2, 4, 1])]
+#[case::odd_rows(&[3, 14, 5, 51, 20], &[2, 1, 4, 3, 0])]
+#[case::wide_overlap(&[22, 9, 5, 6, 113], &[4, 0, 1, 3, 2])]
+fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
+    sweep(shape, SIZES, |t, dtype| {
+        t.set_profile(Profile::Serial);
+        let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
+        let placement = t.pick(&[Placement::Dense, Placement::Offset]);
+        t.check_placed(&Op::Permute(axes.to_vec(), None), &[x], placement);
+    });
+}
+
 #[test]
 fn permute_with_bias_and_activation() {
     sweep("fused", numbers().repeat(2), |t, dtype| {
