@@ -6,7 +6,7 @@ use super::taps::Taps;
 use crate::kernels::{
     element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
     index::Walk,
-    memory::{Access, Binding, Sink, banked, banked_len},
+    memory::{Access, Binding, Sink, banked, banked_len, lane},
 };
 
 /// The input, read `run` elements at a time.
@@ -199,16 +199,23 @@ pub struct Line {
 #[derive(CubeType, CubeLaunch)]
 pub struct Patch {
     pub across: FastDivmod<usize>,
-    pub rows: usize,
+    pub rows: FastDivmod<usize>,
+    pub row_count: usize,
     pub columns: usize,
     /// The most runs that the results of one line read, and their elements in the output.
-    pub runs: FastDivmod<usize>,
-    pub run_count: usize,
+    pub runs: usize,
     pub outputs: FastDivmod<usize>,
     pub output_count: usize,
+    /// Runs of a line that neighbouring units take before the same runs of the next, and all lines' runs with padding.
+    pub weave: FastDivmod<usize>,
+    pub weave_len: usize,
+    pub items: usize,
     /// Values in shared memory.
     #[cube(comptime)]
     pub capacity: usize,
+    /// Lines that a unit resizes together.
+    #[cube(comptime)]
+    pub together: usize,
 }
 
 /// Resizes the grid's axes first, by whole runs into shared memory, and then the line from there.
@@ -223,52 +230,69 @@ pub fn shrink(
     #[comptime] output: Format,
 ) {
     let (down, across) = patch.across.div_mod(CUBE_POS);
-    let (first_row, first_column) = (down * patch.rows, across * patch.columns);
+    let (first_row, first_column) = (down * patch.row_count, across * patch.columns);
     if first_row >= grid.count {
         terminate!();
     }
     compute_in(comptime!(x.format.dtype));
     let run = comptime!(x.run);
     let mut lines = Shared::<[Real]>::new_slice(comptime!(banked_len(patch.capacity)));
-    let rows = min(patch.rows, grid.count - first_row);
+    let rows = min(patch.row_count, grid.count - first_row);
     let columns = min(patch.columns, line.results - first_column);
     let (last_start, last_count) = line.taps.span(table, first_column + columns - 1);
     let first = line.taps.span(table, first_column).0 * line.channel_count / run * run;
     let end = (last_start + last_count) * line.channel_count;
+    let pitch = banked(patch.runs * run);
 
-    for item in range_stepped(UNIT_POS as usize, rows * patch.run_count, CUBE_DIM as usize) {
-        let (row, index) = patch.runs.div_mod(item);
+    // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the second.
+    for item in range_stepped(UNIT_POS as usize, patch.items, CUBE_DIM as usize) {
+        let (piece, within) = patch.weave.div_mod(item);
+        let (part, row) = patch.rows.div_mod(piece);
+        let index = part * patch.weave_len + within;
         let element = first + index * run;
-        if element < end {
+        if element < end && row < rows {
             let at = grid.walk.coordinates(first_row + row);
             let sums = sum(x, table, grid, &at, grid.walk.offset(&at, 0usize) + element, grid.resized.len().comptime());
             #[unroll]
             for j in 0..run {
-                lines[banked(item * run) + j] = sums[j];
+                lines[row * pitch + banked(index * run) + j] = sums[j];
             }
         }
     }
     sync_cube();
 
-    for item in range_stepped(UNIT_POS as usize, rows * patch.output_count, CUBE_DIM as usize) {
-        let (row, index) = patch.outputs.div_mod(item);
+    let together = comptime!(patch.together);
+    let groups = (rows + comptime!(together - 1)) / together;
+    for item in range_stepped(UNIT_POS as usize, groups * patch.output_count, CUBE_DIM as usize) {
+        let (group, index) = patch.outputs.div_mod(item);
         let (column, channel) = line.channels.div_mod(index);
         if column < columns {
             let result = first_column + column;
             let (start, count) = line.taps.span(table, result);
-            let origin = row * patch.run_count * run + start * line.channel_count + channel - first;
-            let mut total = Array::<Real>::new(1usize);
+            let origin = start * line.channel_count + channel - first;
+            let mut totals = Array::<Real>::new(together);
             for base in range_stepped(0usize, count, comptime!(line.unroll).runtime()) {
                 #[unroll]
                 for i in 0..comptime!(line.unroll) {
                     let tap = min(base + i, count - 1);
                     let weight = select(base + i < count, line.taps.weight(table, result, start, tap), real(0.0f64));
-                    total[0] = weigh(total[0], weight, lines[banked(origin + tap * line.channel_count)]);
+                    let place = banked(origin + tap * line.channel_count);
+                    #[unroll]
+                    for j in 0..together {
+                        totals[j] =
+                            weigh(totals[j], weight, lines[min(group * together + j, rows - 1) * pitch + place]);
+                    }
                 }
             }
-            let at = grid.walk.coordinates(first_row + row);
-            let address = grid.walk.offset(&at, 1usize) + result * line.result_stride + channel * line.channel_stride;
-            out.write(address, &round(&total, 1usize, output));
+            let address = result * line.result_stride + channel * line.channel_stride;
+            let rounded = round(&totals, together, output);
+            #[unroll]
+            for j in 0..together {
+                if group * together + j < rows {
+                    let at = grid.walk.coordinates(first_row + group * together + j);
+                    out.write(grid.walk.offset(&at, 1usize) + address, &lane(&rounded, j, output.dtype.size()));
+                }
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
     gather::{Grid, Source, round, weigh},
+    seam::{Stretch, seam_words},
     taps::Taps,
 };
 use crate::kernels::{
@@ -16,11 +17,21 @@ use crate::kernels::{
     memory::{Sink, copy_words, lane, set_lane, unwrapping, words},
 };
 
+/// Where a unit's lanes lie in the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Packing {
+    /// They are one aligned run.
+    Aligned,
+    /// They are one run, and the so many units of a cube trade elements to write aligned ones.
+    Shifted(usize),
+    /// They lie a line's units apart.
+    Apart,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub lanes: usize,
-    /// The lanes are one aligned run of the output. Otherwise they lie a line's units apart.
-    pub packed: bool,
+    pub packing: Packing,
     /// Taps along the line, down the strip, and along the one resized axis outside it.
     pub taps: [usize; 3],
     /// The lanes' taps overlap so much that this many loads serve them all.
@@ -81,7 +92,9 @@ impl Strips {
                 #[comptime]
                 match &self.taps {
                     ComptimeOption::Some(taps) => {
-                        sums[j] = weigh(sums[j], taps.weight(table, line, 0usize, tap), value)
+                        let weight = taps.weight(table, line, 0usize, tap);
+                        let floats = comptime!(config.output.unwrap().dtype.is_float());
+                        sums[j] = if floats { weigh(sums[j], weight, value) } else { sums[j] + weight * value };
                     }
                     ComptimeOption::None => sums[j] = value,
                 }
@@ -181,8 +194,11 @@ impl Lanes {
         let mut shared_start = 0usize;
         #[unroll]
         for j in 0..config.lanes / comptime!(x.run) {
-            let index =
-                if config.packed { unit * config.lanes + j } else { min(unit + j * strips.unit_count, line.count - 1) };
+            let index = match config.packing {
+                Packing::Aligned => unit * config.lanes + j,
+                Packing::Shifted(_) => min(unit * config.lanes + j, line.count - 1),
+                Packing::Apart => min(unit + j * strips.unit_count, line.count - 1),
+            };
             let place = line.walk.coordinates(index);
             let mut first = 0usize;
             if comptime!(config.shared.is_some()) {
@@ -298,7 +314,7 @@ impl Lanes {
     }
 
     fn write(&self, out: &mut Sink, offset: usize, line: &Array<u32>, #[comptime] config: Config) {
-        if config.packed {
+        if comptime!(config.packing == Packing::Aligned) {
             out.write_run(offset + self.addresses[0usize], line, config.lanes);
         } else {
             #[unroll]
@@ -339,27 +355,33 @@ pub fn march(
 ) {
     let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
     let (plane, strip) = strips.count.div_mod(rest);
-    if plane >= outer.count {
+    // Units that trade elements all take the same turns, even past the end of their strips.
+    let traders = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
+    if traders == 0 && plane >= outer.count {
         terminate!();
     }
     let filters = comptime!(config.output.is_some());
     let size = comptime!(x.format.dtype.size());
     compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
-    let lanes = Lanes::new(x, table, (line, outer), strips, unit, plane, config);
+    let lanes = Lanes::new(x, table, (line, outer), strips, unit, min(plane, outer.count - 1), config);
 
     let depth = comptime!(config.taps[1]);
     let mut loaded = Array::<u32>::new(comptime!(
         config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
     ));
     let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
-    let mut picked = Array::<u32>::new(comptime!(words(config.lanes, size)));
+    let len = comptime!(words(config.lanes, out.size));
+    let mut result = Array::<u32>::new(len);
+    let mut seams = Shared::<[u32]>::new_slice(comptime!(seam_words(traders, len)));
     let first = strip * strips.len;
+    let end = min(first + strips.len, strips.results);
     // The input line after the last one in the window.
     let mut next = strips.start(table, first);
     if config.ahead {
         lanes.load(x, next * strips.stride, &mut loaded, config);
     }
-    for row in first..min(first + strips.len, strips.results) {
+    for turn in 0..if traders == 0 { end - first } else { strips.len } {
+        let row = if traders == 0 { first + turn } else { min(first + turn, end - 1) };
         let start = strips.start(table, row);
         if !config.ahead {
             next = max(next, start);
@@ -371,7 +393,7 @@ pub fn march(
             if filters {
                 lanes.advance(x, &loaded, &mut window, config);
             } else {
-                pack(x, &loaded, &mut picked, config);
+                pack(x, &loaded, &mut result, config);
             }
             next += 1;
             if config.ahead {
@@ -379,11 +401,20 @@ pub fn march(
             }
         }
         if filters {
-            let mixed =
-                round(&strips.mix(&window, table, row, config), config.lanes, comptime!(config.output.unwrap()));
-            lanes.write(out, row * strips.out_stride, &mixed, config);
+            let mixed = strips.mix(&window, table, row, config);
+            copy_words(&round(&mixed, config.lanes, comptime!(config.output.unwrap())), &mut result, len);
+        }
+        if traders == 0 {
+            lanes.write(out, row * strips.out_stride, &result, config);
         } else {
-            lanes.write(out, row * strips.out_stride, &picked, config);
+            let stretch = Stretch {
+                address: row * strips.out_stride + lanes.addresses[0usize],
+                column: unit * config.lanes,
+                len: select(first + turn < end && plane < outer.count, line.count, 0usize),
+                count: config.lanes,
+                units: traders,
+            };
+            stretch.write(out, &result, seams.as_mut_slice(), turn);
         }
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod gather;
 pub mod march;
+pub mod seam;
 pub mod taps;

@@ -4,7 +4,7 @@ use cubecl::prelude::{AddressType, SequenceArg};
 
 use super::{
     filter::Filter,
-    plan::{Dim, Plan, Problem, extent},
+    plan::{Dim, Plan, Problem, ROWS_AT_ONCE, extent},
 };
 use crate::{
     Capabilities, DType, Result, Tensor,
@@ -13,7 +13,7 @@ use crate::{
         memory::Access,
         resize::{
             gather::{GridLaunch, LineLaunch, PatchLaunch, ResizedLaunch, SourceLaunch, direct, shrink},
-            march::{Config, StripsLaunch, march},
+            march::{Config, Packing, StripsLaunch, march},
             taps::{EntryLaunch, SectionLaunch, TapsArgs, section_rows, tabulate},
         },
     },
@@ -209,7 +209,7 @@ impl<'a> Pass<'a> {
                 );
             },
             Plan::March { along, strip, run, config } => {
-                let (Dim { axis, filter, .. }, Config { lanes, packed, .. }) = (dims[along], config);
+                let (Dim { axis, filter, .. }, Config { lanes, packing, .. }) = (dims[along], config);
                 let inputs = filter.map_or(axis.extent, |filter| filter.extents().0);
                 let last_start =
                     config.shared.zip(dims[0].filter).map_or(0, |(loads, filter)| filter.extents().0 - loads);
@@ -223,7 +223,11 @@ impl<'a> Pass<'a> {
                         cube(units),
                         self.addresses(),
                         self.source(run, Access::Aligned),
-                        self.out.sink(capabilities, if packed { lanes } else { 1 }, false),
+                        self.out.sink(
+                            capabilities,
+                            if packing == Packing::Apart { 1 } else { lanes },
+                            packing != Packing::Aligned,
+                        ),
                         table.buffer(),
                         self.grid(0, along, 1, [0, 0]),
                         StripsLaunch::new(
@@ -247,6 +251,10 @@ impl<'a> Pass<'a> {
                 let (axis, channels) = (dims[line].axis, extent(&dims[..line]));
                 let (across, outputs) = (axis.extent.div_ceil(columns), columns * channels);
                 let taps = TapsArgs::Tabled(self.section(line));
+                // A plane's worth of runs at a time, unless padding a short line to that would idle most units.
+                let weave = if runs >= 64 { 32 } else { runs };
+                // As many lines together as leave every unit some work.
+                let together = 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
                 // SAFETY: the plan's footprint bounds what a patch reads, and aligned runs end within the buffer's last quad.
                 unsafe {
                     shrink::launch_unchecked(
@@ -267,7 +275,20 @@ impl<'a> Pass<'a> {
                             axis.strides[1],
                             rounds(dims[line].taps, 6),
                         ),
-                        PatchLaunch::new(across, rows, columns, runs, runs, outputs, outputs, capacity),
+                        PatchLaunch::new(
+                            across,
+                            rows,
+                            rows,
+                            columns,
+                            runs,
+                            outputs,
+                            outputs,
+                            weave,
+                            weave,
+                            rows * runs.next_multiple_of(weave),
+                            capacity,
+                            together,
+                        ),
                         format,
                     );
                 }

@@ -6,7 +6,7 @@ use crate::{
     geometry::{Axis, volume},
     kernels::{
         memory::{Access, QUAD, banked_len, words},
-        resize::march::Config,
+        resize::march::{Config, Packing},
     },
 };
 
@@ -14,6 +14,8 @@ use crate::{
 const MARCH_TAPS: usize = 4;
 /// The most weights that it holds for lanes that share their loads.
 const MOST_WEIGHTS: usize = 48;
+/// The most lines of a patch that one unit resizes together, with the same weights.
+pub(super) const ROWS_AT_ONCE: usize = 4;
 /// Channels inside a resized axis fill whole runs, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
 
@@ -108,20 +110,25 @@ impl Problem<'_> {
         let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow);
         let packed =
             [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
-        let lanes = packed.unwrap_or(widest.min(4));
+        // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would trade.
+        let shifts = dense && !spreads && !capabilities.narrow && self.sizes[1] < 4 && extent(line) >= 4 * widest;
+        let (packing, lanes) = match packed {
+            Some(lanes) => (Packing::Aligned, lanes),
+            None if shifts => (Packing::Shifted(capabilities.units()), widest),
+            None => (Packing::Apart, widest.min(4)),
+        };
         let run =
             if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
         let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
         let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
-        let own_line =
-            line[0].filter.filter(|_| packed.is_some() && !self.picks && line[0].axis.extent.is_multiple_of(lanes));
+        let along_one_axis = packing != Packing::Apart && (along == 1 || line[0].axis.extent.is_multiple_of(lanes));
+        let own_line = line[0].filter.filter(|_| along_one_axis && !self.picks);
         // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
         let shared = own_line
             .map(|filter| filter.shared_loads(lanes))
             .filter(|&loads| loads < lanes * taps[0] && loads * lanes <= MOST_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config =
-            Config { lanes, packed: packed.is_some(), taps, shared, unit_stride, ahead: false, output: None };
+        let mut config = Config { lanes, packing, taps, shared, unit_stride, ahead: false, output: None };
         let (groups, loads) = config.loads(run);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
@@ -131,7 +138,7 @@ impl Problem<'_> {
         let weights = if self.picks { 0 } else { lanes / run * loads * taps[2] };
         let wanted = if self.picks {
             4
-        } else if spreads || weights >= 32 {
+        } else if spreads || weights >= 32 || self.sizes[1] == 1 {
             32
         } else if weights > 16 {
             16
@@ -174,8 +181,9 @@ impl Problem<'_> {
             parts.find(|&columns| rows * runs(columns) * run <= capacity && rows * columns * channels <= capacity)
         };
         let lines = extent(&self.dims[line + 1..]);
-        let columns = fitting(lines.min(4)).or_else(|| fitting(1))?;
-        let rows = (capacity / (runs(columns) * run).max(columns * channels)).min(lines);
+        let columns = fitting(lines.min(ROWS_AT_ONCE)).or_else(|| fitting(1))?;
+        let rows = capacity / (runs(columns) * run).max(columns * channels);
+        let rows = if rows > ROWS_AT_ONCE { rows - rows % ROWS_AT_ONCE } else { rows }.min(lines);
         Some(Plan::Shrink { line, run, rows, columns, runs: runs(columns), capacity })
     }
 }

@@ -218,6 +218,20 @@ fn pictures(#[case] options: Interpolate, #[values(Placement::Dense, Placement::
     });
 }
 
+/// Each line starts at another place in a run. Lines are shorter than a cube's runs, and longer.
+#[rstest]
+fn odd_widths(
+    #[values(Interpolate::nearest(), Interpolate::bilinear(), Interpolate::bicubic())] options: Interpolate,
+    #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement,
+) {
+    sweep((&options, placement), [DType::U8, DType::F16, DType::F32, DType::F64], |t, dtype| {
+        for width in [65, 66, 67, 4099] {
+            let x = t.placed(dtype, &[2, 3, 5, width / 2], Values::Ordinary, placement);
+            t.check_placed(&Op::Resize(Resizing::Torch(options.clone().size([11, width]))), &[x], placement);
+        }
+    });
+}
+
 #[test]
 fn results_keep_the_inputs_memory_order() {
     sweep("order", [Placement::Dense, Placement::ChannelsLast, Placement::Permuted], |t, placement| {
