@@ -1,4 +1,4 @@
-//! Bitonic sorting: of whole short rows in one cube, and of long ones by tiles and merges through device memory.
+//! Bitonic sorting of whole records: in one cube, and for long rows by tiles and merges through device memory.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -9,7 +9,7 @@ use super::{
 };
 
 /// Loads that a unit has in flight while a tile is filled.
-fn at_once(network: Network) -> usize {
+pub fn at_once(network: Network) -> usize {
     (1..=10).rfind(|count| network.block % count == 0).unwrap_or(1)
 }
 
@@ -92,105 +92,11 @@ impl Tile {
 
 /// As [`padded`] of `slot + ahead`.
 #[cube]
-fn place(slot: usize, #[comptime] ahead: usize, #[comptime] network: Network) -> usize {
+pub fn place(slot: usize, #[comptime] ahead: usize, #[comptime] network: Network) -> usize {
     if comptime!(ahead % network.block == 0) {
         padded(slot, network) + comptime!(ahead + ahead / network.block)
     } else {
         padded(slot + ahead, network)
-    }
-}
-
-/// Sorts short rows whose codes are one word.
-///
-/// A record is one word too, so that a comparison is a `min` and a `max`: a digit of the code above a position.
-/// A code that does not fit beside a position takes `passes` of 2, low digit first, as a radix sort would.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sort_packed(
-    keys: &Lines,
-    results: &mut Results,
-    tiles: &Tiles,
-    #[comptime] key: Key,
-    #[comptime] network: Network,
-    #[comptime] passes: usize,
-) {
-    let tile = tiles.own(comptime!(network.tile()));
-    if tile.is_empty() {
-        terminate!();
-    }
-    let slots = comptime!(tile.slots);
-    let plane = comptime!(network.plane());
-    let batch = comptime!(at_once(network));
-    let shift = comptime!(slots.next_power_of_two().ilog2()).runtime();
-    let columns = comptime!(slots.next_power_of_two() as u32 - 1).runtime();
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(passes * plane));
-    let unit = UNIT_POS as usize;
-
-    // The first plane gets records of the low digit, and the second the high digits, which are the rest of the code.
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime()) {
-        let codes = tile.load(keys, first, batch, network.units, key);
-        #[unroll]
-        for i in 0..batch {
-            let (code, place) = (codes[i][0], place(first, comptime!(i * network.units), network));
-            let digit = if passes == 1 { code } else { code & columns };
-            shared[place] = (digit << shift) | tile.split(first, comptime!(i * network.units)).1 as u32;
-            if passes == 2 {
-                shared[plane + place] = code & !columns;
-            }
-        }
-    }
-    sync_cube();
-
-    for pass in 0..passes.runtime() {
-        let (first, own) = (unit * network.block, unit * comptime!(network.block + 1));
-        let mut registers = Array::new(network.block);
-        #[unroll]
-        for i in 0..network.block {
-            registers[i] = shared[own + i];
-        }
-        if passes == 2 {
-            if pass == 1 {
-                #[unroll]
-                for i in 0..network.block {
-                    let row = first / slots * slots + comptime!(i / slots * slots);
-                    let column = first % slots + comptime!(i % slots);
-                    registers[i] =
-                        shared[plane + padded(row + (registers[i] & columns) as usize, network)] + column as u32;
-                }
-            }
-            sync_cube();
-        }
-        if first % slots < tile.len {
-            compare(&mut registers, comptime!(Pattern::Sort(slots.min(network.block))), network.block, 1usize);
-        }
-        #[unroll]
-        for i in 0..network.block {
-            shared[pass * plane + own + i] = registers[i];
-        }
-        sync_cube();
-        let rows = Rows { base: pass * plane, len: tile.len, slots, network };
-        rows.merge(shared.as_mut_slice());
-    }
-
-    let keep = min(results.keep, tile.len);
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime()) {
-        let mut codes = Sequence::<u32>::new();
-        let mut positions = Sequence::<u32>::new();
-        #[unroll]
-        for i in 0..batch {
-            let record = shared[comptime!((passes - 1) * plane) + place(first, comptime!(i * network.units), network)];
-            let row = tile.split(first, comptime!(i * network.units)).0;
-            let low =
-                if passes == 2 { shared[padded(row * slots + (record & columns) as usize, network)] } else { record };
-            codes.push(if passes == 2 { (record & !columns) | (low >> shift) } else { record >> shift });
-            positions.push(low & columns);
-        }
-        #[unroll]
-        for i in 0..batch {
-            let (row, column) = tile.split(first, comptime!(i * network.units));
-            if row < tile.rows && column < keep {
-                results.write_coded(keys, tile.first_row + row, column, codes[i], positions[i], key);
-            }
-        }
     }
 }
 

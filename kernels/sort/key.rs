@@ -7,7 +7,7 @@ use crate::kernels::dtype::DType;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub dtype: DType,
-    /// Words in a stored key. A code that is stored as a key has type `u32` and up to three.
+    /// Words in a stored key.
     pub stored: usize,
     pub descending: bool,
     /// The code is `width` bits, from bit `low` of the key.

@@ -4,5 +4,6 @@ pub mod bitonic;
 pub mod key;
 pub mod lines;
 pub mod network;
+pub mod packed;
 pub mod radix;
 pub mod select;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::kernels::{
     element::element,
-    memory::{banked, banked_len},
+    memory::{banked, banked_len, copy_words},
 };
 
 /// Keys in a heat of a [`tournament`].
@@ -135,6 +135,8 @@ pub fn gather_groups(
 }
 
 /// Copies a list of `indices`, and the `coded` codes of the keys that it names. An index past `key_count` gets all ones.
+///
+/// Without a `key`, every other gets 0.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn gather_codes(
     keys: &Lines,
@@ -143,17 +145,19 @@ pub fn gather_codes(
     copy: &mut Target,
     length: &Length,
     key_count: usize,
-    #[comptime] key: Key,
+    #[comptime] key: Option<Key>,
     #[comptime] coded: Key,
 ) {
     for place in range_stepped(ABSOLUTE_POS, length.get(), CUBE_COUNT * CUBE_DIM as usize) {
         let index = indices.word(0usize, place);
         let mut code = Array::new(coded.stored);
         if (index as usize) < key_count {
-            let found = encode(&keys.read(0usize, index as usize), key);
-            #[unroll]
-            for word in 0..comptime!(key.words()) {
-                code[word] = found[word];
+            if comptime!(key.is_some()) {
+                copy_words(
+                    &encode(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
+                    &mut code,
+                    coded.stored,
+                );
             }
         } else {
             #[unroll]

@@ -4,9 +4,10 @@ use super::job::{Job, Outputs};
 use crate::{
     Capabilities, Result,
     kernels::sort::{
-        bitonic::{Phase, RecordsLaunch, merge_across, sort_packed, sort_tiles},
+        bitonic::{Phase, RecordsLaunch, merge_across, sort_tiles},
         key::Key,
         network::Network,
+        packed::{Packing, sort_packed},
     },
     launch::{cube, grid},
 };
@@ -24,8 +25,8 @@ pub(super) struct Plan {
     network: Network,
     /// A row's slots in a tile.
     slots: usize,
-    /// For packed records, how many passes they take.
-    passes: Option<usize>,
+    /// Absent for records of several words.
+    packing: Option<Packing>,
 }
 
 /// The network whose tile is the first of at least `size` slots, or the largest whose `planes` fit.
@@ -44,6 +45,13 @@ fn network(words: usize, block: usize, planes: usize, size: usize, capabilities:
 impl Plan {
     pub fn new(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
         let power = len.next_power_of_two();
+        let packing = (key.words() == 1).then(|| match power {
+            _ if key.width + power.ilog2() <= 32 => Packing::Whole,
+            // Floats seldom share their high digit, where small integers all do. A shorter row's pass costs less than
+            // looking for ties, and a longer row has too many.
+            128..=1024 if key.dtype.is_float() => Packing::HighDigit,
+            _ => Packing::Digits,
+        });
         // Large blocks trade least through shared memory. Small ones spread a few rows over more units.
         let few = rows * power < 1024 * capabilities.parallelism;
         let blocks: &[usize] = match (capabilities.unrolls, few, key.words()) {
@@ -51,19 +59,26 @@ impl Plan {
             (false, ..) => &[4],
             (true, true, 1) => &[8, 16, 32],
             (true, false, 1) if capabilities.is_short_of_shared() => &[10, 12, 8, 20, 24, 16, 32],
+            // One pass waits more for memory than it computes, and smaller blocks let more cubes run at once.
+            (true, false, 1) if packing == Some(Packing::HighDigit) => &[20, 24, 16, 32],
             (true, false, 1) => &[20, 24, 32],
             (true, false, _) => &[10, 12, 8],
             (true, true, _) => &[8],
         };
-        let passes = (key.words() == 1).then(|| if key.width + power.ilog2() <= 32 { 1 } else { 2 });
-        let words = if passes.is_some() { 1 } else { key.words() + 1 };
+        let words = if packing.is_some() { 1 } else { key.words() + 1 };
         let plans = blocks.iter().map(|&block| {
             let odd = block >> block.trailing_zeros();
             let slots = odd * len.div_ceil(odd).next_power_of_two();
             Self {
-                network: network(words, block, passes.unwrap_or(words), slots.max(LEAST_UNITS * block), capabilities),
+                network: network(
+                    words,
+                    block,
+                    packing.map_or(words, Packing::planes),
+                    slots.max(LEAST_UNITS * block),
+                    capabilities,
+                ),
                 slots,
-                passes,
+                packing,
             }
         });
         plans.filter(|plan| plan.slots <= plan.network.tile()).min_by_key(|plan| plan.slots).unwrap_or_else(|| {
@@ -79,7 +94,7 @@ impl Plan {
                 },
             );
             let network = network(words, block, words, RECORDS_TILE, capabilities);
-            Self { network, slots: network.tile(), passes: None }
+            Self { network, slots: network.tile(), packing: None }
         })
     }
 
@@ -90,7 +105,7 @@ impl Plan {
 
     pub fn launch(&self, job: &Job) -> Result<()> {
         let (capabilities, network) = (job.capabilities(), self.network);
-        if let Some(passes) = self.passes {
+        if let Some(packing) = self.packing {
             let (tiles, cubes) = job.tiles(network.tile(), self.slots);
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             unsafe {
@@ -104,7 +119,7 @@ impl Plan {
                     tiles,
                     job.key,
                     network,
-                    passes,
+                    packing,
                 );
             }
             return Ok(());
@@ -117,7 +132,7 @@ impl Plan {
         let scratch = if self.holds(job.len()) {
             None
         } else {
-            Some([job.scratch(job.len(), 1)?, job.scratch(job.len(), words)?])
+            Some([job.scratch(job.len(), 4)?, job.scratch(job.len(), 4 * words)?])
         };
         let records = || {
             scratch.as_ref().map(|[positions, codes]| {
@@ -180,9 +195,12 @@ mod tests {
         let capabilities = Capabilities::minimal();
         for dtype in DType::ALL {
             for (rows, len) in [(1, 1), (1 << 20, 33), (3, 1024), (3, 5000), (1, 1 << 24)] {
-                let Plan { network, passes, .. } = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
-                assert!(4 * passes.unwrap_or(network.words) * network.plane() <= 16 << 10 && network.units <= 256);
-                assert!(passes.is_none() || len <= network.tile());
+                let Plan { network, packing, .. } = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
+                assert!(
+                    4 * packing.map_or(network.words, Packing::planes) * network.plane() <= 16 << 10
+                        && network.units <= 256
+                );
+                assert!(packing.is_none() || len <= network.tile());
             }
         }
     }

@@ -5,7 +5,7 @@ use super::{
     select,
 };
 use crate::{
-    DType, Error, Result, SortIndices, Tensor,
+    Algorithm, DType, Error, Result, SortIndices, Tensor,
     geometry::Geometry,
     kernels::sort::{key::Key, select::gather_codes},
     launch::{addresses, cube, grid},
@@ -44,27 +44,41 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
         return Ok(());
     }
 
-    // A float's code is never all ones, which a missing key takes. An integer needs one more bit for that.
+    // A float's code is never all ones, which a missing key takes. An integer's can be, so a round that moves the missing
+    // keys to the end comes first.
     let key = Key::new(keys.dtype, options.descending);
-    let coded = Key { width: key.width + u32::from(!keys.dtype.is_float()), ..Key::new(DType::U32, false) };
-    let coded = Key { stored: coded.words(), ..coded };
+    let rounds = if keys.dtype.is_float() { &[Some(key)][..] } else { &[None, Some(key)] };
+    let counter = counter.map(|counter| counter.with(counter.geometry.narrow(0, options.count_at, 1)));
+    keys.check_room(OP, DType::U32, &[indices.len(), key.stored])?;
+    // What lies among the indices may be overwritten while it is still needed.
+    let apart = |tensor: &Tensor| if tensor.meets(indices) { crate::contiguous(tensor) } else { Ok(tensor.clone()) };
+    let counter = counter.as_ref().map(apart).transpose()?;
+    let keys = if rounds.len() > 1 { apart(keys)? } else { keys.clone() };
+    rounds.iter().try_for_each(|&key| sort_round(&keys, indices, counter.as_ref(), key, options.algorithm))
+}
+
+/// Sorts the list by the codes of its keys, or without a `key` only by whether they are missing.
+fn sort_round(
+    keys: &Tensor,
+    indices: &Tensor,
+    counter: Option<&Tensor>,
+    key: Option<Key>,
+    algorithm: Algorithm,
+) -> Result<()> {
     let capabilities = keys.capabilities();
-    let mut counter = counter.map(|counter| counter.with(counter.geometry.narrow(0, options.count_at, 1)));
-    keys.check_room(OP, DType::U32, &[indices.len(), coded.stored])?;
-    // A count that lies among the indices may be overwritten while it is still needed.
-    if let Some(count) = counter.as_mut().filter(|count| count.meets(indices)) {
-        *count = crate::contiguous(count)?;
-    }
+    let stored = key.map_or(DType::U8, |key| key.dtype.unsigned());
+    let coded = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
     let list = Job {
         op: OP,
         lead: keys.with(Geometry::contiguous(&[0])),
         keys: indices.into(),
         key: coded,
-        counter: counter.as_ref().map(Rows::from),
+        counter: counter.map(Rows::from),
         outputs: Outputs::NONE,
-        algorithm: options.algorithm,
+        algorithm: if key.is_some() { algorithm } else { Algorithm::Auto },
     };
-    let (codes, copy) = (list.scratch(list.len(), coded.stored)?, list.scratch(list.len(), 1)?);
+    let codes = Rows { is_scratch: true, ..Rows::from(&keys.allocate(OP, stored, &[list.len()])?) };
+    let copy = list.scratch(list.len(), 4)?;
     // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
     let cubes = list.len().div_ceil(capabilities.units());
     let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
@@ -74,7 +88,7 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
             keys.client(),
             grid(capabilities, cubes),
             cube(capabilities.units()),
-            addresses([keys, indices].into_iter().chain(&counter), list.len() * coded.stored),
+            addresses([keys, indices].into_iter().chain(counter), list.len() * coded.stored),
             Rows::from(keys).lines(capabilities),
             list.keys.lines(capabilities),
             codes.target(capabilities),

@@ -4,7 +4,7 @@ use cubecl::prelude::{AddressType, ComptimeOptionArgs};
 
 use crate::{
     Algorithm, Capabilities, DType, Result, Tensor,
-    geometry::{Axis, Dims, Geometry, count, merge},
+    geometry::{Axis, Dims, count, merge},
     kernels::sort::{
         bitonic::TilesLaunch,
         key::Key,
@@ -13,23 +13,26 @@ use crate::{
     launch::{addresses, walk},
 };
 
-/// Rows of elements that may be wider than the tensor's type: a stored code is up to three `u32`s.
+/// A tensor whose last axis is the sorted one.
 #[derive(Clone)]
 pub(super) struct Rows {
-    /// Its geometry counts in whole elements.
     pub tensor: Tensor,
-    pub size: usize,
     /// Nothing needs them once the sort has read them.
     pub is_scratch: bool,
 }
 
 impl From<&Tensor> for Rows {
     fn from(tensor: &Tensor) -> Self {
-        Self { tensor: tensor.clone(), size: tensor.dtype.size(), is_scratch: false }
+        Self { tensor: tensor.clone(), is_scratch: false }
     }
 }
 
 impl Rows {
+    /// Bytes in an element.
+    pub fn size(&self) -> usize {
+        self.tensor.dtype.size()
+    }
+
     fn places(&self) -> PlacesLaunch {
         let view = &self.tensor.geometry;
         let last = view.shape.len() - 1;
@@ -38,13 +41,11 @@ impl Rows {
     }
 
     pub fn lines(&self, capabilities: &Capabilities) -> LinesLaunch {
-        LinesLaunch::new(self.tensor.bind_singles(capabilities), self.places(), self.size)
+        LinesLaunch::new(self.tensor.bind_singles(capabilities), self.places(), self.size())
     }
 
     pub fn target(&self, capabilities: &Capabilities) -> TargetLaunch {
-        let mut sink = self.tensor.sink(capabilities, 1, true);
-        sink.size = self.size;
-        TargetLaunch::new(sink, self.places())
+        TargetLaunch::new(self.tensor.sink(capabilities, 1, true), self.places())
     }
 }
 
@@ -118,10 +119,13 @@ impl Job {
         self.keys.tensor.shape().iter().copied().take(self.keys.tensor.rank() - 1).chain([len]).collect()
     }
 
-    /// New dense rows of `len` elements, of `words` words each.
-    pub fn scratch(&self, len: usize, words: usize) -> Result<Rows> {
-        let buffer = self.lead.allocate(self.op, DType::U32, &[self.rows().saturating_mul(len), words])?;
-        Ok(Rows { tensor: buffer.with(Geometry::contiguous(&self.shape(len))), size: 4 * words, is_scratch: true })
+    /// New dense rows of `len` elements of `size` bytes. Without narrow stores a word for each is quicker, if a buffer can
+    /// hold that.
+    pub fn scratch(&self, len: usize, size: usize) -> Result<Rows> {
+        let shape = self.shape(len);
+        let widens = !self.capabilities().narrow && self.lead.check_room(self.op, DType::U32, &shape).is_ok();
+        let dtype = DType::unsigned_of(if widens { size.max(4) } else { size });
+        Ok(Rows { is_scratch: true, ..Rows::from(&self.lead.allocate(self.op, dtype, &shape)?) })
     }
 
     pub fn addresses(&self) -> AddressType {

@@ -7,7 +7,10 @@ mod radix;
 mod select;
 
 pub use self::indices::sort_indices;
-use self::job::{Job, Outputs, Rows};
+use self::{
+    job::{Job, Outputs, Rows},
+    select::SHORT_ROW,
+};
 use crate::{
     Algorithm, DType, Error, Result, Sort, Tensor, TopK,
     geometry::{Dims, resolve_axes},
@@ -185,17 +188,48 @@ impl<'a> Call<'a> {
         if self.shape.contains(&0) || (values.is_none() && tags.is_none()) {
             return Ok(());
         }
-        let (x, last) = (self.x, self.x.rank() - 1);
+        // Dense copies would come on top of a long sort's own scratch memory, so it takes half of its rows at a time.
+        let tensors = [Some(self.x), self.payload, values, tags];
+        let copies = tensors.iter().flatten().any(|tensor| self.is_scattered(tensor));
+        let across = (0..self.x.rank()).filter(|&axis| axis != self.axis).max_by_key(|&axis| self.shape[axis]);
+        let Some(across) =
+            across.filter(|&across| copies && self.shape[across] > 1 && self.x.shape()[self.axis] > SHORT_ROW)
+        else {
+            return self.run_rows(self.x, self.payload, values, tags);
+        };
+        let (rows, half) = (self.shape[across], self.shape[across] / 2);
+        (0..rows).step_by(half).try_for_each(|first| {
+            let part = |tensor: &Tensor| tensor.with(tensor.geometry.narrow(across, first, half.min(rows - first)));
+            let [payload, values, tags] = [self.payload, values, tags].map(|tensor| tensor.map(part));
+            self.run_rows(&part(self.x), payload.as_ref(), values.as_ref(), tags.as_ref())
+        })
+    }
+
+    /// Whether the sorted axis of a tensor is worth making dense.
+    fn is_scattered(&self, tensor: &Tensor) -> bool {
+        let mut order = tensor.geometry.order().into_iter();
+        tensor.len() >= WORTH_A_COPY
+            && tensor.shape()[self.axis] > 1
+            && order.find(|&axis| tensor.shape()[axis] > 1) != Some(self.axis)
+    }
+
+    fn run_rows(
+        &self,
+        x: &Tensor,
+        payload: Option<&Tensor>,
+        values: Option<&Tensor>,
+        tags: Option<&Tensor>,
+    ) -> Result<()> {
+        let last = x.rank() - 1;
         // Each tensor with the sorted axis last, and the dense one that stands in for it, if any.
         let rows = |tensor: &Tensor| -> Result<(Tensor, Option<Tensor>)> {
             let view =
                 tensor.with(tensor.geometry.select((0..=last).filter(|&axis| axis != self.axis).chain([self.axis])));
-            let scattered = view.len() >= WORTH_A_COPY && view.shape()[last] > 1 && view.geometry.order()[0] != last;
-            let dense = scattered.then(|| x.allocate(self.op, view.dtype, view.shape())).transpose()?;
+            let dense = self.is_scattered(tensor).then(|| x.allocate(self.op, view.dtype, view.shape())).transpose()?;
             Ok((view, dense))
         };
         let optional = |tensor: Option<&Tensor>| tensor.map(rows).transpose();
-        let (keys, payload, values, tags) = (rows(x)?, optional(self.payload)?, optional(values)?, optional(tags)?);
+        let (keys, payload, values, tags) = (rows(x)?, optional(payload)?, optional(values)?, optional(tags)?);
         let used = |(view, dense): &(Tensor, Option<Tensor>)| Rows {
             is_scratch: dense.is_some(),
             ..dense.as_ref().unwrap_or(view).into()

@@ -77,13 +77,13 @@ pub(super) fn sort(job: &Job) -> Result<()> {
 
     // A payload of a word or less travels as the tag. A wider one is picked by position at the end.
     let (mut tags, payload) = match &outputs.payload {
-        Some(payload) if payload.size <= 4 => (Some(payload.clone()), None),
+        Some(payload) if payload.size() <= 4 => (Some(payload.clone()), None),
         payload => (None, payload.clone()),
     };
     let whole = |rows: &Option<Rows>| rows.clone().filter(|_| outputs.keep == job.len());
-    let key_stops = stops(job, last, job.keys.size, whole(&outputs.keys), Some(&job.keys))?;
-    let tag_size = tags.as_ref().map_or(4, |tags| tags.size);
-    let tag_output = whole(&outputs.tags).filter(|rows| payload.is_none() && rows.size == tag_size);
+    let key_stops = stops(job, last, job.keys.size(), whole(&outputs.keys), Some(&job.keys))?;
+    let tag_size = tags.as_ref().map_or(4, |tags| tags.size());
+    let tag_output = whole(&outputs.tags).filter(|rows| payload.is_none() && rows.size() == tag_size);
     let tag_stops = outputs.tags.as_ref().map(|_| stops(job, last, tag_size, tag_output, tags.as_ref())).transpose()?;
     let mut keys = job.keys.clone();
     for pass in 0..last {
@@ -96,29 +96,17 @@ pub(super) fn sort(job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// Where elements of `size` bytes lie after each pass before the `last`. They go back and forth between two places, of
-/// which one is their `output`, or their `input` if that is scratch, where possible.
+/// Where elements of `size` bytes lie after each pass before the `last`. They go back and forth between two places: their
+/// `output`, and their `input` if that is scratch, where possible.
 fn stops(job: &Job, last: usize, size: usize, output: Option<Rows>, input: Option<&Rows>) -> Result<Vec<Rows>> {
-    // Without narrow stores a word for each is quicker, if a buffer can hold that.
-    let widens = size < 4
-        && !job.capabilities().narrow
-        && job.lead.check_room(job.op, DType::U32, &job.shape(job.len())).is_ok();
-    let new = || match size {
-        1 | 2 if !widens => job
-            .lead
-            .allocate(job.op, [DType::U8, DType::U16][size - 1], &job.shape(job.len()))
-            .map(|rows| Rows::from(&rows)),
-        _ => job.scratch(job.len(), size.div_ceil(4)),
-    };
     // The place after the even passes, and after the odd ones.
     let mut places = [None, None];
-    match (output, input) {
-        (Some(output), _) if !widens => places[last % 2] = Some(output),
-        (_, Some(input)) if input.is_scratch && !widens => places[1] = Some(input.clone()),
-        _ => {}
+    if size >= 4 || job.capabilities().narrow {
+        places[1] = input.filter(|input| input.is_scratch).cloned();
+        places[last % 2] = output.or(places[last % 2].take());
     }
     for place in places.iter_mut().take(last).filter(|place| place.is_none()) {
-        *place = Some(new()?);
+        *place = Some(job.scratch(job.len(), size)?);
     }
     Ok((0..last).filter_map(|pass| places[pass % 2].clone()).collect())
 }

@@ -28,7 +28,7 @@ const TOURNAMENT_LEN: usize = 1024;
 /// Smaller groups leave too many candidates to pay for finding them.
 const LEAST_GROUP: usize = 4;
 /// One cube sorts a row this long in about the time of two launches.
-const SHORT_ROW: usize = 4096;
+pub(super) const SHORT_ROW: usize = 4096;
 
 pub(super) fn run(job: &Job) -> Result<()> {
     let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
@@ -101,7 +101,7 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
     let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
     let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
     fold(job.op, &x.with(x.geometry.split(last, groups, size)), rule, None, &[last + 1], &best)?;
-    let (by_rank, by_position) = (job.scratch(k, 1)?, job.scratch(k, 1)?);
+    let (by_rank, by_position) = (job.scratch(k, 4)?, job.scratch(k, 4)?);
     run(&Job { keys: (&best).into(), outputs: only(None, Some(&by_rank)), ..job.clone() })?;
     // The candidates must keep their order, for ties to fall as in the whole row.
     let key = Key { width: groups.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
@@ -109,7 +109,7 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
 
     let len = k * size + job.len() % size;
     let keys = Rows::from(&job.lead.allocate(job.op, x.dtype, &job.shape(len))?);
-    let tags = job.outputs.tags.as_ref().map(|_| job.scratch(len, 1)).transpose()?;
+    let tags = job.outputs.tags.as_ref().map(|_| job.scratch(len, 4)).transpose()?;
     let candidates = Outputs { payload: job.outputs.payload.clone(), ..only(Some(&keys), tags.as_ref()) };
     // SAFETY: the chosen groups are positions in `best`, so they lie within the row.
     unsafe {

@@ -1,6 +1,7 @@
 //! Sizes, failures and ways of calling that have broken other libraries.
 
-use cubeops::cubecl::MemoryScope;
+use cubecl::MemoryScope;
+use cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use cubeops::reference::Array;
 use cubeops::{
     Algorithm, BinaryOp, DType, Dense, Error, Interpolate, ReduceOp, Resize, ResizeMode, Scalar, Sort, SortIndices,
@@ -156,6 +157,31 @@ fn a_failure_that_cubecl_reports_is_an_error() {
     });
 }
 
+mod kernels {
+    use cubecl::prelude::*;
+
+    #[cube(launch)]
+    pub fn broken(out: &mut [i32]) {
+        push_validation_error(comptime!("this kernel does not compile".to_string()));
+        out[0] = 1;
+    }
+}
+
+#[test]
+fn what_follows_from_a_failed_compile_is_an_error() {
+    alone("compile", |t| {
+        let x = Tensor::from_slice(client(), &[7; 4], [4]).unwrap();
+        let out = Tensor::from_slice(client(), &[9; 4], [4]).unwrap();
+        // SAFETY: the buffer holds four elements.
+        let buffer = unsafe { BufferArg::from_raw_parts(x.to_handle().unwrap().handle, 4) };
+        kernels::broken::launch(client(), CubeCount::new_single(), CubeDim::new_single(), buffer);
+
+        assert_refused!(cubeops::binary_into(BinaryOp::Add, &x, 1, &out).and_then(|()| out.to_bytes()), Device);
+        assert_refused!(cubeops::sort(&x, Sort::ascending()).and_then(|(_, indices)| indices.sync()), Device);
+        assert_the_device_works(t);
+    });
+}
+
 #[test]
 #[ignore = "takes all of the device's memory, which on a software adapter is the machine's"]
 fn out_of_memory() {
@@ -250,6 +276,41 @@ fn memory_stays_flat_over_10000_calls() {
         let (before, after) = (run(1000), run(10_000));
         assert!(after.bytes_in_use <= before.bytes_in_use + (1 << 20), "from {before:?} to {after:?}");
         assert!(after.bytes_reserved <= 2 * before.bytes_reserved, "from {before:?} to {after:?}");
+    });
+}
+
+#[test]
+fn sorts_take_two_copies_of_their_records_and_a_word_a_key_at_most() {
+    alone("scratch", |t| {
+        // The pool would add up tables that are never held together, and this keeps them small.
+        t.set_profile(Profile::Serial);
+        let (len, columns) = (1 << 18, [1 << 15, 8]);
+        let list = t.place(&Array::from_bits(DType::U32, &[len], |i| i as u64), Placement::Whole);
+        for algorithm in [Algorithm::Radix, Algorithm::Bitonic] {
+            let sort = Sort { algorithm, ..Sort::ascending().axis(0) };
+            let by_list = Op::SortIndices(SortIndices { algorithm, ..SortIndices::default() });
+            for dtype in [DType::U8, DType::I32, DType::F64] {
+                let pairs = [dtype, DType::U32].map(|dtype| dense(t, dtype, &columns));
+                let listed = [dense(t, dtype, &[len]), list.clone()];
+                for (op, operands) in [(&Op::SortPairs(sort), pairs), (&by_list, listed)] {
+                    let outputs = t.outputs(op, &operands, Placement::Dense);
+                    // The persistent pool keeps buffers at their exact sizes.
+                    let kept = || {
+                        let streams = client().memory_report(MemoryScope::CurrentStream).streams;
+                        streams[0].pools.persistent.usage.bytes_reserved as usize
+                    };
+                    client().memory_cleanup().unwrap();
+                    let before = kept();
+                    let tensors = [t.tensors(&operands), t.tensors(&outputs)];
+                    client().memory_persistent_allocation(tensors, |[x, out]| op.write(&x, &out)).unwrap();
+                    let scratch = kept() - before;
+                    assert!(
+                        (len..=len * (2 * (dtype.size() + 4) + 4)).contains(&scratch),
+                        "{op:?} of {dtype}: {scratch}"
+                    );
+                }
+            }
+        }
     });
 }
 

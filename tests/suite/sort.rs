@@ -94,6 +94,29 @@ fn lengths_between_powers_of_two(#[values(DType::F32, DType::I64)] dtype: DType)
     });
 }
 
+/// Floats that differ only in their last bits: in ties of every length, among keys that have none.
+#[rstest]
+fn nearly_equal_floats(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
+    sweep(("close", profile), [65, 256, 300, 2048], |t, len: usize| {
+        t.set_profile(profile);
+        for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
+            let others = t.array(DType::F32, &[3, len], Values::Ordinary);
+            let places: Vec<_> = (0..3).flat_map(|_| t.permutation(len)).collect();
+            // Either the tie's keys are in any order, or just one of them is less than those before it.
+            let (centre, scattered) = (t.pick(&[0, 0x3f00_0000, 0xc200_0000, 0x7f00_0000]), t.one_in(2));
+            let keys = Array::from_bits(DType::F32, &[3, len], |i| match places[i] {
+                place if place >= tie => others.bits(i),
+                _ if scattered => centre + t.within(0..=9) as u64,
+                place => centre + u64::from(place > 0),
+            });
+            let keys = [t.place(&keys, Placement::Dense)];
+            let options = Sort { descending: t.one_in(2), ..Sort::default() };
+            t.check_placed(&Op::Sort(options), &keys, Placement::Dense);
+            t.check_placed(&Op::TopK(TopK::smallest(len / 2 + 1)), &keys, Placement::Dense);
+        }
+    });
+}
+
 #[rstest]
 fn every_kind_of_keys(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm) {
     sweep(("kinds", algorithm), Profile::ALL, |t, profile| {
@@ -133,6 +156,16 @@ fn every_payload_type() {
         let operands = [any_keys(t, dtype, &shape), t.input(payload, &shape, Values::Bits)];
         let options = any_sort(t).axis(axis as isize);
         t.check(&Op::SortPairs(options), &operands);
+    });
+}
+
+#[test]
+fn long_columns() {
+    sweep("columns", [(DType::F32, 15), (DType::U8, 16), (DType::I64, 7)], |t, (dtype, columns)| {
+        let operands = [dtype, DType::F16].map(|dtype| Keys::Random.dense(t, dtype, &[5001, columns]));
+        let options = any_sort(t).axis(0);
+        t.check(&Op::SortPairs(options), &operands);
+        t.check_allocating(&Op::TopK(TopK { axis: 0, ..TopK::largest(9) }), &operands[..1]);
     });
 }
 
@@ -231,6 +264,18 @@ fn sort_indices_of_any_type_and_view() {
         let (options, placement) = (any_sort(t), t.placement());
         let options = SortIndices { count_at: 0, descending: options.descending, algorithm: options.algorithm };
         t.check_placed(&Op::SortIndices(options), &operands, placement);
+    });
+}
+
+#[test]
+fn sort_indices_that_are_their_own_keys() {
+    sweep("own keys", LENGTHS, |t, len| {
+        let list = any_indices(t, len, len).tensor;
+        let keys = list.to_vec::<u32>().unwrap();
+        let mut expected = keys.clone();
+        expected.sort_by_key(|&index| keys.get(index as usize).map_or(u64::MAX, |&key| key.into()));
+        cubeops::sort_indices(&list, &list, None, SortIndices::default()).unwrap();
+        assert_eq!(list.to_vec::<u32>().unwrap(), expected);
     });
 }
 

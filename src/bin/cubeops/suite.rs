@@ -121,6 +121,7 @@ impl Suite {
 
     fn sort(&mut self) {
         self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[37, 20]))]);
+        self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[9, 1000]))]);
         self.add(json!({"op": "sort", "axis": 0, "descending": true}), [("x", input(DType::F16, &[300, 5]))]);
         self.add(json!({"op": "sort"}), [("x", input(DType::I64, &[3, 100]))]);
         for algorithm in ["bitonic", "radix"] {
