@@ -1,6 +1,6 @@
 //! Transcendental functions and activations, with C's special cases.
 //!
-//! Shader languages promise little of `pow`, `atan` and `tanh`, so in `f32` these rest on `exp` alone.
+//! Shader languages promise little of `pow`, `atan` and `tanh`, so in `f32` these rest on series and `exp`.
 //! `f64` uses the compiler's own, and plans ask for it only where it has them.
 
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
@@ -28,6 +28,8 @@ fn polynomial(x: Real, #[comptime] coefficients: &'static [f64]) -> Real {
 
 /// `atanh(x) / x` in `x²`, and `atan(x) / x` in `-x²`.
 const ODD_RECIPROCALS: &[f64] = &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
+/// `e^x`, for `x` within half of `ln 2`.
+const EXP: &[f64] = &[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 /// `tanh(x) / x` in `x²`.
 const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
 /// `ln(erfc(z) / t) + z²` in `t = 2 / (2 + z)`, to 1.2e-7: the Chebyshev fit of Numerical Recipes.
@@ -53,7 +55,7 @@ fn positive_power(x: u32, y: f32) -> f32 {
     let e = f32::cast_from(shifted >> 23) - select(tiny, 276.0f32, 127.0f32);
     let m = f32::reinterpret((shifted & 0x007f_ffff) + 0x3f35_04f3);
     let s = Real::cast_from((m - 1.0) / (m + 1.0));
-    let log_m = f32::cast_from(s * real(2.0 * LOG2_E) * polynomial(s * s, ODD_RECIPROCALS));
+    let log_m = f32::cast_from(s * real(2.0 * LOG2_E) * polynomial(s * s, comptime!(&ODD_RECIPROCALS[..5])));
 
     // The upper half of y times e is exact, so a large power loses nothing to it.
     let y = clamp(y, -1e30f32, 1e30f32);
@@ -61,7 +63,7 @@ fn positive_power(x: u32, y: f32) -> f32 {
     let whole = (upper * e).floor();
     let rest = (upper * e - whole) + ((y - upper) * e + y * log_m);
     let nearest = (rest + 0.5).floor();
-    let fraction = (clamp(rest - nearest, -1.0f32, 1.0f32) * comptime!(LN_2 as f32)).exp();
+    let fraction = polynomial(Real::cast_from(rest - nearest) * real(LN_2), EXP);
     let power = u32::cast_from(clamp(whole + nearest, -200.0f32, 200.0f32) + 254.0);
     // Scaling in two steps, the first on the bits, reaches 0 and infinity with no factor out of range.
     let half = f32::reinterpret(u32::reinterpret(fraction) + ((power / 2 - 127) << 23));
@@ -74,26 +76,34 @@ pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     let (zero, unit) = (bits(0u64), bits(comptime!(one(dtype.widened()))));
     let (x, y) = (magnitude(a, dtype), magnitude(b, dtype));
     let exponent = Real::reinterpret(b);
-    let ordinary = if comptime!(dtype == DType::F64) {
+    let mut size = if comptime!(dtype == DType::F64) {
         Bits::reinterpret(Real::reinterpret(x).powf(exponent))
     } else {
         Bits::reinterpret(positive_power(u32::cast_from(x), f32::cast_from(exponent)))
     };
-    // The first power is exact, and the square as good as a product.
-    let ordinary = select(b == unit, x, select(exponent == real(2.0f64), mul(x, x, dtype), ordinary));
-    let grows = select(is_negative(b, dtype), x < unit, x > unit);
-    let x_at_limit = x == zero || x == infinity(dtype);
-    let limit = select(grows, infinity(dtype), zero);
-    let size = select(x == unit, unit, select(x_at_limit || y == infinity(dtype), limit, ordinary));
-
-    let half = exponent * real(0.5f64);
     let whole = y >= unit && exponent.floor() == exponent;
-    let odd = whole && half.floor() != half;
-    let negative = is_negative(a, dtype);
-    let signed = select(odd, size | (a & sign_bit(dtype)), size);
-    let undefined = max(x, y) > infinity(dtype);
-    let undefined = undefined || (negative && !whole && !x_at_limit);
-    select(y == zero || a == unit, unit, select(undefined, nan(dtype), signed))
+    let mut result = select(is_negative(a, dtype), nan(dtype), size);
+    if whole {
+        // The first power is exact, and the square as good as a product.
+        size = select(b == unit, x, select(exponent == real(2.0f64), mul(x, x, dtype), size));
+        result = size | sign_of_whole_power(a, exponent, dtype);
+    }
+    // Less 1, a zero wraps around to join the infinity and the NaNs.
+    if max(x - bits(1u64), y - bits(1u64)) >= infinity(dtype) - bits(1u64) || x == unit {
+        let grows = select(is_negative(b, dtype), x < unit, x > unit);
+        let limit = select(x == unit, unit, select(grows, infinity(dtype), zero));
+        let signed = select(whole, limit | sign_of_whole_power(a, exponent, dtype), limit);
+        let undefined = max(x, y) > infinity(dtype) || (x == unit && !whole);
+        result = select(y == zero || a == unit, unit, select(undefined, nan(dtype), signed));
+    }
+    result
+}
+
+/// The sign bit of `a` if a whole `exponent` is odd.
+#[cube]
+fn sign_of_whole_power(a: Bits, exponent: Real, #[comptime] dtype: DType) -> Bits {
+    let half = exponent * real(0.5f64);
+    select(half.floor() == half, bits(0u64), a & sign_bit(dtype))
 }
 
 /// C's `atan2`.
