@@ -33,6 +33,12 @@ pub enum Stage {
     Partials,
 }
 
+impl Stage {
+    fn operator(self) -> Option<BinaryOp> {
+        if let Self::Combined(op) = self { Some(op) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub fold: Fold,
@@ -138,7 +144,8 @@ impl Source {
 
 #[cube]
 impl Epilogue {
-    fn apply(&self, state: Bits, bias_at: usize, #[comptime] j: usize, #[comptime] fold: Fold) -> Bits {
+    /// `lane` counts from the one whose bias is at `bias_at`, and wraps below it.
+    fn apply(&self, state: Bits, bias_at: usize, lane: usize, #[comptime] fold: Fold) -> Bits {
         let mut value = lower(state, fold);
         #[comptime]
         if let ComptimeOption::Some(divisor) = &self.divisor {
@@ -147,7 +154,7 @@ impl Epilogue {
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
             let format = comptime!(bias.format);
-            let element = bias.buffer.read(bias_at + j * bias.step, format.dtype.size());
+            let element = bias.buffer.read(bias_at + lane * bias.step, format.dtype.size());
             value = math::add(value, decode(&element, 0usize, format), fold.dtype);
         }
         finish(value, comptime!(self.activation), fold.dtype)
@@ -187,11 +194,7 @@ impl Step {
                 match config.stage {
                     Stage::Values => state = lift(first, fold),
                     Stage::Combined(_) => {
-                        let op = comptime!(if config.stage == Stage::Combined(BinaryOp::Add) {
-                            BinaryOp::Add
-                        } else {
-                            BinaryOp::Mul
-                        });
+                        let op = comptime!(config.stage.operator().unwrap());
                         state = operate(decode(&self.b[row], j, comptime!(b.format)), first, op, fold.dtype);
                     }
                     Stage::Partials => {
@@ -290,7 +293,7 @@ impl Target {
                     if comptime!(config.fold.has_positions()) {
                         set_lane(&mut run, j, &element(states.positions[i], 0u32, size), size);
                     } else {
-                        values.push(epilogue.apply(states.values[i], at.1, j, config.fold));
+                        values.push(epilogue.apply(states.values[i], at.1, j - overlap, config.fold));
                     }
                 }
                 ComptimeOption::None => values.push(states.values[i]),
@@ -318,9 +321,9 @@ impl Target {
     }
 }
 
-/// `bias_lane` is the bias's stride between lanes, or 0 if there is none.
+/// Reduces one chunk of steps for each of a cube's teams.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, bias_lane: usize, #[comptime] config: Config) {
+pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, #[comptime] config: Config) {
     compute_in(config.fold.dtype);
     let team = config.team;
     let (rest, batch) = work.batches.div_mod(CUBE_POS);
@@ -345,7 +348,7 @@ pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, bias_lan
 
     if member == 0 && group < work.groups {
         let out = work.kept.offset(&at, OUT) - overlap * target.strides.lane + chunk * target.strides.chunk;
-        let bias = work.kept.offset(&at, BIAS) - overlap * bias_lane;
+        let bias = work.kept.offset(&at, BIAS);
         #[unroll]
         for row in 0..config.batch {
             if row >= repeated_rows {

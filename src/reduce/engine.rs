@@ -2,7 +2,7 @@
 
 use cubecl::prelude::ComptimeOptionArgs;
 
-use super::plan::{Plan, Problem};
+use super::plan::{Plan, Problem, grouped};
 use crate::{
     Activation, Capabilities, DType, Result, Strategy, Tensor,
     geometry::{Axes, Axis, volume},
@@ -47,7 +47,7 @@ struct Outputs<'a> {
 
 impl Reduction<'_> {
     pub fn run(&self, inputs: Inputs, problem: &Problem, strategy: Strategy) -> Result<()> {
-        let plan = Plan::new(problem, strategy, self.lead.capabilities());
+        let mut plan = Plan::new(problem, strategy, self.lead.capabilities());
         let chunks = plan.chunks();
         if chunks == 1 {
             self.launch(inputs, problem, &plan, Outputs { values: self.out, positions: None, chunk: None });
@@ -65,7 +65,7 @@ impl Reduction<'_> {
         let values = self.lead.allocate(self.op, self.fold.dtype.widened().unsigned(), &[chunks, states])?;
         let positions =
             self.fold.has_positions().then(|| self.lead.allocate(self.op, DType::U32, values.shape())).transpose()?;
-        let plan = Plan::new(&first, strategy, self.lead.capabilities());
+        plan.groups = grouped(&first.kept, plan.lanes);
         self.launch(
             inputs,
             &first,
@@ -116,7 +116,7 @@ impl Reduction<'_> {
             whole_runs,
         );
 
-        let grouped = |extent: usize, size: usize| {
+        let in_groups = |extent: usize, size: usize| {
             let last_start: ComptimeOptionArgs<usize> = (!extent.is_multiple_of(size)).then(|| extent - size).into();
             GroupedLaunch::new(last_start, size)
         };
@@ -125,11 +125,11 @@ impl Reduction<'_> {
         let work = WorkLaunch::new(
             walk(&plan.groups, [inputs.a.offset(), offset(inputs.b), out.offset(), offset(bias)]),
             volume(&plan.groups),
-            grouped(kept.extent, plan.lanes),
+            in_groups(kept.extent, plan.lanes),
             walk(&plan.steps, [0, 0]),
             step_count,
-            grouped(problem.reduced[0].extent, plan.run / plan.lanes),
-            grouped(batch.extent, plan.batch),
+            in_groups(problem.reduced[0].extent, plan.run / plan.lanes),
+            in_groups(batch.extent, plan.batch),
             batches,
             plan.blocks(),
             plan.chunks(),
@@ -147,7 +147,6 @@ impl Reduction<'_> {
                 source(inputs.b, B),
                 target,
                 work,
-                kept.strides[BIAS],
                 Config { fold: self.fold, stage: inputs.stage, team, run, lanes, unroll, batch },
             );
         }

@@ -55,7 +55,7 @@ pub(super) struct Plan {
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
-fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
+pub(super) fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
     let mut axes = axes.clone();
     axes[0] = Axis { extent: axes[0].extent.div_ceil(size), strides: axes[0].strides.map(|stride| stride * size) };
     axes
@@ -102,12 +102,13 @@ impl Plan {
         let largest = sharing.filter(|_| many).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
         let size = floor_power(step_count / share).max(coalesced).min(largest.max(stride) / stride);
 
-        let unroll = (4 / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
+        // Small teams with long chunks leave the device half full, so each unit keeps more loads in flight.
+        let sparse = largest < units && !fills;
+        let unroll = (if sparse { 8 } else { 4 } / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
         // A chunk's partial states stay under 5% of what it reads.
         let least = LEAST_CHUNK.max(20 * problem.size.max(4) * problem.batch.extent * lanes / (run * problem.size));
-        let fair =
-            (size * share.max(if largest < units { 128 } else { 16 })).max(least).next_multiple_of(size * unroll);
+        let fair = (size * share.max(if sparse { 64 } else { 16 })).max(least).next_multiple_of(size * unroll);
         let chunk = match strategy {
             Strategy::Staged => fair.min(step_count.div_ceil(2)),
             Strategy::Auto if !fills && step_count > 2 * fair => fair,
