@@ -84,10 +84,17 @@ def nearby(folder: Path) -> str:
     return table(["Workload", "CUDA", "× floor"], rows)
 
 
+def burn(folder: Path) -> str:
+    columns = [f"{library}, {runtime}" for runtime in ["CUDA", "wgpu"] for library in ["Burn", "Burn + cubeops"]]
+    times = read(folder, "burn-cuda", "burn-wgpu")
+    rows = [[f"`{name}`", *(figure(entry.get(column)) for column in columns)] for name, entry in times.items()]
+    return table(["Workload", *columns], rows)
+
+
 def main() -> None:
     folder, page = map(Path, sys.argv[1:])
     text = page.read_text()
-    for section in [workloads, calls, permutations, sort_sizes, nearby]:
+    for section in [workloads, calls, permutations, sort_sizes, burn, nearby]:
         start, end = f"<!-- {section.__name__} -->\n", "<!-- end -->"
         text = re.sub(f"{start}.*?{end}", lambda _: f"{start}{section(folder)}\n{end}", text, count=1, flags=re.DOTALL)
     page.write_text(text)

@@ -6,12 +6,11 @@
 # Without CASES it takes the command's built-in set. DEFAULT_BUILD and OTHER_BUILD name commands that are already
 # built: with the features `cuda`, and with `cuda spirv cubecl/cuda-cpp`.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+root=$(dirname "$0")/..
 
 build() {
-    make cuda FEATURES="$2" >&2
-    cp "${CARGO_TARGET_DIR:-target}/release/cubeops" "$work/$1"
-    echo "$work/$1"
+    make -C "$root" cuda FEATURES="$2" >&2 || return
+    (cd "$root" && cp "${CARGO_TARGET_DIR:-target}/release/cubeops" "$work/$1") && echo "$work/$1"
 }
 
 work=$(mktemp -d)
@@ -19,15 +18,23 @@ trap 'rm -r "$work"' EXIT
 default=${DEFAULT_BUILD:-$(build default "")}
 other=${OTHER_BUILD:-$(build other "spirv cubecl/cuda-cpp")}
 
+# A process compiles one kernel at a time, so the files are dealt out to several.
+cases=("$@")
+verify() {
+    [ ${#cases[@]} -gt 0 ] || exec "$1" verify --device "$2"
+    find -L "${cases[@]}" -name '*.safetensors' -print0 | sort -z |
+        xargs -0 -n 40 -P $((($(nproc) + 2) / 3)) "$1" verify --device "$2"
+}
+
 names=()
 start() {
     names+=("$1")
-    ("${@:2}" >"$work/$1" 2>&1 || touch "$work/$1.failed") &
+    { ("${@:2}") >"$work/$1" 2>&1 || touch "$work/$1.failed"; } &
 }
-start "CUDA, LLVM" "$default" verify --device cuda "$@"
-start "CUDA, NVRTC" "$other" verify --device cuda "$@"
-start "Vulkan, WGSL" "$default" verify --device vulkan "$@"
-start "Vulkan, SPIR-V" "$other" verify --device vulkan "$@"
+start "CUDA, LLVM" verify "$default" cuda
+start "CUDA, NVRTC" verify "$other" cuda
+start "Vulkan, WGSL" verify "$default" vulkan
+start "Vulkan, SPIR-V" verify "$other" vulkan
 for tool in memcheck racecheck; do
     start "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 "$default" verify --device cuda
 done
@@ -35,12 +42,12 @@ wait
 
 status=0
 for name in "${names[@]}"; do
+    awk -v name="$name" '/^[0-9]+ passed, / { passed += $1; failed += $3; unsupported += $5 }
+        END { printf "%s: %d passed, %d failed, %d unsupported\n", name, passed, failed, unsupported }' "$work/$name"
     if [ -e "$work/$name.failed" ]; then
         status=1
-        echo "$name: FAILED"
-        tail -n 20 "$work/$name"
-    else
-        echo "$name: $(tail -n 1 "$work/$name")"
+        echo "$name FAILED:"
+        grep -vE '^(on |[0-9]+ passed, )' "$work/$name" | tail -n 20 || true
     fi
 done
 exit $status

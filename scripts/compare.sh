@@ -3,7 +3,8 @@
 #
 #   scripts/compare.sh [measure|publish] [FOLDER]
 #
-# With no step it takes both. FOLDER holds the measurements, and CUBEOPS names a command that is already built.
+# With no step it takes both. FOLDER holds the measurements, and CUBEOPS and BURN_PEER name programs that are
+# already built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,6 +14,14 @@ if [ -z "${CUBEOPS:-}" ]; then
     make cuda
     CUBEOPS=${CARGO_TARGET_DIR:-target}/release/cubeops
 fi
+
+burn_peer() {
+    if [ -n "${BURN_PEER:-}" ]; then
+        "$BURN_PEER" "$@"
+    else
+        scripts/with-debian-llvm.sh cargo run --features "cuda burn burn/autotune burn/fusion" --example burn_peer -- "$@"
+    fi
+}
 
 if [ "$step" != publish ]; then
     mkdir -p "$results"
@@ -24,10 +33,13 @@ if [ "$step" != publish ]; then
     python3 benches/peers/cub.py --json "$results/cub.json"
     python3 benches/peers/cub.py --workloads benches/sort-sizes.json --json "$results/cub-sizes.json"
     python3 benches/peers/pytorch.py --json "$results/pytorch.json"
+    for runtime in cuda wgpu; do
+        burn_peer --device $runtime --json "$results/burn-$runtime.json"
+    done
 fi
 
 if [ "$step" != measure ]; then
-    "$CUBEOPS" bench --from "$results/main.json" --peers "$results/pytorch.json" "$results/cub.json" \
+    "$CUBEOPS" bench --from "$results/main.json" --peers "$results"/{pytorch,cub,burn-cuda,burn-wgpu}.json \
         --chart docs/comparison.svg >/dev/null
     python3 benches/publish.py "$results" backends.md
 fi

@@ -103,11 +103,16 @@ fn refusals() {
 }
 
 #[test]
+#[cfg(feature = "wgpu")]
 fn a_tensor_of_another_client_is_refused() {
-    let others = cubeops::devices().into_iter().filter(|other| other.name != device().name);
-    let Some(other) = others.filter_map(|other| cubeops::connect(&other.name).ok()).next() else {
-        return eprintln!("this machine has one device, so no tensor is foreign");
-    };
+    use cubecl::future::block_on;
+    use cubecl::wgpu::{RuntimeOptions, WgpuSetup, try_init_device};
+
+    let instance = wgpu::Instance::default();
+    let adapter = block_on(instance.request_adapter(&Default::default())).unwrap();
+    let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
+    let setup = WgpuSetup { backend: adapter.get_info().backend, instance, adapter, device, queue };
+    let other = cubecl::Device::Wgpu(try_init_device(setup, RuntimeOptions::default()).unwrap()).client();
     let (ours, theirs) = (blank(DType::F32, &[4]), Tensor::empty(&other, DType::F32, [4]).unwrap());
     assert_refused!(cubeops::binary(BinaryOp::Add, &ours, &theirs), ForeignTensor);
     assert_refused!(cubeops::copy_into(&ours, &theirs), ForeignTensor);

@@ -19,6 +19,9 @@ const CHARACTER_WIDTH: i32 = 7;
 /// Longer names are cut.
 const MAX_CHARACTERS: usize = 80;
 
+/// The axis ends at this ratio, so that a sort on the CPU does not squeeze all the rest. Larger ones are drawn there.
+const MAX_RATIO: f64 = 256.0;
+
 const INK: RGBColor = RGBColor(34, 34, 34);
 const GRID: RGBColor = RGBColor(205, 205, 205);
 const STRIPE: RGBColor = RGBColor(244, 244, 244);
@@ -66,7 +69,8 @@ struct Frame {
 
 impl Frame {
     fn x(&self, ratio: f64) -> i32 {
-        self.start.0 + ((ratio.log2() - self.low) / (self.high - self.low) * f64::from(PLOT_WIDTH)).round() as i32
+        self.start.0
+            + ((ratio.min(MAX_RATIO).log2() - self.low) / (self.high - self.low) * f64::from(PLOT_WIDTH)).round() as i32
     }
 
     fn y(&self, row: usize) -> i32 {
@@ -90,7 +94,7 @@ pub fn render(report: &Report<'_>) -> Result<String> {
         start: (left, top),
         end: (left + PLOT_WIDTH, top + labels.len() as i32 * ROW_HEIGHT),
         low: logarithms().fold(0.0, f64::min) - 0.15,
-        high: logarithms().fold(1.0, f64::max) + 0.15,
+        high: logarithms().fold(1.0, f64::max).min(MAX_RATIO.log2()) + 0.15,
     };
 
     let mut svg = String::new();
@@ -171,7 +175,7 @@ fn axes(canvas: &Canvas<'_>, frame: &Frame, labels: &[String]) -> Result<()> {
         let (x, colour) = (frame.x(ratio), if power == 0 { INK } else { GRID });
         canvas.draw(&PathElement::new(vec![(x, frame.start.1), (x, frame.end.1)], colour.stroke_width(1)))?;
         for y in [frame.start.1 - ROW_HEIGHT / 2, frame.end.1 + ROW_HEIGHT / 2] {
-            write(canvas, &format!("{ratio}×"), (x, y), HPos::Center)?;
+            write(canvas, &format!("{}{ratio}×", if ratio == MAX_RATIO { "≥" } else { "" }), (x, y), HPos::Center)?;
         }
     }
     Ok(())
