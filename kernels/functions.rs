@@ -46,6 +46,32 @@ const ERFC: &[f64] = &[
     0.170_872_77,
 ];
 
+/// The upper 12 bits of a float. A product of two such is exact.
+#[cube]
+fn upper_half(x: f32) -> f32 {
+    f32::reinterpret(u32::reinterpret(x) & 0xffff_f000u32)
+}
+
+/// An exact difference, kept apart from the sum that it goes into. Mesa would regroup that, and round the difference away.
+#[cube]
+fn exact(difference: f32) -> f32 {
+    min(difference, 1e38f32)
+}
+
+/// `y * log2(m)` as a whole number and the rest, with 7 bits more than a product has. `s` is `(m - 1) / (m + 1)`.
+#[cube]
+fn precise_logarithm(y: f32, m: f32, s: f32) -> (f32, f32) {
+    let scale = comptime!(f32::from_bits(((2.0 * LOG2_E) as f32).to_bits() & 0xffff_f000));
+    let (ratio, sum) = (upper_half(s), upper_half(m + 1.0));
+    let remainder = (exact(exact(m - 1.0) - ratio * sum) - ratio * exact(m - exact(sum - 1.0))) / (m + 1.0);
+    let series = s * s * s * f32::cast_from(polynomial(Real::cast_from(s * s), comptime!(&ODD_RECIPROCALS[1..6])));
+    let tail = ratio * comptime!((2.0 * LOG2_E - f64::from(scale)) as f32)
+        + (remainder + series) * comptime!((2.0 * LOG2_E) as f32);
+    let (high, upper) = (upper_half(ratio * scale), upper_half(y));
+    let whole = (upper * high).floor();
+    (whole, exact(upper * high - whole) + exact(y - upper) * high + y * (exact(ratio * scale - high) + tail))
+}
+
 /// `x` to the power `y` in `f32`, for a positive finite `x` and a finite `y`.
 #[cube]
 fn positive_power(x: u32, y: f32) -> f32 {
@@ -59,9 +85,16 @@ fn positive_power(x: u32, y: f32) -> f32 {
 
     // The upper half of y times e is exact, so a large power loses nothing to it.
     let y = clamp(y, -1e30f32, 1e30f32);
-    let upper = f32::reinterpret(u32::reinterpret(y) & 0xffff_f000u32);
-    let whole = (upper * e).floor();
-    let rest = (upper * e - whole) + ((y - upper) * e + y * log_m);
+    let upper = upper_half(y);
+    let mut whole = (upper * e).floor();
+    let of_e = exact(upper * e - whole) + (y - upper) * e;
+    let mut of_m = y * log_m;
+    if of_m.abs() > 4.0 {
+        let (more, rest) = precise_logarithm(y, m, f32::cast_from(s));
+        whole += more;
+        of_m = rest;
+    }
+    let rest = of_e + of_m;
     let nearest = (rest + 0.5).floor();
     let fraction = polynomial(Real::cast_from(rest - nearest) * real(LN_2), EXP);
     let power = u32::cast_from(clamp(whole + nearest, -200.0f32, 200.0f32) + 254.0);

@@ -268,3 +268,17 @@ fn silu_is_right_where_only_its_exponential_is_subnormal() {
         t.check_allocating(&Op::Binary(BinaryOp::MulSilu.into()), &operands);
     });
 }
+
+#[test]
+fn large_powers_keep_their_accuracy() {
+    sweep("large powers", [0.1, 1.0, 20.0], |t, spread: f64| {
+        let bases: Vec<f32> = (0..20_000).map(|_| t.uniform(-spread..=spread).exp2() as f32).collect();
+        let exponents: Vec<f32> = bases.iter().map(|base| t.uniform(-120.0..=120.0) as f32 / base.log2()).collect();
+        let [a, b] = [&bases, &exponents].map(|values| Tensor::from_slice(client(), values, [values.len()]).unwrap());
+        let powers = cubeops::binary(BinaryOp::Pow, &a, &b).unwrap().to_vec::<f32>().unwrap();
+        for ((base, exponent), power) in bases.into_iter().zip(exponents).zip(powers) {
+            let error = f64::from(power) / f64::from(base).powf(exponent.into()) - 1.0;
+            assert!(error.abs() < 2e-6, "{base} to the {exponent} is off by {error}");
+        }
+    });
+}

@@ -76,7 +76,7 @@ fn binary_passes(op: &Op, binary: Binary, dtype: DType, [a, b]: [f64; 2], got: u
     };
     let mut tolerance = match binary.kind {
         kind if kind.is_comparison() => return false,
-        Pow => rounding(dtype, 100.0, 0.0),
+        Pow => rounding(dtype, 16.0, 0.0),
         _ if op.has_smooth_activation() => rounding(dtype, 16.0, 0.0),
         Min | Max | Rem | Mod => return passes(a, b, None),
         Add | Sub | Mul => rounding(dtype, 0.0, 0.0),
