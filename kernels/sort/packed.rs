@@ -209,25 +209,30 @@ pub fn sort_packed(
     }
     sync_cube();
 
-    // A loop, so that all passes share their code.
     let mut pass = comptime!(if packing == Packing::Digits { LOW } else { HIGH_ALONE }).runtime();
-    loop {
+    if comptime!(packing == Packing::Whole) {
+        // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and Mesa's.
         tile.sort(shared.as_mut_slice(), pass, network, packing);
-        let mut done = comptime!(packing == Packing::Whole) || pass == HIGH;
-        if comptime!(packing == Packing::HighDigit) {
-            if pass == HIGH_ALONE {
-                let first = unit * network.block;
-                if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
-                    tangled[0].store(1u32);
+    } else {
+        // A loop, so that all passes share their code.
+        loop {
+            tile.sort(shared.as_mut_slice(), pass, network, packing);
+            let mut done = pass == HIGH;
+            if comptime!(packing == Packing::HighDigit) {
+                if pass == HIGH_ALONE {
+                    let first = unit * network.block;
+                    if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
+                        tangled[0].store(1u32);
+                    }
+                    // A barrier too. It tells a compiler that the whole cube leaves the loop together.
+                    done = workgroup_uniform_load_atomic(&tangled[0]) == 0;
                 }
-                sync_cube();
-                done = tangled[0].load() == 0;
             }
+            if done {
+                break;
+            }
+            pass += 1;
         }
-        if done {
-            break;
-        }
-        pass += 1;
     }
 
     let keep = min(results.keep, tile.len);
