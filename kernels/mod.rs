@@ -17,6 +17,7 @@ pub mod dtype;
 pub mod element;
 pub mod fold;
 pub mod functions;
+pub mod hashed;
 pub mod index;
 pub mod map;
 pub mod math;

@@ -1,10 +1,11 @@
-//! The two element-wise kernels, behind `binary` and every layout operation.
+//! The element-wise kernels, behind `binary` and every layout operation.
 //!
-//! Both walk the output by its contiguous rows. A row is written as aligned runs, and what is left at its two ends
+//! They walk the output by its contiguous rows. A row is written as aligned runs, and what is left at its two ends
 //! as single elements. [`stream`] reads its inputs where they lie. [`tile::tiled`] first stages those that lie in another
-//! order in shared memory.
+//! order in shared memory, and [`square::transposed`] turns the simplest of those in registers.
 
 pub mod input;
+pub mod square;
 pub mod staged;
 pub mod tile;
 
@@ -17,6 +18,7 @@ use self::{
 use super::{
     binary::{Function, apply},
     element::compute_in,
+    hashed::Hashed,
     index::Walk,
     memory::{Sink, to_multiple, words},
 };
@@ -215,7 +217,7 @@ impl Job {
 
 /// Each unit writes `batch` runs. A cube also writes the ends of the rows whose first slot it holds.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn stream(job: &Job, out: &mut Sink, #[comptime] batch: usize) {
+pub fn stream(job: &Hashed<Job>, out: &mut Sink, #[comptime] batch: usize) {
     compute_in(comptime!(job.function.input.dtype));
     stage_in(4usize);
     let no_tile = Array::<Word>::new(1usize);

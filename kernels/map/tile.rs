@@ -9,6 +9,7 @@ use super::{
 };
 use crate::kernels::{
     element::compute_in,
+    hashed::Hashed,
     index::Walk,
     memory::{QUAD, Quad, Sink},
 };
@@ -114,7 +115,7 @@ impl Tiling {
 ///
 /// If it takes several tiles in `turns`, it loads each while it writes the one before.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tiled(job: &Job, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize, #[comptime] turns: usize) {
+pub fn tiled(job: &Hashed<Job>, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize, #[comptime] turns: usize) {
     let first = CUBE_POS * turns;
     if first >= tiling.tiles {
         terminate!();

@@ -1,5 +1,6 @@
 //! The element-wise engine behind `binary`, the layout operations, and every copy that another family needs.
 
+mod square;
 mod stream;
 mod tile;
 mod tiling;
@@ -218,9 +219,12 @@ impl Call<'_> {
             words = call.out.retyped(dtype);
             call.out = &words;
         }
-        match tiling::Plan::new(&problem, call.capabilities) {
-            Some(plan) => plan.launch(&problem, &call),
-            None => stream::launch(&problem, &call),
+        if let Some(plan) = square::Plan::new(&problem, call.capabilities) {
+            plan.launch(&problem, &call);
+        } else if let Some(plan) = tiling::Plan::new(&problem, call.capabilities) {
+            plan.launch(&problem, &call);
+        } else {
+            stream::launch(&problem, &call);
         }
     }
 }

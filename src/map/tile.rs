@@ -134,7 +134,9 @@ impl Choice<'_> {
             for &output in &lengths {
                 while let Some(&&input) = inputs.peek() {
                     let tile = self.tile([input, output], overlaps);
-                    if tile.quads <= self.room {
+                    // An axis that the input repeats along takes no room, but a cube's work must stay small too.
+                    let elements = tile.extents.iter().product::<usize>();
+                    if tile.quads <= self.room && elements * size <= 2 * self.room * QUAD {
                         let cost = self.cost(&tile);
                         best = if cost < best.0 { (cost, tile) } else { best };
                         break;

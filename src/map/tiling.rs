@@ -223,6 +223,17 @@ mod tests {
     }
 
     #[test]
+    fn a_tile_stays_small_along_an_axis_that_its_input_repeats_along() {
+        for len in [3001, 4095, 10_001] {
+            let out = Geometry::contiguous(&[len, len, 3]);
+            let points = Geometry { strides: [1, 0, len][..].into(), ..out.clone() };
+            let problem = Problem::new([Some(&points), None], &out, 4, 4);
+            let tile = Plan::new(&problem, &Capabilities::minimal()).unwrap().tile;
+            assert!(tile.extents.iter().product::<usize>() <= 8 << 10, "{tile:?}");
+        }
+    }
+
+    #[test]
     fn tiles_fill_most_of_a_small_shared_memory() {
         let cases: [(&[usize], &[usize]); 4] = [
             (&[8191, 8193], &[1, 0]),

@@ -1,10 +1,12 @@
 //! Copying, permuting, packing and tiling.
 
-use cubeops::{Activation, DType, Untile};
+use std::slice;
+
+use cubeops::{Activation, BinaryOp, DType, Untile};
 use rstest::rstest;
 
 use crate::binary::activations;
-use crate::harness::{Op, Placement, Profile, Trial, Values, assert_refused, blank, numbers, sweep};
+use crate::harness::{Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, numbers, sweep};
 
 /// One type of each size: moving data depends on nothing else.
 const SIZES: [DType; 4] = [DType::U8, DType::F16, DType::F32, DType::F64];
@@ -50,6 +52,29 @@ fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
         let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
         let placement = t.pick(&[Placement::Dense, Placement::Offset]);
         t.check_placed(&Op::Permute(axes.to_vec(), None), &[x], placement);
+    });
+}
+
+/// Aligned and wide enough to be transposed in registers, with the last cubes partly empty.
+#[test]
+fn transposes_of_aligned_rows() {
+    sweep("aligned", [DType::F16, DType::BF16, DType::F32, DType::I64].repeat(2), |t, dtype| {
+        let profile = t.pick(&[Profile::Minimum, Profile::Halves, Profile::FewCubes]);
+        t.set_profile(profile);
+        let x = t.placed(dtype, &[3, 248, 120], Values::Ordinary, Placement::Whole);
+        t.check_allocating(&Op::Permute(vec![0, 2, 1], None), slice::from_ref(&x));
+        for bias in [&[120][..], &[248, 1]] {
+            let operands = [x.clone(), t.input(dtype, bias, Values::Ordinary)];
+            t.check_allocating(&Op::Permute(vec![2, 0, 1], Some(Activation::Relu)), &operands);
+        }
+        let layout = Layout { shape: vec![2, 120, 248], strides: vec![31_744, 1, 128], offset: 8 };
+        let turned = Mirror::new(t.array(dtype, &[64_000], Values::Ordinary), layout).unwrap();
+        let plain = t.placed(dtype, &[2, 120, 248], Values::Ordinary, Placement::Whole);
+        for operands in [[plain.clone(), turned.clone()], [turned, plain]] {
+            for placement in [Placement::Whole, Placement::Dense] {
+                t.check_placed(&Op::Binary(BinaryOp::Sub.into()), &operands, placement);
+            }
+        }
     });
 }
 
