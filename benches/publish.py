@@ -45,10 +45,13 @@ def workloads(folder: Path) -> str:
     for name, (limit, base) in targets.items():
         entry = times[name]
         base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
-        wgpu_limit = 2 if name.startswith(("sort/", "topk/")) else 1.2
+        sorts = name.startswith(("sort/", "topk/"))
+        # Sorts apart, the best peer is unknown without torch.compile.
+        known = base == FLOOR or sorts or "torch.compile" in entry
+        reached = against(entry[CUDA] / base_time, limit) if known else ""
         rows.append(
             [f"`{name}`", *(figure(entry.get(column)) for column in [FLOOR, CUDA, VULKAN, *PEERS])]
-            + [f"{limit} × {base}", against(entry[CUDA] / base_time, limit), against(entry[VULKAN] / entry[CUDA], wgpu_limit)]
+            + [f"{limit} × {base}", reached, against(entry[VULKAN] / entry[CUDA], 2 if sorts else 1.2)]
         )
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
 

@@ -46,6 +46,10 @@ const TIMED: [&str; 17] = [
     "reduce/columns-f32",
 ];
 
+/// The workloads have no argsort, so this one is timed as that too, under the other name.
+const SORT: &str = "sort/rows-1024";
+const ARGSORT: &str = "argsort/rows-1024";
+
 /// Calls between two waits for the device.
 const CALLS: u32 = 10;
 /// Runs of [`CALLS`], of which the median counts.
@@ -87,7 +91,7 @@ impl Runtime {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Workload {
     name: String,
     /// An [`Op`], if the workload is one of [`TIMED`].
@@ -106,7 +110,7 @@ enum Op {
     Reduce(Reduce),
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Input {
     dtype: DType,
     shape: Vec<usize>,
@@ -201,6 +205,11 @@ impl Workload {
                 let burn = call(&x, move |x| Ok(x.permute(axes).reshape([-1])));
                 Calls::new(burn, Some(call(&x, move |x| x.cubeops_permute(axes))))
             }
+            Op::Sort(options) if self.name == ARGSORT => {
+                let x = input("x")?;
+                let burn = call(&x, move |x| Ok(x.argsort(options.axis)));
+                Calls { burn, on_host: true, adapted: Some(call(&x, move |x| x.cubeops_argsort(options))) }
+            }
             Op::Sort(options) => {
                 ensure!(!options.descending, "only ascending sorts are timed");
                 let x = input("x")?;
@@ -278,6 +287,8 @@ fn main() -> Result<()> {
     workloads.retain(|Workload { name, .. }| {
         TIMED.contains(&name.as_str()) && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
     });
+    let argsort = workloads.iter().find(|workload| workload.name == SORT).cloned();
+    workloads.extend(argsort.map(|workload| Workload { name: ARGSORT.into(), ..workload }));
     ensure!(!workloads.is_empty(), "no workload matches: Burn is timed on {}", TIMED.join(", "));
 
     let save = |rows: &[Row]| -> Result<()> {
