@@ -2,11 +2,13 @@
 
 use std::slice;
 
-use cubeops::{Activation, BinaryOp, DType, Untile};
+use cubeops::{Activation, BinaryOp, DType, Tensor, Untile};
 use rstest::rstest;
 
 use crate::binary::activations;
-use crate::harness::{Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, numbers, sweep};
+use crate::harness::{
+    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep,
+};
 
 /// One type of each size: moving data depends on nothing else.
 const SIZES: [DType; 4] = [DType::U8, DType::F16, DType::F32, DType::F64];
@@ -58,8 +60,14 @@ fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
 /// Aligned and wide enough to be transposed in registers, with the last cubes partly empty.
 #[test]
 fn transposes_of_aligned_rows() {
-    sweep("aligned", [DType::F16, DType::BF16, DType::F32, DType::I64].repeat(2), |t, dtype| {
-        let profile = t.pick(&[Profile::Minimum, Profile::Halves, Profile::FewCubes]);
+    let cases = [
+        (DType::F16, Profile::Halves),
+        (DType::F16, Profile::Minimum),
+        (DType::BF16, Profile::FewCubes),
+        (DType::F32, Profile::Minimum),
+        (DType::I64, Profile::Native),
+    ];
+    sweep("aligned", cases, |t, (dtype, profile)| {
         t.set_profile(profile);
         let x = t.placed(dtype, &[3, 248, 120], Values::Ordinary, Placement::Whole);
         t.check_allocating(&Op::Permute(vec![0, 2, 1], None), slice::from_ref(&x));
@@ -75,6 +83,20 @@ fn transposes_of_aligned_rows() {
                 t.check_placed(&Op::Binary(BinaryOp::Sub.into()), &operands, placement);
             }
         }
+    });
+}
+
+#[test]
+fn a_transposed_operand_is_added_in_place() {
+    sweep("in place", [(248, 120), (131, 67)], |t, (rows, columns): (i32, i32)| {
+        t.set_profile(Profile::Minimum);
+        let values = Vec::from_iter(0..rows * columns);
+        let tensor =
+            |shape: [i32; 2]| Tensor::from_slice(client(), &values, shape.map(|extent| extent as usize)).unwrap();
+        let (sum, turned) = (t.profiled(&tensor([rows, columns])), tensor([columns, rows]).permuted(&[1, 0]).unwrap());
+        cubeops::binary_into(BinaryOp::Add, &sum, &turned, &sum).unwrap();
+        let expected = values.iter().map(|i| i + i % columns * rows + i / columns);
+        assert_eq!(sum.to_vec::<i32>().unwrap(), Vec::from_iter(expected));
     });
 }
 
