@@ -150,7 +150,7 @@ impl Tile {
             }
             sync_cube();
         } else {
-            let digit = select(comptime!(packing == Packing::Whole) || pass == LOW, columns, !columns);
+            let digit = select(pass == LOW, columns, !columns);
             #[unroll]
             for i in 0..network.block {
                 let code = shared[comptime!((packing.planes() - 1) * plane) + own + i];

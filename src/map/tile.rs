@@ -2,9 +2,9 @@
 
 use std::iter::successors;
 
-use super::{OUT, Problem};
+use super::{OUT, Problem, Slots};
 use crate::{
-    geometry::{Axes, Axis, Dims, merge, volume},
+    geometry::{Axes, Axis, Dims, count, merge, volume},
     kernels::memory::QUAD,
 };
 
@@ -107,8 +107,7 @@ impl Choice<'_> {
         for eighths in [8, 4, 2, 1] {
             let mut open = [true, true];
             while let Some(side) = [1, 0].into_iter().filter(|&side| open[side]).min_by_key(|&side| rows[side]) {
-                let enough =
-                    rows[side] * size >= LONG_ROW && tile.extents.iter().product::<usize>() * size >= FULL_TILE;
+                let enough = rows[side] * size >= LONG_ROW && count(&tile.extents) * size >= FULL_TILE;
                 let mut longer = rows;
                 longer[side] = (rows[side] + (rows[side] * eighths).div_ceil(8)).max(SECTOR / size);
                 let grown = self.tile(longer, true);
@@ -135,7 +134,7 @@ impl Choice<'_> {
                 while let Some(&&input) = inputs.peek() {
                     let tile = self.tile([input, output], overlaps);
                     // An axis that the input repeats along takes no room, but a cube's work must stay small too.
-                    let elements = tile.extents.iter().product::<usize>();
+                    let elements = count(&tile.extents);
                     if tile.quads <= self.room && elements * size <= 2 * self.room * QUAD {
                         let cost = self.cost(&tile);
                         best = if cost < best.0 { (cost, tile) } else { best };
@@ -152,8 +151,8 @@ impl Choice<'_> {
     /// random permutations on an H200, where a sector that two cubes each write part of costs most.
     fn cost(&self, tile: &Tile) -> usize {
         let (problem, run) = (self.problem, self.problem.run);
-        let (elements, len) = (tile.extents.iter().product::<usize>(), volume(&tile.row(problem)));
-        let singles = if tile.starts_on(problem, run) { len % run } else { 2 * (run - 1) };
+        let (elements, len) = (count(&tile.extents), volume(&tile.row(problem)));
+        let singles = Slots::new(1, len, run, tile.starts_on(problem, run), false).singles;
         let parts_sectors = tile.overlap.is_none() && !tile.starts_on(problem, problem.sector());
         let output_row = 4 * (len / run + singles) + 6 + if parts_sectors { 44 } else { 0 };
         let input_rows = tile.loads.iter().skip(1).map(|axis| axis.extent).product::<usize>();
