@@ -285,6 +285,41 @@ fn bench_names_a_bad_field(#[case] object: &str, #[case] field: &str, #[case] va
 }
 
 #[test]
+fn bench_keeps_its_inputs_and_earlier_times() {
+    let folder = Folder::new();
+    let mut unequal = add_workload("unequal");
+    unequal["inputs"]["a"]["shape"] = json!([1_000_000]);
+    unequal["inputs"]["b"]["shape"] = json!([2_000_000]);
+    folder.write("w.json", json!([unequal]).to_string());
+    folder.write("times.json", "earlier");
+    assert_holds(&folder.cubeops(&["bench", "--workloads", "w.json", "--json", "./w.json"], 1).stderr, "is an input");
+    let output = folder.cubeops(&["bench", "--workloads", "w.json", "--json", "times.json"], 1);
+    assert_holds(&output.stderr, "2000000");
+    assert_eq!(folder.text("times.json"), "earlier");
+}
+
+#[test]
+fn bench_times_resizes_of_extreme_scales() {
+    let folder = Folder::new();
+    let resize = |name: &str, option: &str, value: Value, shape: [usize; 4]| {
+        let op = json!({"op": "interpolate", "mode": "bilinear", option: value});
+        json!({"name": name, "op": op, "inputs": {"x": {"dtype": "f32", "shape": shape}}})
+    };
+    let small = resize("small", "scale_factor", json!([0.03125, 0.03125]), [32, 64, 224, 224]);
+    folder.write("w.json", json!([small, resize("large", "size", json!([2160, 3840]), [8, 3, 64, 64])]).to_string());
+    folder.cubeops(&["bench", "--workloads", "w.json", "--json", "times.json", "--device", "auto"], 0);
+    let rows = folder.rows("times.json");
+    assert_eq!(rows.len(), 2);
+    // The input alone is a power of two when it has been shrunk.
+    assert!(!rows[0]["bytes"].as_u64().unwrap().is_power_of_two(), "{}", rows[0]);
+}
+
+#[test]
+fn devices_count_on_both_sides_of_the_command() {
+    assert_holds(&Folder::new().cubeops(&["--device", "abacus", "devices", "--device", "auto"], 1).stderr, "abacus");
+}
+
+#[test]
 fn bench_refuses_a_filter_that_selects_nothing() {
     assert_holds(&Folder::new().cubeops(&["bench", "nonesuch"], 1).stderr, "nonesuch");
 }

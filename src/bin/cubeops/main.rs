@@ -14,6 +14,7 @@ mod tour;
 mod verify;
 mod workload;
 
+use std::env;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,39 +28,65 @@ use crate::devices::Device;
 #[derive(Parser)]
 #[command(name = "cubeops", version)]
 struct Arguments {
-    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench` and `devices` take several
-    #[arg(long, global = true, env = "CUBEOPS_DEVICE")]
-    device: Vec<String>,
+    #[command(flatten)]
+    names: Names,
     #[command(subcommand)]
     command: Option<Command>,
+}
+
+// Not a global option, of which clap would drop those before the command if others follow it.
+#[derive(clap::Args)]
+struct Names {
+    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench` and `devices` take several [env: CUBEOPS_DEVICE]
+    #[arg(long)]
+    device: Vec<String>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// List each device: name, compiler, plane sizes, limits and types
-    Devices,
+    Devices(Names),
     /// Run case files and write their results
-    Run(run::Arguments),
+    Run {
+        #[command(flatten)]
+        arguments: run::Arguments,
+        #[command(flatten)]
+        names: Names,
+    },
     /// Check case files, or else a built-in set against the reference
     Verify {
         /// Case files, and folders to search for them
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
+        #[command(flatten)]
+        names: Names,
     },
     /// Time workloads, by default on all devices
-    Bench(bench::Arguments),
+    Bench {
+        #[command(flatten)]
+        arguments: bench::Arguments,
+        #[command(flatten)]
+        names: Names,
+    },
 }
 
 /// Whether everything that was asked for succeeded. Failures have been reported by then.
-fn execute(arguments: Arguments) -> Result<bool> {
-    // A variable that is set to nothing names no device.
-    let names = &arguments.device.into_iter().filter(|name| !name.is_empty()).collect::<Vec<_>>();
-    match arguments.command {
-        None => tour::run(&Device::one(names)?),
-        Some(Command::Devices) => devices::list(&Device::several(names)?).map(|()| true),
-        Some(Command::Run(arguments)) => run::run(&arguments, names),
-        Some(Command::Verify { paths }) => verify::run(&paths, &Device::one(names)?),
-        Some(Command::Bench(arguments)) => bench::run(&arguments, names),
+fn execute(Arguments { names: before, command }: Arguments) -> Result<bool> {
+    let with = |after: &[String]| {
+        let mut names = [&before.device, after].concat();
+        if names.is_empty() {
+            names.extend(env::var_os("CUBEOPS_DEVICE").map(|name| name.to_string_lossy().into_owned()));
+        }
+        // A variable that is set to nothing names no device.
+        names.retain(|name| !name.is_empty());
+        names
+    };
+    match command {
+        None => tour::run(&Device::one(&with(&[]))?),
+        Some(Command::Devices(names)) => devices::list(&Device::several(&with(&names.device))?).map(|()| true),
+        Some(Command::Run { arguments, names }) => run::run(&arguments, &with(&names.device)),
+        Some(Command::Verify { paths, names }) => verify::run(&paths, &Device::one(&with(&names.device))?),
+        Some(Command::Bench { arguments, names }) => bench::run(&arguments, &with(&names.device)),
     }
 }
 

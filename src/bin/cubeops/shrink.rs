@@ -1,9 +1,11 @@
 //! Makes a workload smaller and keeps it valid.
 //!
 //! Every extent is cut to one cap. So the longest axes give way first, and extents that were equal stay equal. Options
-//! that speak of extents then follow. A workload that was invalid may stay so, for the library to refuse.
+//! that speak of extents then follow. Shapes that do not broadcast and too large a `k` stay, for the library to refuse.
 
 use std::collections::BTreeMap;
+
+use cubeops::{Interpolate, Resize};
 
 use crate::job::{count, resolve};
 use crate::op::{Backward, Op};
@@ -12,11 +14,12 @@ use crate::workload::{Input, Workload};
 /// The axes of tiles and of packed lanes, 4 long, must stay whole.
 const LEAST_CAP: usize = 4;
 
-/// A workload whose inputs have at most about `elements` each: a power of two.
+/// A workload whose inputs and outputs have at most about `elements` each: a power of two.
 pub fn shrink(workload: &Workload, elements: usize) -> Workload {
     let mut small = workload.clone();
     let mut cap = elements;
-    while volume(&small) > elements && cap >= LEAST_CAP {
+    let most = (elements as f64 / growth(workload).max(1.0)) as usize;
+    while volume(&small) > most && cap >= LEAST_CAP && is_consistent(workload) {
         small.inputs = workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect();
         cap /= 2;
     }
@@ -24,6 +27,45 @@ pub fn shrink(workload: &Workload, elements: usize) -> Workload {
         follow(&mut small.op, &workload.inputs, &mut small.inputs);
     }
     small
+}
+
+/// Whether the shapes have none of the faults that a cap would hide.
+fn is_consistent(Workload { op, inputs, .. }: &Workload) -> bool {
+    let shape = |name: &str| inputs.get(name).map_or(&[][..], |input| &input.shape);
+    match op {
+        Op::Binary(_) => {
+            shape("a").iter().rev().zip(shape("b").iter().rev()).all(|(&a, &b)| a == b || a == 1 || b == 1)
+        }
+        Op::TopK(options) => {
+            shape("x").get(resolve(options.axis, shape("x").len())).is_some_and(|&len| options.k <= len)
+        }
+        _ => true,
+    }
+}
+
+/// About how many elements a resize writes for each that it reads.
+fn growth(Workload { op, inputs, .. }: &Workload) -> f64 {
+    let shape = inputs.get("x").map_or(&[][..], |input| &input.shape);
+    let ratio = |size: usize, axis: usize| shape.get(axis).map_or(1.0, |&extent| size as f64 / extent.max(1) as f64);
+    match op {
+        Op::Upsample(options) => options.scales.iter().copied().map(f64::from).product(),
+        Op::Resize(Resize { scales: Some(scales), .. }) => scales.iter().copied().map(f64::from).product(),
+        Op::Resize(options @ Resize { sizes: Some(sizes), .. }) => {
+            sizes.iter().enumerate().map(|(i, &size)| ratio(size, resized_axis(options, i, shape.len()))).product()
+        }
+        Op::Interpolate(Interpolate { scale_factor: Some(scales), .. }) => {
+            scales.iter().cycle().take(shape.len().saturating_sub(2)).product()
+        }
+        Op::Interpolate(Interpolate { size: Some(size), .. }) => {
+            (2..shape.len()).zip(size.iter().cycle()).map(|(axis, &size)| ratio(size, axis)).product()
+        }
+        _ => 1.0,
+    }
+}
+
+/// The axis that a resize's size or scale number `i` is for.
+fn resized_axis(options: &Resize, i: usize, rank: usize) -> usize {
+    options.axes.as_ref().and_then(|axes| axes.get(i)).map_or(i, |&axis| resolve(axis, rank))
 }
 
 /// The elements of the largest input, or of the operands' broadcast.
@@ -70,17 +112,28 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
         (Some(&from), Some(&to)) => extent.saturating_sub((from - to).saturating_mul(4)),
         _ => extent,
     };
+    // A scale that still leaves an element of an axis of the main operand.
+    let nonempty = |scale: f64, axis: usize| match (before.get(axis), after.get(axis)) {
+        (Some(&from), Some(&to)) if scale * from as f64 >= 1.0 && scale * (to as f64) < 1.0 => 1.5 / to as f64,
+        _ => scale,
+    };
 
     match op {
         Op::Resize(options) => {
-            for (i, size) in options.sizes.iter_mut().flatten().enumerate() {
-                let named = options.axes.as_ref().and_then(|axes| axes.get(i));
-                *size = scaled(*size, named.map_or(i, |&axis| resolve(axis, rank)));
+            let axes: Vec<usize> = (0..rank).map(|i| resized_axis(options, i, rank)).collect();
+            for (size, &axis) in options.sizes.iter_mut().flatten().zip(&axes) {
+                *size = scaled(*size, axis);
+            }
+            for (scale, &axis) in options.scales.iter_mut().flatten().zip(&axes) {
+                *scale = nonempty(f64::from(*scale), axis) as f32;
             }
         }
         Op::Interpolate(options) => {
             if let Some(size) = &mut options.size {
                 *size = (2..rank).zip(size.iter().cycle()).map(|(axis, &extent)| scaled(extent, axis)).collect();
+            }
+            if let Some(scales) = &mut options.scale_factor {
+                *scales = (2..rank).zip(scales.iter().cycle()).map(|(axis, &scale)| nonempty(scale, axis)).collect();
             }
         }
         Op::InterpolateBackward(Backward { input_shape, options }) => {

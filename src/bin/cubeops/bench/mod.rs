@@ -8,6 +8,7 @@ mod sweep;
 mod table;
 mod timing;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -57,6 +58,16 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let selects = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter.as_str()));
     let nothing = || format!("no workload's name holds any of {filters:?}");
     let peers = report::read(&arguments.peers)?;
+    let real = |path: &PathBuf| path.canonicalize().ok();
+    let inputs: Vec<_> =
+        arguments.workloads.iter().chain(&arguments.from).chain(&arguments.peers).filter_map(real).collect();
+    for output in [&arguments.json, &arguments.markdown, &arguments.chart].into_iter().flatten() {
+        ensure!(
+            real(output).is_none_or(|path| !inputs.contains(&path)),
+            "{} is an input, and would be overwritten",
+            output.display()
+        );
+    }
 
     let (rows, succeeded) = if arguments.from.is_empty() {
         let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
@@ -72,7 +83,13 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
         (rows, true)
     };
 
+    ensure!(succeeded || !rows.is_empty(), "nothing was measured, so nothing is saved");
     let report = Report::new(&rows, &peers);
+    let unmatched =
+        peers.iter().map(|row| row.device.as_str()).filter(|&name| report.peers.iter().all(|peer| peer.name != name));
+    for name in unmatched.collect::<BTreeSet<_>>() {
+        eprintln!("warning: the peer {name:?} has no time for any of these workloads");
+    }
     let table = table::render(&report);
     // Measurements are dear, so one destination that fails does not cost the others.
     let outcomes = [
