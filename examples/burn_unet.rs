@@ -80,7 +80,8 @@ fn device() -> Result<Device, &'static str> {
         Ok("cuda") => Ok(Device::cuda(0)),
         #[cfg(not(feature = "cuda"))]
         Ok("cuda") => Err("this build has no `cuda` feature"),
-        _ => Ok(Device::wgpu(DeviceKind::DefaultDevice)),
+        Ok("" | "auto" | "wgpu") | Err(_) => Ok(Device::wgpu(DeviceKind::DefaultDevice)),
+        Ok(_) => Err("CUBEOPS_DEVICE must be `cuda` or `wgpu`"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Compares the Burn adapter with Burn's own results, and its gradients with finite differences.
 //!
-//! Runs on CUDA if `CUBEOPS_DEVICE` is `cuda`, and on wgpu otherwise.
+//! Runs on CUDA if `CUBEOPS_DEVICE` is `cuda`, and by default on wgpu.
 
 use burn::tensor::{
     DType, Device, DeviceKind, Int, Tensor, TensorData,
@@ -19,7 +19,8 @@ fn device() -> Device {
         Ok("cuda") => Device::cuda(0),
         #[cfg(not(feature = "cuda"))]
         Ok("cuda") => panic!("this build has no `cuda` feature"),
-        _ => Device::wgpu(DeviceKind::DefaultDevice),
+        Ok("" | "auto" | "wgpu") | Err(_) => Device::wgpu(DeviceKind::DefaultDevice),
+        Ok(name) => panic!("CUBEOPS_DEVICE must be `cuda` or `wgpu` for Burn, not `{name}`"),
     }
 }
 

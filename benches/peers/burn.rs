@@ -283,12 +283,12 @@ fn main() -> Result<()> {
         Some(path) => fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?,
         None => include_str!("../workloads.json").to_owned(),
     };
-    let mut workloads: Vec<Workload> = serde_json::from_str(&text)?;
-    workloads.retain(|Workload { name, .. }| {
-        TIMED.contains(&name.as_str()) && (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
-    });
+    let mut workloads: Vec<Workload> =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("cannot read the workloads")?;
+    workloads.retain(|workload| TIMED.contains(&workload.name.as_str()));
     let argsort = workloads.iter().find(|workload| workload.name == SORT).cloned();
     workloads.extend(argsort.map(|workload| Workload { name: ARGSORT.into(), ..workload }));
+    workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter)));
     ensure!(!workloads.is_empty(), "no workload matches: Burn is timed on {}", TIMED.join(", "));
 
     let save = |rows: &[Row]| -> Result<()> {

@@ -29,7 +29,7 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
 def load(path: Path, filters: list[str]) -> list[Workload]:
     """The workloads whose name holds a filter; all of them if there is none."""
     try:
-        workloads = json.loads(path.read_text())
+        workloads = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         sys.exit(f"cannot read {path}: {error}")
     return [w for w in workloads if not filters or any(f in w["name"] for f in filters)]

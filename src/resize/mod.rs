@@ -65,6 +65,15 @@ pub fn resize_into(x: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
 }
 
 /// The gradient of [`resize`]'s input, from that of its output.
+///
+/// ```
+/// use cubeops::{Resize, ResizeMode, Tensor};
+/// # let client = cubeops::connect("auto")?;
+/// let grad = Tensor::from_slice(&client, &[2.0f32, 6.0], [2])?;
+/// let options = Resize { mode: ResizeMode::Linear, sizes: Some(vec![2]), ..Resize::default() };
+/// assert_eq!(cubeops::resize_backward(&grad, &[4], &options)?.to_vec::<f32>()?, [1.0, 1.0, 3.0, 3.0]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
 pub fn resize_backward(grad: &Tensor, input_shape: &[usize], options: &Resize) -> Result<Tensor> {
     backward("resize_backward", grad, input_shape, options, None)
 }

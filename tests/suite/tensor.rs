@@ -137,7 +137,12 @@ fn a_named_device_is_never_replaced_by_another() {
 fn cuda_without_its_toolkit_is_passed_over() {
     const CHILD: &str = "CUBEOPS_TEST_WITHOUT_TOOLKIT";
     if std::env::var_os(CHILD).is_some() {
-        assert_refused!(cubeops::connect("cuda").map(|_| ()), Trial | NoDevice | NotLinked);
+        let refusal = cubeops::connect("cuda").map(|_| ());
+        if cubeops::devices().iter().any(|listed| listed.name.starts_with("cuda")) {
+            assert!(refusal.unwrap_err().to_string().contains("toolkit"));
+        } else {
+            assert_refused!(refusal, NoDevice | NotLinked);
+        }
         if cubeops::devices().iter().any(|listed| !listed.name.starts_with("cuda")) {
             assert!(!cubeops::find("auto").unwrap().0.name.starts_with("cuda"));
         }
