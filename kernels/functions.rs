@@ -46,6 +46,21 @@ const ERFC: &[f64] = &[
     0.170_872_77,
 ];
 
+/// The logarithm of the normal distribution's tail past `x`, to 1e-4: a least-squares fit up to 13.7, where a `bf16`
+/// gelu underflows. It keeps falling from there.
+const LOG_TAIL: &[f64] = &[
+    -LN_2,
+    -7.9793819e-1,
+    -3.1781068e-1,
+    -3.7515680e-2,
+    6.0409985e-3,
+    -7.1289019e-4,
+    5.8416198e-5,
+    -3.1112868e-6,
+    9.6172302e-8,
+    -1.3035153e-9,
+];
+
 /// The upper 12 bits of a float. A product of two such is exact.
 #[cube]
 fn upper_half(x: f32) -> f32 {
@@ -226,7 +241,12 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
             gated(x, value * factor / (real(1.0f64) + half * half) * factor, dtype)
         }
         Activation::Gelu => {
-            let tail = erfc(Real::reinterpret(magnitude(x, dtype)) * real(FRAC_1_SQRT_2), dtype) * real(0.5f64);
+            let distance = Real::reinterpret(x).abs();
+            let tail = if comptime!(dtype.size() == 2) {
+                polynomial(distance, LOG_TAIL).exp()
+            } else {
+                erfc(distance * real(FRAC_1_SQRT_2), dtype) * real(0.5f64)
+            };
             gated(x, Real::reinterpret(x) * select(is_negative(x, dtype), tail, real(1.0f64) - tail), dtype)
         }
     };

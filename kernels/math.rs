@@ -192,6 +192,29 @@ pub fn remainder(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     result
 }
 
+/// A tiny float's magnitude in units of the least subnormal.
+#[cube]
+fn in_least_units(x: Bits, #[comptime] dtype: DType) -> Real {
+    let (digits, exponent) = significand(magnitude(x, dtype), dtype);
+    let scale = ((exponent - bits(1u64)) << bits(comptime!(mantissa(dtype)))) + Bits::reinterpret(real(1.0f64));
+    Real::cast_from(digits) * Real::reinterpret(scale)
+}
+
+/// `rest + b`, where `rest` is a NaN, or smaller than `b` and of the other sign. No driver can flush a subnormal of it.
+#[cube]
+fn add_opposite(rest: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
+    let mut sum = add(rest, b, dtype);
+    let larger = max(magnitude(rest, dtype), magnitude(b, dtype));
+    if comptime!(dtype != DType::F16) && larger < bits(comptime!(64u64 << mantissa(dtype))) {
+        let units = in_least_units(b, dtype) - in_least_units(rest, dtype);
+        let least_normal = bits(comptime!(1u64 << mantissa(dtype)));
+        let in_units = Real::cast_from(least_normal);
+        let normal = Bits::reinterpret(units) - Bits::reinterpret(in_units) + least_normal;
+        sum = select(units < in_units, Bits::cast_from(units), normal) | (b & sign_bit(dtype));
+    }
+    sum
+}
+
 /// NumPy's `divmod` for floats, which follows from the exact remainder.
 #[cube]
 pub fn floor_divide(a: Bits, b: Bits, #[comptime] dtype: DType) -> (Bits, Bits) {
@@ -200,7 +223,7 @@ pub fn floor_divide(a: Bits, b: Bits, #[comptime] dtype: DType) -> (Bits, Bits) 
     let exact = magnitude(rest, dtype) == zero;
     let step_down = is_negative(rest ^ b, dtype);
     let step_down = step_down && !exact;
-    let modulus = select(exact, b & sign_bit(dtype), select(step_down, add(rest, b, dtype), rest));
+    let modulus = select(exact, b & sign_bit(dtype), select(step_down, add_opposite(rest, b, dtype), rest));
 
     let divisor = Real::reinterpret(b);
     let truncated = divide(Real::reinterpret(sub(a, rest, dtype)), divisor);

@@ -114,6 +114,23 @@ fn activation_on_every_type() {
     });
 }
 
+/// A driver may flush a subnormal sum, and `mod` adds the divisor to a remainder of the other sign.
+#[test]
+fn mod_keeps_subnormals() {
+    sweep("tiny mod", [DType::BF16, DType::F32, DType::F64], |t, dtype| {
+        let (point, sign) = (encode(dtype, f64::INFINITY.into()).trailing_zeros(), 8 * dtype.size() - 1);
+        let operands = [(); 2].map(|()| {
+            let random = t.array(dtype, &[4000], Values::Bits);
+            let tiny = Array::from_bits(dtype, &[4000], |i| {
+                let highest = t.pick(&[1, 30, 70]);
+                random.bits(i) & (1 << sign | ((1 << point) - 1)) | (t.within(0..=highest) as u64) << point
+            });
+            t.place(&tiny, Placement::Dense)
+        });
+        t.check_placed(&Op::Binary(Mod.into()), &operands, Placement::Dense);
+    });
+}
+
 /// Adding half an ulp makes a tie of every finite value, and multiplying by 1.5 of every other one.
 #[rstest]
 fn every_half_precision_pattern(#[values(DType::F16, DType::BF16)] dtype: DType) {
@@ -136,6 +153,8 @@ fn every_half_precision_pattern(#[values(DType::F16, DType::BF16)] dtype: DType)
             let operands = [patterns.clone(), t.place(&other, Placement::Dense)];
             t.check_placed(&Op::Binary(kind.into()), &operands, Placement::Dense);
         }
+        let operands = [patterns, t.place(&constant(1.0), Placement::Dense)];
+        t.check_placed(&Op::Binary(Mul.then(Activation::Gelu)), &operands, Placement::Dense);
     });
 }
 
