@@ -82,9 +82,12 @@ def sort_sizes(folder: Path) -> str:
 
 
 def nearby(folder: Path) -> str:
-    times = read(folder, "nearby")
-    rows = [[f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}"] for name, entry in times.items()]
-    return table(["Workload", "CUDA", "× floor"], rows)
+    rows = []
+    for name, entry in read(folder, "nearby", "pytorch-nearby", "cub-nearby").items():
+        peers = [entry[peer] for peer in PEERS if peer in entry]
+        best = f"{entry[CUDA] / min(peers):.2f}" if peers else ""
+        rows.append([f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}", best])
+    return table(["Workload", "CUDA", "× floor", "× best"], rows)
 
 
 def burn(folder: Path) -> str:
