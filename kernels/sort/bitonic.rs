@@ -6,12 +6,8 @@ use super::{
     key::{Key, encode},
     lines::{Length, Lines, Results},
     network::{Network, Pattern, Rows, compare, padded},
+    sweep::{Sweep, first_slot, split},
 };
-
-/// Loads that a unit has in flight while a tile is filled.
-pub fn at_once(network: Network) -> usize {
-    (1..=10).rfind(|count| network.block % count == 0).unwrap_or(1)
-}
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
 #[derive(CubeType, CubeLaunch)]
@@ -54,29 +50,18 @@ impl Tile {
         self.rows == 0 || self.len == 0
     }
 
-    /// The row and column within the tile of `slot + ahead`, where the two have no bits in common if the tile is a power of two.
-    pub fn split(&self, slot: usize, #[comptime] ahead: usize) -> (usize, usize) {
-        let slots = comptime!(self.slots);
-        if comptime!(slots.is_power_of_two()) {
-            (slot / slots + ahead / slots, slot % slots + ahead % slots)
-        } else {
-            ((slot + ahead) / slots, (slot + ahead) % slots)
-        }
-    }
-
-    /// The codes of `count` slots, `units` apart. Those of slots without a key are all ones.
+    /// The codes of the batch from slot `first`. Those of slots without a key are all ones.
     pub fn load(
         &self,
         keys: &Lines,
         first: usize,
-        #[comptime] count: usize,
-        #[comptime] units: usize,
+        #[comptime] sweep: Sweep,
         #[comptime] key: Key,
     ) -> Sequence<Array<u32>> {
         let mut codes = Sequence::<Array<u32>>::new();
         #[unroll]
-        for i in 0..count {
-            let (row, column) = self.split(first, comptime!(i * units));
+        for i in 0..sweep.batch {
+            let (row, column) = split(first, i, sweep);
             let stored =
                 keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
             let mut code = encode(&stored, key);
@@ -93,18 +78,16 @@ impl Tile {
 /// As [`padded`] of `slot + ahead`.
 #[cube]
 pub fn place(slot: usize, #[comptime] ahead: usize, #[comptime] network: Network) -> usize {
-    if comptime!(ahead % network.block == 0) {
-        padded(slot, network) + comptime!(ahead + ahead / network.block)
-    } else {
-        padded(slot + ahead, network)
-    }
+    padded(slot + comptime!(ahead % network.block), network) + comptime!(ahead / network.block * (network.block + 1))
 }
 
 /// Whole records in device memory, between the launches of a long sort: a position, then a code.
 #[derive(CubeType, CubeLaunch)]
 pub struct Records {
     pub positions: Box<[u32]>,
-    pub codes: Box<[u32]>,
+    /// One of these two is present: the codes, or the keys that give a position's code again.
+    pub codes: ComptimeOption<Box<[u32]>>,
+    pub keys: ComptimeOption<Coded>,
     /// Records from one row to the next.
     pub pitch: usize,
     /// Words in a code.
@@ -112,11 +95,30 @@ pub struct Records {
     pub words: usize,
 }
 
+#[derive(CubeType, CubeLaunch)]
+pub struct Coded {
+    pub lines: Lines,
+    #[cube(comptime)]
+    pub key: Key,
+}
+
 #[cube]
 impl Records {
     fn read(&self, row: usize, column: usize, #[comptime] word: usize) -> u32 {
         let index = row * self.pitch + column;
-        if word == 0 { self.positions[index] } else { self.codes[index * comptime!(self.words) + comptime!(word - 1)] }
+        let mut value = self.positions[index];
+        if word > 0 {
+            #[comptime]
+            if let ComptimeOption::Some(codes) = &self.codes {
+                value = codes[index * comptime!(self.words) + comptime!(word - 1)];
+            }
+            #[comptime]
+            if let ComptimeOption::Some(keys) = &self.keys {
+                let code = encode(&keys.lines.read(row, value as usize), comptime!(keys.key));
+                value = code[comptime!(word - 1)];
+            }
+        }
+        value
     }
 
     fn write(&mut self, row: usize, column: usize, value: u32, #[comptime] word: usize) {
@@ -124,7 +126,10 @@ impl Records {
         if word == 0 {
             self.positions[index] = value;
         } else {
-            self.codes[index * comptime!(self.words) + comptime!(word - 1)] = value;
+            #[comptime]
+            if let ComptimeOption::Some(codes) = &mut self.codes {
+                codes[index * comptime!(self.words) + comptime!(word - 1)] = value;
+            }
         }
     }
 }
@@ -158,20 +163,19 @@ pub fn sort_tiles(
     }
     let slots = comptime!(tile.slots);
     let plane = comptime!(network.plane());
-    let batch = comptime!(at_once(network));
+    let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, false));
     let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * plane));
     let unit = UNIT_POS as usize;
     let rows = Rows { base: 0usize, len: tile.len, slots, network };
 
     if phase.first {
-        for first in
-            range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime())
-        {
-            let codes = tile.load(keys, first, batch, network.units, key);
+        for round in 0..comptime!(sweep.rounds).runtime() {
+            let first = first_slot(round, sweep);
+            let codes = tile.load(keys, first, sweep, key);
             #[unroll]
-            for i in 0..batch {
-                let place = place(first, comptime!(i * network.units), network);
-                shared[place] = (tile.first_column + tile.split(first, comptime!(i * network.units)).1) as u32;
+            for i in 0..sweep.batch {
+                let place = place(first, comptime!(sweep.ahead(i)), network);
+                shared[place] = (tile.first_column + split(first, i, sweep).1) as u32;
                 #[unroll]
                 for word in 1..network.words {
                     shared[word * plane + place] = codes[i][comptime!(word - 1)];
@@ -200,7 +204,7 @@ pub fn sort_tiles(
     }
 
     for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {
-        let (row, column) = tile.split(slot, 0usize);
+        let (row, column) = (slot / slots, slot % slots);
         if row < tile.rows && column < tile.len {
             let (row, column) = (tile.first_row + row, tile.first_column + column);
             if phase.last {

@@ -7,3 +7,5 @@ pub mod network;
 pub mod packed;
 pub mod radix;
 pub mod select;
+pub mod sieve;
+pub mod sweep;

@@ -5,10 +5,11 @@
 use cubecl::prelude::*;
 
 use super::{
-    bitonic::{Tile, TileExpand, Tiles, at_once, place},
+    bitonic::{Tile, TileExpand, Tiles, place},
     key::Key,
     lines::{Lines, Results},
     network::{Network, Pattern, Rows, compare, padded},
+    sweep::{Sweep, first_slot, split},
 };
 
 /// How the codes become records.
@@ -36,7 +37,7 @@ const LOW: usize = 1;
 const HIGH: usize = 2;
 
 /// How far a key looks for those that it ties with.
-const REACH: usize = 16;
+pub const REACH: usize = 16;
 
 /// A row in shared memory.
 #[derive(CubeType, Clone, Copy)]
@@ -106,22 +107,27 @@ impl Row {
 
     /// Where the record at `column` belongs, among those that it ties with.
     fn settle(&self, shared: &[u32], column: usize, record: u32, code: u32) -> usize {
-        let (block, slot) = (comptime!(self.network.block), self.start + column);
         let mut settled = column;
-        if shared[slot / block * comptime!(block + 1) + block] >> (slot % block) as u32 & 1 != 0 {
-            let mut other = column + 1;
-            while self.ties(shared, other, record) {
-                settled += usize::cast_from(self.code(shared, self.record(shared, other)) < code);
-                other += 1;
-            }
-            other = column - 1;
-            while self.ties(shared, other, record) {
-                settled -= usize::cast_from(self.code(shared, self.record(shared, other)) > code);
-                other -= 1;
-            }
+        let mut other = column + 1;
+        while self.ties(shared, other, record) {
+            settled += usize::cast_from(self.code(shared, self.record(shared, other)) < code);
+            other += 1;
+        }
+        other = column - 1;
+        while self.ties(shared, other, record) {
+            settled -= usize::cast_from(self.code(shared, self.record(shared, other)) > code);
+            other -= 1;
         }
         settled
     }
+}
+
+/// Whether the record in the slot `ahead` of `first` was marked as lying in a short tie.
+#[cube]
+fn is_marked(shared: &[u32], first: usize, #[comptime] ahead: usize, #[comptime] block: usize) -> bool {
+    let slot = first + comptime!(ahead % block);
+    let marks = shared[slot / block * comptime!(block + 1) + comptime!(ahead / block * (block + 1) + block)];
+    marks >> (slot % block) as u32 & 1 != 0
 }
 
 /// Ones over the positions in a row of `slots`.
@@ -175,7 +181,9 @@ impl Tile {
     }
 }
 
-/// Each cube sorts the rows of one tile.
+/// Each cube sorts the rows of one tile. It goes `across` them where they, and not their keys, are neighbours in memory.
+///
+/// `early` promises that the kept keys, and [`REACH`] more, lie in the first half of a row's slots.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn sort_packed(
     keys: &Lines,
@@ -184,23 +192,26 @@ pub fn sort_packed(
     #[comptime] key: Key,
     #[comptime] network: Network,
     #[comptime] packing: Packing,
+    #[comptime] across: bool,
+    #[comptime] early: bool,
 ) {
     let tile = tiles.own(comptime!(network.tile()));
     if tile.is_empty() {
         terminate!();
     }
-    let (slots, plane, batch) = (comptime!(tile.slots), comptime!(network.plane()), comptime!(at_once(network)));
+    let (slots, plane) = (comptime!(tile.slots), comptime!(network.plane()));
     let (shift, columns) = (comptime!(columns(slots).count_ones()).runtime(), comptime!(columns(slots)).runtime());
     let mut shared = Shared::<[u32]>::new_slice(comptime!(packing.planes() * plane));
     let tangled = Shared::<[Atomic<u32>]>::new_slice(1usize);
     let unit = UNIT_POS as usize;
 
-    let loads = comptime!(batch.max(network.block / 2));
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(loads * network.units).runtime()) {
-        let codes = tile.load(keys, first, loads, network.units, key);
+    let sweep = comptime!(Sweep::new(network.units, network.block, (network.block / 2).max(10), slots, across));
+    for round in 0..comptime!(sweep.rounds).runtime() {
+        let first = first_slot(round, sweep);
+        let codes = tile.load(keys, first, sweep, key);
         #[unroll]
-        for i in 0..loads {
-            let place = place(first, comptime!(i * network.units), network);
+        for i in 0..sweep.batch {
+            let place = place(first, comptime!(sweep.ahead(i)), network);
             shared[comptime!((packing.planes() - 1) * plane) + place] = codes[i][0];
         }
     }
@@ -236,12 +247,16 @@ pub fn sort_packed(
     }
 
     let keep = min(results.keep, tile.len);
-    for first in range_stepped(unit, comptime!(network.tile()).runtime(), comptime!(batch * network.units).runtime()) {
+    let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, across));
+    let wanted = comptime!((0..sweep.batch).filter(|&i| !(early && sweep.is_late(i))).collect::<Vec<usize>>());
+    for round in 0..comptime!(sweep.rounds).runtime() {
+        let first = first_slot(round, sweep);
         let mut found = Sequence::<(u32, u32)>::new();
         #[unroll]
-        for i in 0..batch {
-            let place = place(first, comptime!(i * network.units), network);
-            let row = tile.row(tile.split(first, comptime!(i * network.units)).0, network);
+        for j in 0..comptime!(wanted.len()) {
+            let i = comptime!(wanted[j]);
+            let place = place(first, comptime!(sweep.ahead(i)), network);
+            let row = tile.row(split(first, i, sweep).0, network);
             let mut record = shared[place];
             let mut code = record >> shift;
             if comptime!(packing != Packing::Whole) {
@@ -256,12 +271,14 @@ pub fn sort_packed(
             found.push((record, code));
         }
         #[unroll]
-        for i in 0..batch {
-            let (row, column) = tile.split(first, comptime!(i * network.units));
-            let (record, code) = found[i];
+        for j in 0..comptime!(wanted.len()) {
+            let i = comptime!(wanted[j]);
+            let (row, column) = split(first, i, sweep);
+            let (record, code) = found[j];
             let mut settled = column;
             if comptime!(packing == Packing::HighDigit) {
-                if pass == HIGH_ALONE && column < tile.len {
+                let marked = is_marked(shared.as_slice(), first, comptime!(sweep.ahead(i)), network.block);
+                if pass == HIGH_ALONE && column < min(keep + REACH, tile.len) && marked {
                     settled = tile.row(row, network).settle(shared.as_slice(), column, record, code);
                 }
             }

@@ -6,6 +6,7 @@ use super::{
     bitonic::Tiles,
     key::{Key, encode},
     lines::{Length, Lines, Results, Target},
+    sweep::Sweep,
 };
 use crate::kernels::{
     element::element,
@@ -60,7 +61,8 @@ pub fn tournament(
     let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
     let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
     let unit = UNIT_POS as usize;
-    let loaded = tile.load(keys, unit, comptime!(slots / units), units, key);
+    let loaded =
+        tile.load(keys, unit, comptime!(Sweep::new(units, slots / units, slots / units, tile.slots, false)), key);
     #[unroll]
     for i in 0..slots / units {
         codes[banked(unit + i * units)] = loaded[i][0];
@@ -105,7 +107,7 @@ pub fn tournament(
             tile.first_row + row,
             column,
             codes[banked(slot)],
-            tile.split(slot, 0usize).1 as u32,
+            (slot % comptime!(tile.slots)) as u32,
             key,
         );
     }

@@ -2,12 +2,12 @@
 
 use super::job::{Job, Outputs};
 use crate::{
-    Capabilities, Result,
+    Capabilities, Result, Tensor,
     kernels::sort::{
-        bitonic::{Phase, RecordsLaunch, merge_across, sort_tiles},
+        bitonic::{CodedLaunch, Phase, RecordsLaunch, merge_across, sort_tiles},
         key::Key,
         network::Network,
-        packed::{Packing, sort_packed},
+        packed::{Packing, REACH, sort_packed},
     },
     launch::{cube, grid},
 };
@@ -16,6 +16,9 @@ use crate::{
 const LEAST_UNITS: usize = 128;
 /// The most units in a cube. More could not each have the registers for their window.
 const MOST_UNITS: usize = 512;
+
+/// Columns whose words fill a sector of memory.
+const NEIGHBOURS: usize = 8;
 
 /// A tile of whole records. Larger ones save a launch, but leave too few cubes for a million keys.
 const RECORDS_TILE: usize = 4096;
@@ -27,6 +30,7 @@ pub(super) struct Plan {
     slots: usize,
     /// Absent for records of several words.
     packing: Option<Packing>,
+    across: bool,
 }
 
 /// The network whose tile is the first of at least `size` slots, or the largest whose `planes` fit.
@@ -44,6 +48,21 @@ fn network(words: usize, block: usize, planes: usize, size: usize, capabilities:
 
 impl Plan {
     pub fn new(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
+        Self::with_rows(1, key, rows, len, capabilities)
+    }
+
+    /// One launch for rows that are neighbours in memory, if a tile holds enough of them to read and write whole sectors.
+    pub fn across(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Option<Self> {
+        let plan = Self::with_rows(NEIGHBOURS, key, rows, len, capabilities);
+        let fits = NEIGHBOURS * plan.slots <= plan.network.tile();
+        // A tile that had to grow leaves fewer cubes, which must still fill the device.
+        let grew = plan.network.tile() > Self::new(key, rows, len, capabilities).network.tile();
+        let fills = rows >= if grew { capabilities.parallelism.max(NEIGHBOURS) } else { NEIGHBOURS };
+        (fits && fills && plan.packing.is_some()).then_some(Self { across: true, ..plan })
+    }
+
+    /// A plan whose tiles hold `together` rows, or as many as they can.
+    fn with_rows(together: usize, key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
         let power = len.next_power_of_two();
         let packing = (key.words() == 1).then(|| match power {
             _ if key.width + power.ilog2() <= 32 => Packing::Whole,
@@ -74,28 +93,32 @@ impl Plan {
                     words,
                     block,
                     packing.map_or(words, Packing::planes),
-                    slots.max(LEAST_UNITS * block),
+                    (together * slots).max(LEAST_UNITS * block),
                     capabilities,
                 ),
                 slots,
                 packing,
+                across: false,
             }
         });
-        plans.filter(|plan| plan.slots <= plan.network.tile()).min_by_key(|plan| plan.slots).unwrap_or_else(|| {
-            // A unit holds 32 words at most.
-            let (words, block) = (
-                key.words() + 1,
-                if !capabilities.unrolls {
-                    4
-                } else if key.words() == 1 {
-                    16
-                } else {
-                    8
-                },
-            );
-            let network = network(words, block, words, RECORDS_TILE, capabilities);
-            Self { network, slots: network.tile(), packing: None }
-        })
+        plans
+            .filter(|plan| plan.slots <= plan.network.tile())
+            .min_by_key(|plan| (together * plan.slots > plan.network.tile() && together > 1, plan.slots))
+            .unwrap_or_else(|| {
+                // A unit holds 32 words at most.
+                let (words, block) = (
+                    key.words() + 1,
+                    if !capabilities.unrolls {
+                        4
+                    } else if key.words() == 1 {
+                        16
+                    } else {
+                        8
+                    },
+                );
+                let network = network(words, block, words, RECORDS_TILE, capabilities);
+                Self { network, slots: network.tile(), packing: None, across: false }
+            })
     }
 
     /// Whether one launch sorts a row of `len`.
@@ -120,6 +143,8 @@ impl Plan {
                     job.key,
                     network,
                     packing,
+                    self.across,
+                    2 * (job.outputs.keep + REACH) <= self.slots,
                 );
             }
             return Ok(());
@@ -129,14 +154,16 @@ impl Plan {
         let tile_bits = network.tile().ilog2() as usize;
         let row_bits = tile_bits + job.len().div_ceil(network.tile()).next_power_of_two().ilog2() as usize;
         let words = network.words - 1;
-        let scratch = if self.holds(job.len()) {
-            None
-        } else {
-            Some([job.scratch(job.len(), 4)?, job.scratch(job.len(), 4 * words)?])
-        };
+        let scratch = |size: usize| job.scratch(job.len(), size).map(|rows| rows.tensor);
+        let positions = (!self.holds(job.len())).then(|| scratch(4)).transpose()?;
+        // For the values of bytes alone, a word for each code would pass the limit on scratch memory.
+        let stores_codes = job.keys.size() > 1 || job.outputs.tags.is_some();
+        let codes = (positions.is_some() && stores_codes).then(|| scratch(4 * words)).transpose()?;
         let records = || {
-            scratch.as_ref().map(|[positions, codes]| {
-                RecordsLaunch::new(positions.tensor.buffer(), codes.tensor.buffer(), job.len(), words)
+            positions.as_ref().map(|positions| {
+                let keys = (!stores_codes).then(|| CodedLaunch::new(job.keys.lines(capabilities), job.key));
+                let codes = codes.as_ref().map(Tensor::buffer);
+                RecordsLaunch::new(positions.buffer(), codes.into(), keys.into(), job.len(), words)
             })
         };
         for bits in tile_bits..=row_bits {

@@ -128,6 +128,15 @@ impl Job {
         Ok(Rows { is_scratch: true, ..Rows::from(&self.lead.allocate(self.op, dtype, &shape)?) })
     }
 
+    /// A job that is to write `len` candidates from each row to scratch memory, and the job that then remains.
+    pub fn in_two_rounds(&self, len: usize) -> Result<(Self, Self)> {
+        let keys = Rows::from(&self.lead.allocate(self.op, self.keys.tensor.dtype, &self.shape(len))?);
+        let tags = self.outputs.tags.as_ref().map(|_| self.scratch(len, 4)).transpose()?;
+        let candidates = Outputs { keys: Some(keys.clone()), tags: tags.clone(), ..self.outputs.clone() };
+        let rest = Outputs { payload: tags, ..self.outputs.clone() };
+        Ok((Self { outputs: candidates, ..self.clone() }, Self { keys, outputs: rest, ..self.clone() }))
+    }
+
     pub fn addresses(&self) -> AddressType {
         let Outputs { keys, tags, payload, .. } = &self.outputs;
         let tensors =

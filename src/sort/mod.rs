@@ -5,6 +5,7 @@ mod indices;
 mod job;
 mod radix;
 mod select;
+mod sieve;
 
 pub use self::indices::sort_indices;
 use self::{
@@ -188,12 +189,21 @@ impl<'a> Call<'a> {
         if self.shape.contains(&0) || (values.is_none() && tags.is_none()) {
             return Ok(());
         }
-        // Dense copies would come on top of a long sort's own scratch memory, so it takes half of its rows at a time.
         let tensors = [Some(self.x), self.payload, values, tags];
+        if let Some(plan) = self.in_place_of_copies(&tensors) {
+            let [payload, values, tags] =
+                [self.payload, values, tags].map(|tensor| tensor.map(|tensor| Rows::from(&self.axis_last(tensor))));
+            return plan.launch(&self.job((&self.axis_last(self.x)).into(), payload, values, tags));
+        }
+        // Dense copies would come on top of a long sort's own scratch memory, so it takes half of its rows at a time.
         let copies = tensors.iter().flatten().any(|tensor| self.is_scattered(tensor));
         let across = (0..self.x.rank()).filter(|&axis| axis != self.axis).max_by_key(|&axis| self.shape[axis]);
-        let Some(across) =
-            across.filter(|&across| copies && self.shape[across] > 1 && self.x.shape()[self.axis] > SHORT_ROW)
+        let len = self.x.shape()[self.axis];
+        let long = || {
+            self.algorithm == Algorithm::Radix
+                || !bitonic::Plan::new(self.key, self.x.len() / len, len, self.x.capabilities()).holds(len)
+        };
+        let Some(across) = across.filter(|&across| copies && self.shape[across] > 1 && (len > SHORT_ROW || long()))
         else {
             return self.run_rows(self.x, self.payload, values, tags);
         };
@@ -203,6 +213,32 @@ impl<'a> Call<'a> {
             let [payload, values, tags] = [self.payload, values, tags].map(|tensor| tensor.map(part));
             self.run_rows(&part(self.x), payload.as_ref(), values.as_ref(), tags.as_ref())
         })
+    }
+
+    /// The plan that sorts short columns where they lie, if every tensor has them side by side.
+    fn in_place_of_copies(&self, tensors: &[Option<&Tensor>]) -> Option<bitonic::Plan> {
+        let len = self.x.shape()[self.axis];
+        let inner = (0..self.x.rank()).rfind(|&axis| axis != self.axis && self.shape[axis] > 1)?;
+        let side_by_side = tensors.iter().flatten().all(|tensor| tensor.strides()[inner] == 1);
+        let applies = side_by_side && self.shape[self.axis] == len && self.algorithm != Algorithm::Radix;
+        applies.then(|| bitonic::Plan::across(self.key, self.x.len() / len, len, self.x.capabilities()))?
+    }
+
+    fn axis_last(&self, tensor: &Tensor) -> Tensor {
+        tensor.with(tensor.geometry.select((0..tensor.rank()).filter(|&axis| axis != self.axis).chain([self.axis])))
+    }
+
+    fn job(&self, keys: Rows, payload: Option<Rows>, values: Option<Rows>, tags: Option<Rows>) -> Job {
+        let outputs = Outputs { keys: values, tags, payload, keep: self.shape[self.axis] };
+        Job {
+            op: self.op,
+            lead: self.x.clone(),
+            keys,
+            key: self.key,
+            counter: None,
+            outputs,
+            algorithm: self.algorithm,
+        }
     }
 
     /// Whether the sorted axis of a tensor is worth making dense.
@@ -220,11 +256,9 @@ impl<'a> Call<'a> {
         values: Option<&Tensor>,
         tags: Option<&Tensor>,
     ) -> Result<()> {
-        let last = x.rank() - 1;
         // Each tensor with the sorted axis last, and the dense one that stands in for it, if any.
         let rows = |tensor: &Tensor| -> Result<(Tensor, Option<Tensor>)> {
-            let view =
-                tensor.with(tensor.geometry.select((0..=last).filter(|&axis| axis != self.axis).chain([self.axis])));
+            let view = self.axis_last(tensor);
             let dense = self.is_scattered(tensor).then(|| x.allocate(self.op, view.dtype, view.shape())).transpose()?;
             Ok((view, dense))
         };
@@ -239,9 +273,7 @@ impl<'a> Call<'a> {
             dense.iter().for_each(|dense| copy(view, dense));
         }
         let [values_rows, tags_rows, payload] = [&values, &tags, &payload].map(|tensor| tensor.as_ref().map(used));
-        let outputs = Outputs { keys: values_rows, tags: tags_rows, payload, keep: self.shape[self.axis] };
-        let (op, key, algorithm) = (self.op, self.key, self.algorithm);
-        select::run(&Job { op, lead: x.clone(), keys: used(&keys), key, counter: None, outputs, algorithm })?;
+        select::run(&self.job(used(&keys), payload, values_rows, tags_rows))?;
         for (view, dense) in values.iter().chain(&tags) {
             dense.iter().for_each(|dense| copy(dense, view));
         }

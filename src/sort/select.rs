@@ -7,7 +7,7 @@
 use super::{
     bitonic,
     job::{Job, Outputs, Rows},
-    radix,
+    radix, sieve,
 };
 use crate::{
     Algorithm, DType, Result,
@@ -43,12 +43,22 @@ pub(super) fn run(job: &Job) -> Result<()> {
     // Groups of about the square root leave the two selections equally long.
     let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
     let group = if group * group * 2 < len / k { 2 * group } else { group };
-    // While the device is far from full, launches cost more than keys: select only where both selections end soon.
-    let full = rows * len > job.capabilities().parallelism * 512;
+    let sieves = len > TOURNAMENT_LEN && 2 * k <= len && sieve::takes(job);
+    // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long sort.
+    let full = rows * len > job.capabilities().parallelism * if sieves { 4096 } else { 512 };
     let halves = (len / group).max((k + 1) * group);
-    let pays = full || ((len > SHORT_ROW || !plan(len).holds(len)) && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
+    let long = len > SHORT_ROW || !plan(len).holds(len);
+    let pays = full || (!sieves && long && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
     if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
         return select_groups(job, group);
+    }
+    if sieves && k == 1 {
+        return sieve::select(job);
+    }
+    if sieves {
+        let (first, rest) = job.in_two_rounds(k)?;
+        sieve::select(&first)?;
+        return run(&rest);
     }
 
     let plan = plan(len);
@@ -101,16 +111,20 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
     let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
     let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
     fold(job.op, &x.with(x.geometry.split(last, groups, size)), rule, None, &[last + 1], &best)?;
-    let (by_rank, by_position) = (job.scratch(k, 4)?, job.scratch(k, 4)?);
-    run(&Job { keys: (&best).into(), outputs: only(None, Some(&by_rank)), ..job.clone() })?;
     // The candidates must keep their order, for ties to fall as in the whole row.
-    let key = Key { width: groups.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
-    run(&Job { keys: by_rank, key, outputs: only(Some(&by_position), None), ..job.clone() })?;
+    let by_position = job.scratch(k, 4)?;
+    let choice = Job { keys: (&best).into(), outputs: only(None, Some(&by_position)), ..job.clone() };
+    if sieve::takes(&choice) && (groups > TOURNAMENT_LEN || job.rows() <= capabilities.parallelism) {
+        sieve::select(&choice)?;
+    } else {
+        let by_rank = job.scratch(k, 4)?;
+        run(&Job { outputs: only(None, Some(&by_rank)), ..choice })?;
+        let key = Key { width: groups.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
+        run(&Job { keys: by_rank, key, outputs: only(Some(&by_position), None), ..job.clone() })?;
+    }
 
     let len = k * size + job.len() % size;
-    let keys = Rows::from(&job.lead.allocate(job.op, x.dtype, &job.shape(len))?);
-    let tags = job.outputs.tags.as_ref().map(|_| job.scratch(len, 4)).transpose()?;
-    let candidates = Outputs { payload: job.outputs.payload.clone(), ..only(Some(&keys), tags.as_ref()) };
+    let (first, rest) = job.in_two_rounds(len)?;
     // SAFETY: the chosen groups are positions in `best`, so they lie within the row.
     unsafe {
         gather_groups::launch_unchecked(
@@ -120,7 +134,7 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
             job.addresses(),
             job.keys.lines(capabilities),
             by_position.lines(capabilities),
-            candidates.args(capabilities),
+            first.outputs.args(capabilities),
             job.rows(),
             len,
             k,
@@ -128,5 +142,5 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
             groups * size,
         );
     }
-    run(&Job { keys, outputs: Outputs { payload: tags, ..job.outputs.clone() }, ..job.clone() })
+    run(&rest)
 }

@@ -279,6 +279,18 @@ fn memory_stays_flat_over_10000_calls() {
     });
 }
 
+/// The bytes that a call allocates. The persistent pool keeps buffers at their exact sizes.
+fn scratch_of(call: impl FnOnce() -> cubeops::Result<()> + Send) -> usize {
+    let kept = || {
+        let streams = client().memory_report(MemoryScope::CurrentStream).streams;
+        streams[0].pools.persistent.usage.bytes_reserved as usize
+    };
+    client().memory_cleanup().unwrap();
+    let before = kept();
+    client().memory_persistent_allocation(call, |call| call()).unwrap();
+    kept() - before
+}
+
 #[test]
 fn sorts_take_two_copies_of_their_records_and_a_word_a_key_at_most() {
     alone("scratch", |t| {
@@ -294,22 +306,20 @@ fn sorts_take_two_copies_of_their_records_and_a_word_a_key_at_most() {
                 let listed = [dense(t, dtype, &[len]), list.clone()];
                 for (op, operands) in [(&Op::SortPairs(sort), pairs), (&by_list, listed)] {
                     let outputs = t.outputs(op, &operands, Placement::Dense);
-                    // The persistent pool keeps buffers at their exact sizes.
-                    let kept = || {
-                        let streams = client().memory_report(MemoryScope::CurrentStream).streams;
-                        streams[0].pools.persistent.usage.bytes_reserved as usize
-                    };
-                    client().memory_cleanup().unwrap();
-                    let before = kept();
-                    let tensors = [t.tensors(&operands), t.tensors(&outputs)];
-                    client().memory_persistent_allocation(tensors, |[x, out]| op.write(&x, &out)).unwrap();
-                    let scratch = kept() - before;
+                    let (inputs, outputs) = (t.tensors(&operands), t.tensors(&outputs));
+                    let scratch = scratch_of(|| op.write(&inputs, &outputs));
                     assert!(
                         (len..=len * (2 * (dtype.size() + 4) + 4)).contains(&scratch),
                         "{op:?} of {dtype}: {scratch}"
                     );
                 }
             }
+            let (bytes, values) = (dense(t, DType::U8, &[len]), dense(t, DType::U8, &[len]));
+            let scratch = scratch_of(|| cubeops::sort_into(&bytes.tensor, sort, Some(&values.tensor), None));
+            assert!(scratch <= len * (2 + 4), "{algorithm:?}: {scratch}");
+            let (columns, values) = (dense(t, DType::F64, &[4096, 64]), dense(t, DType::F64, &[4096, 64]));
+            let scratch = scratch_of(|| cubeops::sort_into(&columns.tensor, sort, Some(&values.tensor), None));
+            assert!(scratch <= len * (2 * 8 + 4), "{algorithm:?}: {scratch}");
         }
     });
 }

@@ -86,7 +86,7 @@ fn lengths_around_powers_of_two(
 /// A GPU's blocks of 20 or 24 records, and of 10 or 12 for wide keys.
 #[rstest]
 fn lengths_between_powers_of_two(#[values(DType::F32, DType::I64)] dtype: DType) {
-    sweep(("between", dtype), [5, 33, 90, 257, 700], |t, len: usize| {
+    sweep(("between", dtype), [5, 33, 90, 257, 700, 1025, 2600], |t, len: usize| {
         t.set_profile(Profile::Unrolled);
         let keys = Keys::Edges.dense(t, dtype, &[3000 / len, len]);
         let options = Sort { descending: t.one_in(2), ..Sort::default() };
@@ -97,7 +97,7 @@ fn lengths_between_powers_of_two(#[values(DType::F32, DType::I64)] dtype: DType)
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
 #[rstest]
 fn nearly_equal_floats(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
-    sweep(("close", profile), [65, 256, 300, 2048], |t, len: usize| {
+    sweep(("close", profile), [65, 256, 300, 1100, 2048], |t, len: usize| {
         t.set_profile(profile);
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(DType::F32, &[3, len], Values::Ordinary);
@@ -112,7 +112,9 @@ fn nearly_equal_floats(#[values(Profile::Native, Profile::Unrolled)] profile: Pr
             let keys = [t.place(&keys, Placement::Dense)];
             let options = Sort { descending: t.one_in(2), ..Sort::default() };
             t.check_placed(&Op::Sort(options), &keys, Placement::Dense);
-            t.check_placed(&Op::TopK(TopK::smallest(len / 2 + 1)), &keys, Placement::Dense);
+            for k in [len / 2 + 1, len / 2 - 16] {
+                t.check_placed(&Op::TopK(TopK::smallest(k)), &keys, Placement::Dense);
+            }
         }
     });
 }
@@ -159,6 +161,21 @@ fn every_payload_type() {
     });
 }
 
+/// Those that a cube holds several of are sorted where they lie.
+#[rstest]
+fn short_columns(#[values(Profile::Serial, Profile::Unrolled)] profile: Profile) {
+    sweep(("short columns", profile), [2, 3, 10, 16, 33, 90, 256, 300, 1024], |t, len: usize| {
+        t.set_profile(profile);
+        let (dtype, columns) =
+            (t.pick(&[DType::F32, DType::F32, DType::I32, DType::F16]), t.within(4..=40) * (1 + 100 / len));
+        let options = Sort { descending: t.one_in(2), ..Sort::ascending().axis(1) };
+        for keys in [Keys::Random, Keys::Edges] {
+            let keys = keys.dense(t, dtype, &[2, len, columns]);
+            t.check_placed(&Op::Sort(options), &[keys], Placement::Dense);
+        }
+    });
+}
+
 #[test]
 fn long_columns() {
     sweep("columns", [(DType::F32, 15), (DType::U8, 16), (DType::I64, 7)], |t, (dtype, columns)| {
@@ -166,6 +183,19 @@ fn long_columns() {
         let options = any_sort(t).axis(0);
         t.check(&Op::SortPairs(options), &operands);
         t.check_allocating(&Op::TopK(TopK { axis: 0, ..TopK::largest(9) }), &operands[..1]);
+    });
+}
+
+/// These keep no codes between launches. Keys that differ outside `bits` show that ties keep their order.
+#[test]
+fn long_bitonic_values_of_bytes() {
+    sweep("byte values", [(DType::I8, None), (DType::U8, Some([2, 5]))], |t, (dtype, bits)| {
+        let options = Sort { bits, algorithm: Algorithm::Bitonic, ..any_sort(t) };
+        let (op, keys) = (Op::Sort(options), [any_keys(t, dtype, &[2, 20_001])]);
+        let outputs = t.outputs(&op, &keys, Placement::Dense);
+        cubeops::sort_into(&keys[0].tensor, options, Some(&outputs[0].tensor), None).unwrap();
+        cubeops::sort_into(&keys[0].tensor, options, None, Some(&outputs[1].tensor)).unwrap();
+        t.compare(&op, &keys, &outputs);
     });
 }
 
@@ -189,6 +219,22 @@ fn top_k_at_many_k(#[values(40, 1000, 33_000)] len: usize) {
             let keys = t.pick(&Keys::ALL).dense(t, DType::F32, &[3, len]);
             let options = TopK { largest: t.one_in(2), ..TopK::largest(k) };
             t.check_allocating(&Op::TopK(options), &[keys]);
+        }
+    });
+}
+
+/// Selection by groups, by one cube and by several, with the cut falling inside every kind of tie.
+#[rstest]
+fn top_k_of_long_rows(
+    #[values(Profile::Serial, Profile::Parallel, Profile::Unrolled, Profile::Minimum)] profile: Profile,
+) {
+    sweep(("long top_k", profile), [(1025, 512), (2049, 1), (16_385, 2048), (70_001, 300)], |t, (len, k)| {
+        t.set_profile(profile);
+        let dtype = t.pick(&[DType::F32, DType::I32, DType::F16, DType::U8, DType::Bool]);
+        for keys in Keys::ALL {
+            let keys = keys.dense(t, dtype, &[2, len]);
+            let options = TopK { largest: t.one_in(2), ..TopK::largest(k) };
+            t.check_placed(&Op::TopK(options), &[keys], Placement::Dense);
         }
     });
 }
