@@ -73,6 +73,33 @@ impl Tile {
         }
         codes
     }
+
+    /// Puts the codes in shared memory from plane `code_plane` on, and the positions in plane 0 if records have several words.
+    pub fn fill(
+        &self,
+        keys: &Lines,
+        shared: &mut [u32],
+        #[comptime] code_plane: usize,
+        #[comptime] sweep: Sweep,
+        #[comptime] key: Key,
+        #[comptime] network: Network,
+    ) {
+        for round in 0..comptime!(sweep.rounds).runtime() {
+            let first = first_slot(round, sweep);
+            let codes = self.load(keys, first, sweep, key);
+            #[unroll]
+            for i in 0..sweep.batch {
+                let place = place(first, comptime!(sweep.ahead(i)), network);
+                if comptime!(network.words > 1) {
+                    shared[place] = (self.first_column + split(first, i, sweep).1) as u32;
+                }
+                #[unroll]
+                for word in 0..comptime!(key.words()) {
+                    shared[comptime!((code_plane + word) * network.plane()) + place] = codes[i][word];
+                }
+            }
+        }
+    }
 }
 
 /// As [`padded`] of `slot + ahead`.
@@ -169,19 +196,7 @@ pub fn sort_tiles(
     let rows = Rows { base: 0usize, len: tile.len, slots, network };
 
     if phase.first {
-        for round in 0..comptime!(sweep.rounds).runtime() {
-            let first = first_slot(round, sweep);
-            let codes = tile.load(keys, first, sweep, key);
-            #[unroll]
-            for i in 0..sweep.batch {
-                let place = place(first, comptime!(sweep.ahead(i)), network);
-                shared[place] = (tile.first_column + split(first, i, sweep).1) as u32;
-                #[unroll]
-                for word in 1..network.words {
-                    shared[word * plane + place] = codes[i][comptime!(word - 1)];
-                }
-            }
-        }
+        tile.fill(keys, shared.as_mut_slice(), 1usize, sweep, key, network);
         sync_cube();
         rows.within_blocks(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.block))));
         rows.merge(shared.as_mut_slice());

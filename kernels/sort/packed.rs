@@ -206,15 +206,7 @@ pub fn sort_packed(
     let unit = UNIT_POS as usize;
 
     let sweep = comptime!(Sweep::new(network.units, network.block, (network.block / 2).max(10), slots, across));
-    for round in 0..comptime!(sweep.rounds).runtime() {
-        let first = first_slot(round, sweep);
-        let codes = tile.load(keys, first, sweep, key);
-        #[unroll]
-        for i in 0..sweep.batch {
-            let place = place(first, comptime!(sweep.ahead(i)), network);
-            shared[comptime!((packing.planes() - 1) * plane) + place] = codes[i][0];
-        }
-    }
+    tile.fill(keys, shared.as_mut_slice(), comptime!(packing.planes() - 1), sweep, key, network);
     if comptime!(packing == Packing::HighDigit) && unit == 0 {
         tangled[0].store(0u32);
     }

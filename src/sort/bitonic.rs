@@ -103,7 +103,7 @@ impl Plan {
         });
         plans
             .filter(|plan| plan.slots <= plan.network.tile())
-            .min_by_key(|plan| (together * plan.slots > plan.network.tile() && together > 1, plan.slots))
+            .min_by_key(|plan| (together * plan.slots > plan.network.tile(), plan.slots))
             .unwrap_or_else(|| {
                 // A unit holds 32 words at most.
                 let (words, block) = (

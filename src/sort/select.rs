@@ -32,7 +32,6 @@ pub(super) const SHORT_ROW: usize = 4096;
 
 pub(super) fn run(job: &Job) -> Result<()> {
     let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
-    let plan = |len: usize| bitonic::Plan::new(job.key, rows, len, job.capabilities());
     let row_slots = len.next_power_of_two().max(4 * HEAT);
     let plays = k < len && k <= TOURNAMENT_K.min(row_slots / SLOTS_PER_WINNER) && len <= TOURNAMENT_LEN;
     if plays && job.key.words() == 1 && job.algorithm == Algorithm::Auto {
@@ -47,7 +46,8 @@ pub(super) fn run(job: &Job) -> Result<()> {
     // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long sort.
     let full = rows * len > job.capabilities().parallelism * if sieves { 4096 } else { 512 };
     let halves = (len / group).max((k + 1) * group);
-    let long = len > SHORT_ROW || !plan(len).holds(len);
+    let plan = bitonic::Plan::new(job.key, rows, len, job.capabilities());
+    let long = len > SHORT_ROW || !plan.holds(len);
     let pays = full || (!sieves && long && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
     if group >= LEAST_GROUP && pays && job.capabilities().computes(job.key.dtype) {
         return select_groups(job, group);
@@ -61,7 +61,6 @@ pub(super) fn run(job: &Job) -> Result<()> {
         return run(&rest);
     }
 
-    let plan = plan(len);
     match job.algorithm {
         Algorithm::Auto if plan.holds(len) => plan.launch(job),
         Algorithm::Bitonic => plan.launch(job),

@@ -17,9 +17,12 @@ const LEAST_CAP: usize = 4;
 /// A workload whose inputs and outputs have at most about `elements` each: a power of two.
 pub fn shrink(workload: &Workload, elements: usize) -> Workload {
     let mut small = workload.clone();
+    if !is_consistent(workload) {
+        return small;
+    }
     let mut cap = elements;
     let most = (elements as f64 / growth(workload).max(1.0)) as usize;
-    while volume(&small) > most && cap >= LEAST_CAP && is_consistent(workload) {
+    while volume(&small) > most && cap >= LEAST_CAP {
         small.inputs = workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect();
         cap /= 2;
     }
