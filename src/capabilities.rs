@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub plane_barriers: bool,
     /// Shared memory for one cube.
     pub shared_bytes: usize,
+    /// Shared memory, and not registers, limits how many cubes run at once.
+    pub short_of_shared: bool,
     /// Units in one cube.
     pub max_units: u32,
     /// Cubes along each dimension of a grid.
@@ -62,6 +64,7 @@ impl Capabilities {
             plane: fixed_planes.then_some(hardware.plane_size_max),
             plane_barriers: features.plane.contains(Plane::Sync),
             shared_bytes: hardware.max_shared_memory_size,
+            short_of_shared: hardware.max_shared_memory_size <= 64 << 10,
             max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
             max_cubes: x.min(y).min(z),
             max_buffer: properties.memory.max_page_size,
@@ -109,11 +112,6 @@ impl Capabilities {
         1 << self.max_units.min(256).ilog2()
     }
 
-    /// Whether shared memory, and not registers, limits how many cubes run at once.
-    pub(crate) fn is_short_of_shared(&self) -> bool {
-        self.shared_bytes <= 64 << 10
-    }
-
     /// The most elements that a view may have or span.
     pub(crate) fn max_elements(&self) -> usize {
         if self.wide_addresses { usize::MAX >> 16 } else { NARROW_ADDRESSES }
@@ -131,6 +129,7 @@ impl Capabilities {
             plane: None,
             plane_barriers: false,
             shared_bytes: 16 << 10,
+            short_of_shared: true,
             max_units: 256,
             max_cubes: 65_535,
             max_buffer: 128 << 20,

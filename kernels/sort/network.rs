@@ -10,6 +10,8 @@
 
 use cubecl::prelude::*;
 
+use crate::kernels::memory::unwrapping;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network {
     /// Words in a record, lowest first.
@@ -134,28 +136,35 @@ pub struct Rows {
 
 #[cube]
 impl Rows {
-    /// Applies a pattern to `count` records that are `stride` words apart: from `lower`, and the upper half from `upper`.
+    /// Applies a pattern to `count` records that are `stride` words apart. Their lower and upper halves each count from one
+    /// of the `starts`, and so many words `ahead` of it. Kept apart as constants, those take no registers.
     fn exchange(
         &self,
         shared: &mut [u32],
-        lower: usize,
-        upper: usize,
+        starts: (usize, usize),
+        #[comptime] ahead: [usize; 2],
         #[comptime] stride: usize,
         #[comptime] pattern: Pattern,
         #[comptime] count: usize,
     ) {
         let network = comptime!(self.network);
+        let (lower, upper) = (unwrapping(self.base + starts.0), unwrapping(self.base + starts.1));
+        let offsets = comptime!(
+            (0..network.words * count)
+                .map(|i| i / count * network.plane() + i % count * stride + ahead[2 * (i % count) / count])
+                .collect::<Vec<usize>>()
+        );
         let mut registers = Array::new(comptime!(network.words * count));
         #[unroll]
         for i in 0..network.words * count {
             let start = if comptime!(i % count < count / 2) { lower } else { upper };
-            registers[i] = shared[self.base + start + comptime!(i / count * network.plane() + i % count * stride)];
+            registers[i] = shared[start + comptime!(offsets[i])];
         }
         compare(&mut registers, pattern, count, network.words);
         #[unroll]
         for i in 0..network.words * count {
             let start = if comptime!(i % count < count / 2) { lower } else { upper };
-            shared[self.base + start + comptime!(i / count * network.plane() + i % count * stride)] = registers[i];
+            shared[start + comptime!(offsets[i])] = registers[i];
         }
     }
 
@@ -164,7 +173,7 @@ impl Rows {
         let block = comptime!(self.network.block);
         if UNIT_POS as usize * block % comptime!(self.slots) < self.len {
             let first = UNIT_POS as usize * comptime!(block + 1);
-            self.exchange(shared, first, first, 1usize, pattern, block);
+            self.exchange(shared, (first, first), comptime!([0, 0]), 1usize, pattern, block);
         }
         sync_cube();
     }
@@ -187,16 +196,15 @@ impl Rows {
             let (part, column) = (item % parts, item / parts % apart);
             let first = item / comptime!(parts * apart) * comptime!(count * apart);
             if item < items && (first + column) * block % comptime!(self.slots) < self.len {
+                let lower = (first + column) * comptime!(block + 1) + part;
+                let opposite = (first + apart - 1 - column) * comptime!(block + 1) + comptime!(parts - 1) - part;
                 #[unroll]
                 for i in 0..block / parts {
-                    let lower = (first + column) * comptime!(block + 1) + part + i * parts;
-                    let opposite =
-                        (first + apart - 1 - column) * comptime!(block + 1) + comptime!(block - 1 - i * parts) - part;
                     let pattern = comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean });
                     self.exchange(
                         shared,
-                        lower,
-                        if mirrored { opposite } else { lower },
+                        (lower, if mirrored { opposite } else { lower }),
+                        comptime!([i * parts, if mirrored { block - (i + 1) * parts } else { i * parts }]),
                         comptime!(apart * (block + 1)),
                         pattern,
                         count,

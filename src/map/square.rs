@@ -22,7 +22,7 @@ impl Plan {
     pub fn new(problem: &Problem, capabilities: &Capabilities) -> Option<Self> {
         let (axes, run) = (&problem.axes, problem.run);
         // Tiles are quicker where enough of them fit, and a square of bytes would not fit in registers.
-        let suits = capabilities.is_short_of_shared()
+        let suits = capabilities.short_of_shared
             && capabilities.units() == SIDE * SIDE
             && problem.size > 1
             && problem.size == problem.out_size

@@ -68,10 +68,10 @@ impl Plan {
         let staged = [lead == 0, lead == 1 || twins];
         let copies = 1 + usize::from(twins);
 
-        let units = if capabilities.is_short_of_shared() { 128 } else { capabilities.units() };
+        let units = if capabilities.short_of_shared { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
         // Four quads a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
-        let depth = if problem.size == 2 && !capabilities.is_short_of_shared() { 10 } else { 5 };
+        let depth = if problem.size == 2 && !capabilities.short_of_shared { 10 } else { 5 };
         let room = units * (1..=depth).rev().find(fits)?;
         let choice = Choice { problem, lead, order: &order, units, room };
         let mut tile = choice.squarest();

@@ -7,7 +7,9 @@ use crate::{
         bitonic::{CodedLaunch, Phase, RecordsLaunch, merge_across, sort_tiles},
         key::Key,
         network::Network,
-        packed::{Packing, REACH, sort_packed},
+        packed::sort_packed,
+        row::{Packing, REACH},
+        tail::TailsLaunch,
     },
     launch::{cube, grid},
 };
@@ -16,6 +18,9 @@ use crate::{
 const LEAST_UNITS: usize = 128;
 /// The most units in a cube. More could not each have the registers for their window.
 const MOST_UNITS: usize = 512;
+
+/// A shorter row is quicker padded than sorted in two parts.
+const LEAST_HEAD: usize = 128;
 
 /// Columns whose words fill a sector of memory.
 const NEIGHBOURS: usize = 8;
@@ -31,6 +36,13 @@ pub(super) struct Plan {
     /// Absent for records of several words.
     packing: Option<Packing>,
     across: bool,
+    /// The slots for a row's tail, if `slots` holds only its head.
+    tail: Option<usize>,
+}
+
+/// Whether the rows are too few to fill the device, so that launches and waiting cost more than work.
+fn are_few(rows: usize, len: usize, capabilities: &Capabilities) -> bool {
+    rows * len.next_power_of_two() < 1024 * capabilities.parallelism
 }
 
 /// The network whose tile is the first of at least `size` slots, or the largest whose `planes` fit.
@@ -48,7 +60,27 @@ fn network(words: usize, block: usize, planes: usize, size: usize, capabilities:
 
 impl Plan {
     pub fn new(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
-        Self::with_rows(1, key, rows, len, capabilities)
+        Self::with_tail(key, rows, len, capabilities)
+            .unwrap_or_else(|| Self::with_rows(1, key, rows, len, capabilities))
+    }
+
+    /// For many rows that are a little longer than a power of two. Never for a single row, which may have a counter.
+    fn with_tail(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Option<Self> {
+        let head: usize = 1 << len.ilog2();
+        // A key costs more in a tail than in a network, most of all in a short one.
+        let longest = match head {
+            ..LEAST_HEAD => 0,
+            LEAST_HEAD..1024 => head / 16,
+            1024..4096 => head / 8,
+            _ => head / 4,
+        };
+        let pays = (1..=longest).contains(&(len - head)) && rows > 1 && !are_few(rows, head, capabilities);
+        let plan = pays.then(|| Self::with_rows(1, key, rows, head, capabilities))?;
+        let network = plan.network;
+        // Only two sizes, so that lengths share their kernels.
+        let tail = if len - head <= head / 16 { head / 16 } else { longest }.max(head / network.block);
+        let words = plan.packing?.planes() * network.plane() + network.tile() / head * tail;
+        (4 * words < capabilities.shared_bytes).then_some(Self { tail: Some(tail), ..plan })
     }
 
     /// One launch for rows that are neighbours in memory, if a tile holds enough of them to read and write whole sectors.
@@ -56,7 +88,7 @@ impl Plan {
         let plan = Self::with_rows(NEIGHBOURS, key, rows, len, capabilities);
         let fits = NEIGHBOURS * plan.slots <= plan.network.tile();
         // A tile that had to grow leaves fewer cubes, which must still fill the device.
-        let grew = plan.network.tile() > Self::new(key, rows, len, capabilities).network.tile();
+        let grew = plan.network.tile() > Self::with_rows(1, key, rows, len, capabilities).network.tile();
         let fills = rows >= if grew { capabilities.parallelism.max(NEIGHBOURS) } else { NEIGHBOURS };
         (fits && fills && plan.packing.is_some()).then_some(Self { across: true, ..plan })
     }
@@ -66,23 +98,24 @@ impl Plan {
         let power = len.next_power_of_two();
         let packing = (key.words() == 1).then(|| match power {
             _ if key.width + power.ilog2() <= 32 => Packing::Whole,
+            _ if capabilities.short_of_shared => Packing::Held,
             // Floats seldom share their high digit, where small integers all do. A shorter row's pass costs less than
             // looking for ties, and a longer row has too many.
             128..=1024 if key.dtype.is_float() => Packing::HighDigit,
             _ => Packing::Digits,
         });
         // Large blocks trade least through shared memory. Small ones spread a few rows over more units.
-        let few = rows * power < 1024 * capabilities.parallelism;
-        let blocks: &[usize] = match (capabilities.unrolls, few, key.words()) {
-            (false, _, 1) => &[4, 8],
-            (false, ..) => &[4],
-            (true, true, 1) => &[8, 16, 32],
-            (true, false, 1) if capabilities.is_short_of_shared() => &[10, 12, 8, 20, 24, 16, 32],
-            // One pass waits more for memory than it computes, and smaller blocks let more cubes run at once.
-            (true, false, 1) if packing == Some(Packing::HighDigit) => &[20, 24, 16, 32],
-            (true, false, 1) => &[20, 24, 32],
-            (true, false, _) => &[10, 12, 8],
-            (true, true, _) => &[8],
+        let blocks: &[usize] = match (capabilities.unrolls, are_few(rows, len, capabilities), packing) {
+            (false, _, Some(_)) => &[4, 8],
+            (false, _, None) => &[4],
+            (true, true, Some(_)) => &[8, 16, 32],
+            (true, true, None) => &[8],
+            // Blocks of 16 let more units run at once, where shared memory is short or one pass mostly waits for memory.
+            (true, false, Some(packing)) if capabilities.short_of_shared || packing == Packing::HighDigit => {
+                &[20, 24, 16, 32]
+            }
+            (true, false, Some(_)) => &[20, 24, 32],
+            (true, false, None) => &[10, 12, 8],
         };
         let words = if packing.is_some() { 1 } else { key.words() + 1 };
         let plans = blocks.iter().map(|&block| {
@@ -99,6 +132,7 @@ impl Plan {
                 slots,
                 packing,
                 across: false,
+                tail: None,
             }
         });
         plans
@@ -117,19 +151,35 @@ impl Plan {
                     },
                 );
                 let network = network(words, block, words, RECORDS_TILE, capabilities);
-                Self { network, slots: network.tile(), packing: None, across: false }
+                Self { network, slots: network.tile(), packing: None, across: false, tail: None }
             })
     }
 
-    /// Whether one launch sorts a row of `len`.
+    /// Whether one cube writes a whole row of `len`.
     pub fn holds(&self, len: usize) -> bool {
-        len <= self.network.tile()
+        len <= self.network.tile() + self.tail.unwrap_or(0)
+    }
+
+    pub fn needs_scratch(&self, len: usize) -> bool {
+        self.tail.is_some() || !self.holds(len)
+    }
+
+    /// Sorts the rows' tails, which have `slots` each.
+    fn sort_tails(&self, job: &Job, slots: usize) -> Result<TailsLaunch> {
+        let tails = job.part(self.slots, job.len() - self.slots);
+        let keep = job.outputs.keep.min(tails.len());
+        let order = job.scratch(keep, 4)?;
+        let tails = Job { outputs: Outputs { tags: Some(order.clone()), keep, ..Outputs::NONE }, ..tails };
+        Self::new(job.key, job.rows(), tails.len(), job.capabilities()).launch(&tails)?;
+        let (halvings, rows) = (keep.next_power_of_two().ilog2() as usize, self.network.tile() / self.slots);
+        Ok(TailsLaunch::new(order.lines(job.capabilities()), keep, halvings, slots, rows))
     }
 
     pub fn launch(&self, job: &Job) -> Result<()> {
         let (capabilities, network) = (job.capabilities(), self.network);
         if let Some(packing) = self.packing {
-            let (tiles, cubes) = job.tiles(network.tile(), self.slots);
+            let tails = self.tail.map(|slots| self.sort_tails(job, slots)).transpose()?;
+            let (tiles, cubes) = job.part(0, job.len().min(self.slots)).tiles(network.tile(), self.slots);
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             unsafe {
                 sort_packed::launch_unchecked(
@@ -140,11 +190,12 @@ impl Plan {
                     job.keys.lines(capabilities),
                     job.outputs.args(capabilities),
                     tiles,
+                    tails.into(),
                     job.key,
                     network,
                     packing,
                     self.across,
-                    2 * (job.outputs.keep + REACH) <= self.slots,
+                    packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots,
                 );
             }
             return Ok(());
@@ -221,14 +272,24 @@ mod tests {
     fn every_network_fits_the_least_shared_memory() {
         let capabilities = Capabilities::minimal();
         for dtype in DType::ALL {
-            for (rows, len) in [(1, 1), (1 << 20, 33), (3, 1024), (3, 5000), (1, 1 << 24)] {
-                let Plan { network, packing, .. } = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
-                assert!(
-                    4 * packing.map_or(network.words, Packing::planes) * network.plane() <= 16 << 10
-                        && network.units <= 256
-                );
-                assert!(packing.is_none() || len <= network.tile());
+            for (rows, len) in
+                [(1, 1), (1 << 20, 33), (3, 1024), (1 << 20, 2049), (1 << 20, 2304), (3, 5000), (1, 1 << 24)]
+            {
+                let plan = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
+                let Plan { network, packing, slots, tail, .. } = plan;
+                let tails = network.tile() / slots * tail.unwrap_or(0);
+                let words = packing.map_or(network.words, Packing::planes) * network.plane() + tails;
+                assert!(4 * words <= 16 << 10 && network.units <= 256, "{plan:?}");
+                assert!(packing.is_none() || plan.holds(len), "{plan:?}");
             }
         }
+    }
+
+    #[test]
+    fn only_many_rows_have_tails() {
+        let capabilities = Capabilities { parallelism: 1, ..Capabilities::minimal() };
+        let tail = |rows, len| Plan::new(Key::new(DType::F32, false), rows, len, &capabilities).tail;
+        assert_eq!([tail(2, 2049), tail(2, 2304)], [Some(128), Some(256)]);
+        assert_eq!([tail(1, 2049), tail(2, 129), tail(2, 2048), tail(2, 2305)], [None; 4]);
     }
 }

@@ -137,6 +137,12 @@ impl Job {
         Ok((Self { outputs: candidates, ..self.clone() }, Self { keys, outputs: rest, ..self.clone() }))
     }
 
+    /// The job with only `len` of each row's keys, from `first`.
+    pub fn part(&self, first: usize, len: usize) -> Self {
+        let keys = &self.keys.tensor;
+        Self { keys: Rows::from(&keys.with(keys.geometry.narrow(keys.rank() - 1, first, len))), ..self.clone() }
+    }
+
     pub fn addresses(&self) -> AddressType {
         let Outputs { keys, tags, payload, .. } = &self.outputs;
         let tensors =

@@ -201,7 +201,7 @@ impl<'a> Call<'a> {
         let len = self.x.shape()[self.axis];
         let long = || {
             self.algorithm == Algorithm::Radix
-                || !bitonic::Plan::new(self.key, self.x.len() / len, len, self.x.capabilities()).holds(len)
+                || bitonic::Plan::new(self.key, self.x.len() / len, len, self.x.capabilities()).needs_scratch(len)
         };
         let Some(across) = across.filter(|&across| copies && self.shape[across] > 1 && (len > SHORT_ROW || long()))
         else {

@@ -38,7 +38,7 @@ impl Plan {
         let items = match rows * len / capabilities.parallelism {
             _ if !capabilities.unrolls => 4,
             ..512 => 8,
-            _ if capabilities.is_short_of_shared() => 16,
+            _ if capabilities.short_of_shared => 16,
             512..4096 => 16,
             4096..16384 => 22,
             _ => 28,

@@ -61,8 +61,11 @@ pub(super) fn run(job: &Job) -> Result<()> {
         return run(&rest);
     }
 
+    // Onesweep spreads a few long rows over the device, and ends before one cube each would.
+    let spreads =
+        job.capabilities().look_back && len > SHORT_ROW && rows < (len * job.capabilities().parallelism) >> 18;
     match job.algorithm {
-        Algorithm::Auto if plan.holds(len) => plan.launch(job),
+        Algorithm::Auto if plan.holds(len) && !spreads => plan.launch(job),
         Algorithm::Bitonic => plan.launch(job),
         _ => radix::sort(job),
     }

@@ -12,7 +12,7 @@ use crate::{
 
 /// The most units in a cube, and keys in a unit.
 fn largest(capabilities: &Capabilities) -> (usize, usize) {
-    match (capabilities.unrolls, capabilities.is_short_of_shared()) {
+    match (capabilities.unrolls, capabilities.short_of_shared) {
         (false, _) => (capabilities.units(), 8),
         // NVIDIA's Vulkan takes several times as long over the largest cube as over two of half its keys.
         (true, short) => (1 << capabilities.max_units.min(512).ilog2(), if short { 16 } else { 32 }),

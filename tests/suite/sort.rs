@@ -85,19 +85,51 @@ fn lengths_around_powers_of_two(
 
 /// A GPU's blocks of 20 or 24 records, and of 10 or 12 for wide keys.
 #[rstest]
-fn lengths_between_powers_of_two(#[values(DType::F32, DType::I64)] dtype: DType) {
-    sweep(("between", dtype), [5, 33, 90, 257, 700, 1025, 2600], |t, len: usize| {
-        t.set_profile(Profile::Unrolled);
+#[case(DType::F32, Profile::Unrolled)]
+#[case(DType::F32, Profile::Roomy)]
+#[case(DType::I64, Profile::Unrolled)]
+fn lengths_between_powers_of_two(#[case] dtype: DType, #[case] profile: Profile) {
+    sweep(("between", dtype, profile), [5, 33, 90, 290, 700, 1200, 2600], |t, len: usize| {
+        t.set_profile(profile);
         let keys = Keys::Edges.dense(t, dtype, &[3000 / len, len]);
         let options = Sort { descending: t.one_in(2), ..Sort::default() };
         t.check_allocating(&Op::Sort(options), &[keys]);
     });
 }
 
+/// The keys past a power of two are sorted apart and merged in. Only a GPU's shared memory holds the longest row.
+#[rstest]
+fn lengths_just_past_a_power_of_two(#[values(Profile::Serial, Profile::Unrolled, Profile::Roomy)] profile: Profile) {
+    let rows = [(129, DType::F32), (272, DType::I32), (515, DType::U8), (1152, DType::F32), (17_000, DType::F32)];
+    sweep(("tails", profile), rows, |t, (len, dtype)| {
+        t.set_profile(profile);
+        let (shape, options) = ([2 + 2000 / len, len], Sort { descending: t.one_in(2), ..Sort::default() });
+        for keys in Keys::ALL {
+            let keys = keys.dense(t, dtype, &shape);
+            t.check_placed(&Op::Sort(options), &[keys], Placement::Dense);
+        }
+        let operands = [any_keys(t, dtype, &shape), t.input(DType::I64, &shape, Values::Bits)];
+        t.check(&Op::SortPairs(options), &operands);
+    });
+}
+
+/// These tails have tails of their own. The second is longer than `k`.
+#[rstest]
+fn tails_of_tails(#[values(Profile::Serial, Profile::Roomy)] profile: Profile) {
+    sweep(("nested tails", profile), [(2179, DType::U32), (4640, DType::U16)], |t, (len, dtype)| {
+        t.set_profile(profile);
+        let keys = [Keys::Random.dense(t, dtype, &[9, len])];
+        t.check_placed(&Op::Sort(Sort { bits: Some([3, 9]), ..Sort::ascending() }), &keys, Placement::Dense);
+        t.check_placed(&Op::Sort(Sort::descending()), &keys, Placement::Dense);
+        let options = TopK { algorithm: Algorithm::Bitonic, ..TopK::largest(len / 9) };
+        t.check_placed(&Op::TopK(options), &keys, Placement::Dense);
+    });
+}
+
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
 #[rstest]
-fn nearly_equal_floats(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
-    sweep(("close", profile), [65, 256, 300, 1100, 2048], |t, len: usize| {
+fn nearly_equal_floats(#[values(Profile::Native, Profile::Roomy)] profile: Profile) {
+    sweep(("close", profile), [65, 256, 300, 540, 1100], |t, len: usize| {
         t.set_profile(profile);
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(DType::F32, &[3, len], Values::Ordinary);
@@ -112,7 +144,7 @@ fn nearly_equal_floats(#[values(Profile::Native, Profile::Unrolled)] profile: Pr
             let keys = [t.place(&keys, Placement::Dense)];
             let options = Sort { descending: t.one_in(2), ..Sort::default() };
             t.check_placed(&Op::Sort(options), &keys, Placement::Dense);
-            for k in [len / 2 + 1, len / 2 - 16] {
+            for k in [len / 2 + 1, len / 2 - 16, len / 3] {
                 t.check_placed(&Op::TopK(TopK::smallest(k)), &keys, Placement::Dense);
             }
         }
@@ -163,7 +195,7 @@ fn every_payload_type() {
 
 /// Those that a cube holds several of are sorted where they lie.
 #[rstest]
-fn short_columns(#[values(Profile::Serial, Profile::Unrolled)] profile: Profile) {
+fn short_columns(#[values(Profile::Serial, Profile::Unrolled, Profile::Roomy)] profile: Profile) {
     sweep(("short columns", profile), [2, 3, 10, 16, 33, 90, 256, 300, 1024], |t, len: usize| {
         t.set_profile(profile);
         let (dtype, columns) =
@@ -219,6 +251,20 @@ fn top_k_at_many_k(#[values(40, 1000, 33_000)] len: usize) {
             let keys = t.pick(&Keys::ALL).dense(t, DType::F32, &[3, len]);
             let options = TopK { largest: t.one_in(2), ..TopK::largest(k) };
             t.check_allocating(&Op::TopK(options), &[keys]);
+        }
+    });
+}
+
+/// Winners may all come from one part of a row, and may have the very code that a kernel pads with.
+#[rstest]
+fn top_k_of_short_rows(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
+    sweep(("short top_k", profile), [(9, 8), (150, 32), (256, 8), (1024, 32)], |t, (len, k)| {
+        t.set_profile(profile);
+        let shape = [9000 / len, len];
+        let least = Array::from_bits(DType::U32, &shape, |_| u64::from(t.one_in(100)));
+        for keys in Keys::ALL.map(|keys| keys.array(t, DType::U32, &shape)).into_iter().chain([least]) {
+            let keys = t.place(&keys, Placement::Dense);
+            t.check_placed(&Op::TopK(TopK::largest(k)), &[keys], Placement::Dense);
         }
     });
 }

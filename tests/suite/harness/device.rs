@@ -35,6 +35,8 @@ pub enum Profile {
     Planes,
     /// The wide networks and large tiles of a GPU, with plane operations where they work.
     Unrolled,
+    /// As that, with the plans of a GPU that has shared memory to spare.
+    Roomy,
     /// The least that WebGPU promises.
     Minimum,
     /// So few cubes along a dimension that grids fold into all three.
@@ -46,13 +48,14 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Native,
         Self::Packed,
         Self::Halves,
         Self::NoPlanes,
         Self::Planes,
         Self::Unrolled,
+        Self::Roomy,
         Self::Minimum,
         Self::FewCubes,
         Self::Serial,
@@ -74,9 +77,11 @@ impl Profile {
             Self::NoPlanes => Capabilities { plane: None, ..own },
             Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
             Self::Unrolled => Capabilities { unrolls: true, parallelism: 1, ..Self::Planes.capabilities() },
+            Self::Roomy => Capabilities { short_of_shared: false, ..Self::Unrolled.capabilities() },
             Self::Minimum => Capabilities {
                 plane: None,
                 shared_bytes: own.shared_bytes.min(16 << 10),
+                short_of_shared: true,
                 max_units: own.max_units.min(256),
                 max_cubes: own.max_cubes.min(65_535),
                 narrow: false,
