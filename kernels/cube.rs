@@ -10,7 +10,7 @@ use super::{
     fold::States,
 };
 
-/// Which units of a cube reduce together: `size` of them, `stride` apart. Both are powers of two.
+/// Which units of a cube reduce together: `size` of them, `stride` apart. The size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Team {
     pub units: usize,
@@ -28,7 +28,8 @@ const AT_ONCE: usize = 4;
 #[cube]
 pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] team: Team) {
     let fold = comptime!(states.fold);
-    let in_plane = comptime!((team.plane.unwrap_or(1) as usize / team.stride).clamp(1, team.size));
+    let plane = comptime!(team.plane.filter(|_| team.stride.is_power_of_two()).unwrap_or(1) as usize);
+    let in_plane = comptime!((plane / team.stride).clamp(1, team.size));
     #[unroll]
     for level in 0..comptime!(in_plane.ilog2() as usize) {
         let distance = comptime!((team.stride << level) as u32);

@@ -1,7 +1,8 @@
 //! The one kernel behind `reduce` and `dense`.
 //!
 //! A team of units shares a few neighbouring outputs, its *lanes*. Each member takes every so-manieth *step* of the
-//! reduction, which is one run of the input. A launch writes the outputs, or one partial state for each chunk of steps.
+//! reduction, which is one run of the input, or one for each lane. A launch writes the outputs, or one partial state for
+//! each chunk of steps.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -44,20 +45,30 @@ pub struct Config {
     pub fold: Fold,
     pub stage: Stage,
     pub team: Team,
-    /// Elements in a step. Element `j` belongs to lane `j % lanes`.
+    /// Elements of `a` in a step, over all its runs. Element `j` belongs to lane `j % lanes`.
     pub run: usize,
     pub lanes: usize,
+    /// Each lane has a run of `a` to itself, and they all meet one run of `b`.
+    pub stacked: bool,
     /// Steps that a unit loads at once.
     pub unroll: usize,
     /// Rows of `b` that meet each run of `a`.
     pub batch: usize,
 }
 
+impl Config {
+    /// Runs of `a` in a step.
+    pub fn stack(&self) -> usize {
+        if self.stacked { self.lanes } else { 1 }
+    }
+}
+
 #[derive(CubeType, CubeLaunch)]
 pub struct Source {
     pub buffer: Binding,
-    /// Between the elements of a run, and between the rows of a batch.
+    /// Between the elements of a run, between lanes, and between the rows of a batch.
     pub step: usize,
+    pub lane: usize,
     pub row: usize,
     #[cube(comptime)]
     pub access: Access,
@@ -101,6 +112,17 @@ pub struct Work {
     pub blocks: FastDivmod<usize>,
     pub chunks: usize,
     pub chunk: usize,
+    pub skew: ComptimeOption<Skew>,
+}
+
+/// Aligned reads of rows that are not aligned. A chunk takes every so-manieth step, whose rows all start equally far past a
+/// multiple of `grain`, and its groups of lanes move back that far.
+#[derive(CubeType, CubeLaunch)]
+pub struct Skew {
+    /// The extent of the lanes' axis.
+    pub columns: usize,
+    #[cube(comptime)]
+    pub grain: usize,
 }
 
 /// The strides of an output or a bias: between lanes, between the rows of a batch, and between chunks.
@@ -154,7 +176,7 @@ impl Epilogue {
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
             let format = comptime!(bias.format);
-            let element = bias.buffer.read(bias_at + lane * bias.step, format.dtype.size());
+            let element = bias.buffer.read(bias_at + lane * bias.lane, format.dtype.size());
             value = math::add(value, decode(&element, 0usize, format), fold.dtype);
         }
         finish(value, comptime!(self.activation), fold.dtype)
@@ -176,7 +198,7 @@ struct Step {
     /// Its first element's position, and how many of its elements the step before has counted.
     position: usize,
     overlap: usize,
-    a: Array<u32>,
+    a: Sequence<Array<u32>>,
     b: Sequence<Array<u32>>,
 }
 
@@ -186,7 +208,8 @@ impl Step {
         let fold = config.fold;
         #[unroll]
         for j in 0..config.run {
-            let first = decode(&self.a, j, comptime!(a.format));
+            let within = comptime!(j / config.stack());
+            let first = decode(&self.a[comptime!(j % config.stack())], within, comptime!(a.format));
             #[unroll]
             for row in 0..config.batch {
                 let mut position = (self.position + j / config.lanes) as u32;
@@ -195,7 +218,7 @@ impl Step {
                     Stage::Values => state = lift(first, fold),
                     Stage::Combined(_) => {
                         let op = comptime!(config.stage.operator().unwrap());
-                        state = operate(decode(&self.b[row], j, comptime!(b.format)), first, op, fold.dtype);
+                        state = operate(decode(&self.b[row], within, comptime!(b.format)), first, op, fold.dtype);
                     }
                     Stage::Partials => {
                         if comptime!(fold.has_positions()) {
@@ -204,14 +227,14 @@ impl Step {
                     }
                 }
                 // A repeat has its own position, so it changes no winner.
-                let state = select(j >= self.overlap, state, identity(fold));
+                let state = select(within >= self.overlap, state, identity(fold));
                 states.absorb(comptime!(row * config.lanes + j % config.lanes), state, position);
             }
         }
     }
 }
 
-/// One unit's share of steps `first..end`, from the given offsets in `a` and `b`.
+/// One unit's share of the steps from `first` to `end`, which are `apart` apart, from the given offsets in `a` and `b`.
 #[cube]
 fn accumulate(
     a: &Source,
@@ -220,35 +243,39 @@ fn accumulate(
     origins: (usize, usize),
     first: usize,
     end: usize,
+    apart: usize,
     #[comptime] config: Config,
 ) -> States {
     let count = comptime!(config.batch * config.lanes);
     let has_b = comptime!(
         matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_positions())
     );
+    let run = comptime!(config.run / config.stack());
     let mut states = States::new(count, config.fold);
-    for base in range_stepped(first, end, comptime!(config.team.size * config.unroll).runtime()) {
+    for base in range_stepped(first, end, apart * comptime!(config.team.size * config.unroll)) {
         let mut steps = Sequence::<Step>::new();
         #[unroll]
         for i in 0..config.unroll {
-            let index = base + i * config.team.size;
+            let index = base + apart * comptime!(i * config.team.size);
             let at = work.steps.coordinates(min(index, end - 1));
             let overlap = work.runs.overlap(at[0usize]);
-            let run = a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step, config.run);
+            let mut runs = Sequence::<Array<u32>>::new();
+            #[unroll]
+            for lane in 0..comptime!(config.stack()) {
+                runs.push(a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step + lane * a.lane, run));
+            }
             let mut rows = Sequence::<Array<u32>>::new();
             if has_b {
                 #[unroll]
                 for row in 0..config.batch {
-                    rows.push(
-                        b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, config.run),
-                    );
+                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, run));
                 }
             }
             steps.push(Step {
                 wanted: index < end,
                 position: index * comptime!(config.run / config.lanes) - overlap,
                 overlap,
-                a: run,
+                a: runs,
                 b: rows,
             });
         }
@@ -271,12 +298,13 @@ fn accumulate(
 
 #[cube]
 impl Target {
-    /// Writes one row of a batch, but for its first `overlap` lanes.
+    /// Writes one row of a batch, but for its first `overlap` lanes and those from `end` on.
     fn write(
         &mut self,
         states: &States,
         at: (usize, usize),
         overlap: usize,
+        end: usize,
         #[comptime] row: usize,
         #[comptime] config: Config,
     ) {
@@ -307,7 +335,7 @@ impl Target {
         } else {
             #[unroll]
             for j in 0..config.lanes {
-                if j >= overlap {
+                if j >= overlap && j < end {
                     let index = at.0 + j * self.strides.lane;
                     self.values.write(index, &lane(&run, j, size));
                     #[comptime]
@@ -335,25 +363,40 @@ pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, #[compti
     let member = unit / team.stride % team.size;
     let group = block * (team.units / team.size) + unit / (team.stride * team.size) * team.stride + unit % team.stride;
     let at = work.kept.coordinates(min(group, work.groups - 1));
-    let overlap = work.lanes.overlap(at[0usize]);
     let repeated_rows = work.batch.overlap(batch);
     let first_row = batch * config.batch - repeated_rows;
 
+    // How far the group moves back, which of its lanes it writes, and which steps the chunk has.
+    let mut back = work.lanes.overlap(at[0usize]);
+    let mut overlap = back;
+    let mut end_lane = config.lanes.runtime();
+    let mut first = chunk * work.chunk;
+    let mut end = min(first + work.chunk, work.step_count);
+    let mut apart = 1usize;
+    #[comptime]
+    if let ComptimeOption::Some(skew) = &work.skew {
+        let column = at[0usize] * config.lanes;
+        back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(skew.grain);
+        overlap = max(back, column) - column;
+        end_lane = max(skew.columns + back, column) - column;
+        first = chunk;
+        end = select(overlap < config.lanes && end_lane > 0, work.step_count, 0usize);
+        apart = work.chunks;
+    }
     let origins =
-        (work.kept.offset(&at, A) - overlap * a.step, work.kept.offset(&at, B) - overlap * b.step + first_row * b.row);
-    let first = chunk * work.chunk;
-    let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
-    let mut states = accumulate(a, b, work, origins, first + member, end, config);
+        (work.kept.offset(&at, A) - back * a.lane, work.kept.offset(&at, B) - back * b.lane + first_row * b.row);
+    let end = select(group < work.groups, end, 0usize);
+    let mut states = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
     reduce_team(&mut states, comptime!(config.batch * config.lanes), team);
 
     if member == 0 && group < work.groups {
-        let out = work.kept.offset(&at, OUT) - overlap * target.strides.lane + chunk * target.strides.chunk;
+        let out = work.kept.offset(&at, OUT) - back * target.strides.lane + chunk * target.strides.chunk;
         let bias = work.kept.offset(&at, BIAS);
         #[unroll]
         for row in 0..config.batch {
             if row >= repeated_rows {
                 let out = out + (first_row + row) * target.strides.row;
-                target.write(&states, (out, bias), overlap, row, config);
+                target.write(&states, (out, bias), overlap, end_lane, row, config);
             }
         }
     }

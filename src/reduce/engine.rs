@@ -10,8 +10,8 @@ use crate::{
         fold::Fold,
         memory::{Access, BindingArgs},
         reduce::{
-            A, B, BIAS, Config, EpilogueLaunch, GroupedLaunch, OUT, SourceLaunch, Stage, StridesLaunch, TargetLaunch,
-            WorkLaunch, reduce,
+            A, B, BIAS, Config, EpilogueLaunch, GroupedLaunch, OUT, SkewLaunch, SourceLaunch, Stage, StridesLaunch,
+            TargetLaunch, WorkLaunch, reduce,
         },
     },
     launch::{addresses, cube, grid, number, walk},
@@ -48,7 +48,7 @@ struct Outputs<'a> {
 impl Reduction<'_> {
     pub fn run(&self, inputs: Inputs, problem: &Problem, strategy: Strategy) -> Result<()> {
         let mut plan = Plan::new(problem, strategy, self.lead.capabilities());
-        let chunks = plan.chunks();
+        let chunks = plan.chunks;
         if chunks == 1 {
             self.launch(inputs, problem, &plan, Outputs { values: self.out, positions: None, chunk: None });
             return Ok(());
@@ -65,7 +65,9 @@ impl Reduction<'_> {
         let values = self.lead.allocate(self.op, self.fold.dtype.widened().unsigned(), &[chunks, states])?;
         let positions =
             self.fold.has_positions().then(|| self.lead.allocate(self.op, DType::U32, values.shape())).transpose()?;
-        plan.groups = grouped(&first.kept, plan.lanes);
+        for (group, moved) in plan.groups.iter_mut().zip(grouped(&first.kept, plan.lanes)) {
+            group.strides = moved.strides;
+        }
         self.launch(
             inputs,
             &first,
@@ -84,12 +86,13 @@ impl Reduction<'_> {
         let ragged_lanes = !kept.extent.is_multiple_of(plan.lanes);
         let source = |tensor: Option<&Tensor>, which: usize| match tensor {
             Some(tensor) => source(tensor, which, problem, plan, capabilities),
-            None => SourceLaunch::new(BindingArgs::Absent, 0, 0, Access::Repeated, capabilities.format(DType::U32)),
+            None => SourceLaunch::new(BindingArgs::Absent, 0, 0, 0, Access::Repeated, capabilities.format(DType::U32)),
         };
 
         let out = outputs.values;
         let starts = plan.groups.iter().chain([&batch]).filter(|axis| axis.extent > 1).map(|axis| axis.strides[OUT]);
         let whole_runs = !ragged_lanes
+            && plan.grain.is_none()
             && kept.strides[OUT] == 1
             && outputs.positions.is_none()
             && starts.chain([out.offset()]).chain(outputs.chunk).all(|start| start.is_multiple_of(plan.lanes));
@@ -98,6 +101,7 @@ impl Reduction<'_> {
             let bias = bias.map(|bias| {
                 SourceLaunch::new(
                     bias.bind_singles(capabilities),
+                    0,
                     kept.strides[BIAS],
                     0,
                     Access::Strided,
@@ -132,22 +136,24 @@ impl Reduction<'_> {
             in_groups(batch.extent, plan.batch),
             batches,
             plan.blocks(),
-            plan.chunks(),
+            plan.chunks,
             plan.chunk,
+            plan.grain.map(|grain| SkewLaunch::new(kept.extent, grain)).into(),
         );
-        let Plan { run, lanes, batch, unroll, team, .. } = *plan;
+        let Plan { run, lanes, stacked, batch, unroll, team, .. } = *plan;
         // SAFETY: every group, step and batch is clamped to its axis, and the views were checked against their buffers.
+        // A skewed read may pass a row's ends, but stays within a quad that holds part of the row.
         unsafe {
             reduce::launch_unchecked(
                 out.client(),
-                grid(capabilities, batches * plan.blocks() * plan.chunks()),
+                grid(capabilities, batches * plan.blocks() * plan.chunks),
                 cube(team.units),
                 addresses([inputs.a, out].into_iter().chain(inputs.b).chain(bias), 0),
                 source(Some(inputs.a), A),
                 source(inputs.b, B),
                 target,
                 work,
-                Config { fold: self.fold, stage: inputs.stage, team, run, lanes, unroll, batch },
+                Config { fold: self.fold, stage: inputs.stage, team, run, lanes, stacked, unroll, batch },
             );
         }
     }
@@ -156,17 +162,23 @@ impl Reduction<'_> {
 /// Input number `which`, read by the plan's runs.
 fn source(tensor: &Tensor, which: usize, problem: &Problem, plan: &Plan, capabilities: &Capabilities) -> SourceLaunch {
     let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
-    let step = if plan.lanes > 1 { kept.strides[which] } else { reduced.strides[which] };
-    let groups = plan.groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
+    let lane = kept.strides[which];
+    let (run, step) = match plan.lanes {
+        _ if plan.stacked => (plan.run / plan.lanes, reduced.strides[which]),
+        1 => (plan.run, reduced.strides[which]),
+        _ => (plan.run, lane),
+    };
+    let groups = if plan.stacked { &problem.kept } else { &plan.groups };
+    let groups = groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
     let mut starts = groups.chain(plan.steps.iter().map(|axis| axis.pick([which]))).filter(|axis| axis.extent > 1);
-    let aligned = kept.extent.is_multiple_of(plan.lanes)
+    let aligned = (plan.stacked || kept.extent.is_multiple_of(plan.lanes))
         && reduced.extent.is_multiple_of(plan.run / plan.lanes)
-        && tensor.offset().is_multiple_of(plan.run)
-        && starts.all(|axis| axis.strides[0].is_multiple_of(plan.run));
+        && tensor.offset().is_multiple_of(run)
+        && starts.all(|axis| axis.strides[0].is_multiple_of(run));
     let (access, buffer) = match step {
-        1 if aligned && plan.run > 1 => (Access::Aligned, tensor.bind(plan.run * tensor.dtype.size())),
-        1 if plan.run > 1 => (Access::Shifted, tensor.bind(0)),
+        1 if (aligned || plan.grain.is_some()) && run > 1 => (Access::Aligned, tensor.bind(run * tensor.dtype.size())),
+        1 if run > 1 => (Access::Shifted, tensor.bind(0)),
         _ => (Access::Strided, tensor.bind_singles(capabilities)),
     };
-    SourceLaunch::new(buffer, step, problem.batch.strides[which], access, capabilities.format(tensor.dtype))
+    SourceLaunch::new(buffer, step, lane, problem.batch.strides[which], access, capabilities.format(tensor.dtype))
 }

@@ -16,6 +16,10 @@ const MOST_STEPS: usize = 1024;
 const LEAST_CHUNK: usize = 256;
 /// States that a unit holds in registers.
 const MOST_STATES: usize = 32;
+/// Outputs that share each run of a batch.
+const STACK: usize = 4;
+/// Bytes in a cache line.
+const LINE: usize = 128;
 
 /// The axes of a reduction, with the strides of `a`, `b`, and for kept ones the output and the bias.
 #[derive(Clone, Debug)]
@@ -44,6 +48,7 @@ impl Problem {
 pub(super) struct Plan {
     pub run: usize,
     pub lanes: usize,
+    pub stacked: bool,
     pub batch: usize,
     pub unroll: usize,
     pub team: Team,
@@ -52,6 +57,9 @@ pub(super) struct Plan {
     pub steps: Axes<2>,
     /// Steps in a chunk.
     pub chunk: usize,
+    pub chunks: usize,
+    /// Present if chunks are interleaved: the elements that their reads are aligned to.
+    pub grain: Option<usize>,
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
@@ -74,7 +82,11 @@ impl Plan {
             && kept.extent.is_power_of_two()
             && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
             && (reduced.extent * kept.extent).is_multiple_of(widest);
+        // With a batch, converting `b` costs more than reading `a`, unless several outputs share that work too.
+        let stack = floor_power(kept.extent).min(STACK);
+        let stacked = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0 && stack > 1;
         let (run, lanes) = match (kept.strides[A], reduced.strides[A]) {
+            _ if stacked => (floor_power(reduced.extent).min(widest) * stack, stack),
             (_, 1) => (floor_power(reduced.extent).min(widest), 1),
             (1, _) if interleaved => (widest, kept.extent),
             (1, _) => (floor_power(kept.extent).min(widest), floor_power(kept.extent).min(widest)),
@@ -84,11 +96,18 @@ impl Plan {
         let batch = problem.batch.extent.min(8).min(MOST_STATES / lanes);
         let (step_count, teams) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
 
+        // A stack takes so many registers that small cubes fit a multiprocessor better.
+        let units = if stacked { capabilities.units().min(128) } else { capabilities.units() };
         // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
-        let units = capabilities.units();
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger teams in more cubes end sooner than wide ones.
-        let widest_team = if teams.saturating_mul(step_count) < capabilities.parallelism * 64 { 2 } else { 32 };
+        let little = teams.saturating_mul(step_count) < capabilities.parallelism * 64;
+        let widest_team = match little {
+            true if 8 * teams <= capabilities.parallelism => 1,
+            true => 2,
+            false if lanes > 4 => 16,
+            false => 32,
+        };
         let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
@@ -99,27 +118,60 @@ impl Plan {
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
         let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
-        let largest = sharing.filter(|_| many).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
+        let largest =
+            sharing.filter(|_| many && !stacked).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
         let size = floor_power(step_count / share).max(coalesced).min(largest.max(stride) / stride);
 
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
         // Small teams with long chunks leave the device half full, so each unit keeps more loads in flight.
         let sparse = largest < units && !fills;
-        let unroll = (if sparse { 8 } else { 4 } / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
+        let deep = batch == 1 && capabilities.unrolls;
+        let unroll = if deep && little && run <= 4 {
+            16
+        } else if sparse || (deep && stride >= 16 && reduced.strides[B] == 0) {
+            8
+        } else {
+            4
+        };
+        let unroll = (unroll / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
         // A chunk's partial states stay under 5% of what it reads.
         let least = LEAST_CHUNK.max(20 * problem.size.max(4) * problem.batch.extent * lanes / (run * problem.size));
-        let fair = (size * share.max(if sparse { 64 } else { 16 })).max(least).next_multiple_of(size * unroll);
+        // A team with few members takes more steps each, which leaves fewer partial states.
+        let steps_each = match (sparse, stride) {
+            (true, _) => 64,
+            (_, 16..) => 32,
+            _ => share.max(16),
+        };
+        let fair = (size * steps_each).max(least).next_multiple_of(size * unroll);
         let chunk = match strategy {
             Strategy::Staged => fair.min(step_count.div_ceil(2)),
             Strategy::Auto if !fills && step_count > 2 * fair => fair,
             _ => size * MOST_STEPS,
         };
-        let team = Team { units, stride, size, plane: capabilities.plane };
-        Self { run, lanes, batch, unroll, team, groups, steps, chunk: chunk.clamp(1, size * MOST_STEPS) }
+        let chunk = chunk.clamp(1, size * MOST_STEPS);
+
+        // A cube that is wider than all the groups loses its idle units.
+        let narrowed = if size * stride == units { stride.min(volume(&groups)) } else { stride };
+        let team = Team { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
+        let chunks = step_count.div_ceil(chunk).max(1);
+        let plan = Self { run, lanes, stacked, batch, unroll, team, groups, steps, chunk, chunks, grain: None };
+        plan.skewed(problem)
     }
 
-    pub fn chunks(&self) -> usize {
-        volume(&self.steps).div_ceil(self.chunk).max(1)
+    /// Interleaves the chunks of wide rows that are not aligned, if there are enough for each to have one alignment.
+    fn skewed(mut self, problem: &Problem) -> Self {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let grain = (LINE / problem.size).min(floor_power(self.chunks));
+        let columns = kept.strides[..=B] == [1, 0] && reduced.strides[B] == 0 && problem.reduced.len() == 1;
+        let wide = self.lanes > 1 && problem.batch.extent == 1 && kept.extent * problem.size >= 16 * LINE;
+        let has_room = grain >= self.lanes && 2 * self.chunk <= self.team.size * MOST_STEPS;
+        let aligned = reduced.strides[A].is_multiple_of(grain) && kept.extent.is_multiple_of(self.lanes);
+        if columns && wide && has_room && !aligned {
+            self.groups[0].extent = (kept.extent + grain - 1).div_ceil(self.lanes);
+            self.chunks = (self.chunks + grain / 2) / grain * grain;
+            self.grain = Some(grain);
+        }
+        self
     }
 
     /// Cubes that share the groups of one chunk and one batch.
@@ -146,7 +198,7 @@ mod tests {
                 [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))]
             {
                 let auto = plan(kept, reduced, Strategy::Auto);
-                assert!(auto.blocks() * auto.chunks() >= 512, "{auto:?}");
+                assert!(auto.blocks() * auto.chunks >= 512, "{auto:?}");
                 let fused = plan(kept, reduced, Strategy::Fused);
                 assert!(fused.chunk <= fused.team.size * MOST_STEPS, "{fused:?}");
             }

@@ -77,6 +77,20 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
     });
 }
 
+/// Each chunk takes the rows of one alignment, and reads a little past both their ends.
+#[rstest]
+#[case(Sum, DType::I32, &[2, 1100, 515])]
+#[case(ArgMax, DType::F32, &[1, 2500, 513])]
+#[case(ArgMin, DType::F16, &[1, 3600, 1027])]
+#[case(Sum, DType::I64, &[1, 1300, 257])]
+fn wide_columns_that_are_not_aligned(#[case] kind: ReduceOp, #[case] dtype: DType, #[case] shape: &[usize]) {
+    sweep((kind, dtype), [Placement::Whole, Placement::Offset], |t, placement| {
+        t.set_profile(Profile::Parallel);
+        let x = operand(t, kind, dtype, shape, placement);
+        t.check_placed(&Op::Reduce(kind.over([1])), &[x], Placement::Dense);
+    });
+}
+
 #[test]
 fn the_first_winner_and_any_nan_wins() {
     sweep("winners", Profile::PLANES, |t, profile| {
@@ -173,6 +187,19 @@ fn dense_of_any_type_and_view(#[values(Strategy::Auto, Strategy::Fused, Strategy
             strategy,
         };
         t.check(&Op::Dense(options), &operands);
+    });
+}
+
+/// A unit takes a few rows of weights for a few rows of a batch, whether or not they divide the layer.
+#[test]
+fn dense_batches() {
+    sweep("batches", numbers(), |t, dtype| {
+        let (batch, outputs, inputs) = (t.within(2..=11), t.within(2..=21), t.pick(&[3, 64, 77, 2048]));
+        let shapes = [&[batch, inputs, 1][..], &[outputs, inputs, 1], &[outputs, 1]];
+        let placement = t.pick(&[Placement::Dense, Placement::Offset]);
+        let operands = shapes.map(|shape| t.placed(dtype, shape, Values::Ordinary, placement));
+        let strategy = t.pick(&[Strategy::Fused, Strategy::Staged]);
+        t.check(&Op::Dense(Dense { strategy, ..Dense::linear() }), &operands);
     });
 }
 
