@@ -9,7 +9,7 @@ use std::{
     fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -54,6 +54,8 @@ const ARGSORT: &str = "argsort/rows-1024";
 const CALLS: u32 = 10;
 /// Runs of [`CALLS`], of which the median counts.
 const ROUNDS: usize = 3;
+/// Under Vulkan an idle card's clocks fall, and take this long to rise again.
+const WARM_UP: Duration = Duration::from_millis(250);
 
 /// Times workloads from Burn, with and without cubeops.
 #[derive(Parser)]
@@ -264,9 +266,12 @@ fn time(call: &Call, on_host: bool, device: &Device) -> Result<f64> {
     if on_host {
         return run(call, 1, device);
     }
-    // The first call tunes, and the next ones compile what won and fill the memory pool.
+    // The first call tunes, and the next ones compile what won, fill the memory pool and raise the clocks.
     run(call, 1, device)?;
-    run(call, 2, device)?;
+    let start = Instant::now();
+    while start.elapsed() < WARM_UP {
+        run(call, 2, device)?;
+    }
     let mut rounds = (0..ROUNDS).map(|_| run(call, CALLS, device)).collect::<Result<Vec<f64>>>()?;
     rounds.sort_by(f64::total_cmp);
     Ok(rounds[ROUNDS / 2])
