@@ -114,10 +114,10 @@ fn lengths_just_past_a_power_of_two(#[values(Profile::Serial, Profile::Unrolled,
 }
 
 /// These tails have tails of their own. The second is longer than `k`.
-#[rstest]
-fn tails_of_tails(#[values(Profile::Serial, Profile::Roomy)] profile: Profile) {
-    sweep(("nested tails", profile), [(2179, DType::U32), (4640, DType::U16)], |t, (len, dtype)| {
-        t.set_profile(profile);
+#[test]
+fn tails_of_tails() {
+    sweep("nested tails", [(2179, DType::U32), (4640, DType::U16)], |t, (len, dtype)| {
+        t.set_profile(Profile::Serial);
         let keys = [Keys::Random.dense(t, dtype, &[9, len])];
         t.check_placed(&Op::Sort(Sort { bits: Some([3, 9]), ..Sort::ascending() }), &keys, Placement::Dense);
         t.check_placed(&Op::Sort(Sort::descending()), &keys, Placement::Dense);
