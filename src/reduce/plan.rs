@@ -83,11 +83,11 @@ impl Plan {
             && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
             && (reduced.extent * kept.extent).is_multiple_of(widest);
         // With a batch, converting `b` costs more than reading `a`, unless several outputs share that work too.
-        let stack = floor_power(kept.extent).min(STACK);
-        let stacked = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0 && stack > 1;
+        let stacks = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0;
+        let stack = if stacks { floor_power(kept.extent).min(STACK) } else { 1 };
+        let stacked = stack > 1;
         let (run, lanes) = match (kept.strides[A], reduced.strides[A]) {
-            _ if stacked => (floor_power(reduced.extent).min(widest) * stack, stack),
-            (_, 1) => (floor_power(reduced.extent).min(widest), 1),
+            (_, 1) => (floor_power(reduced.extent).min(widest) * stack, stack),
             (1, _) if interleaved => (widest, kept.extent),
             (1, _) => (floor_power(kept.extent).min(widest), floor_power(kept.extent).min(widest)),
             _ => (1, 1),

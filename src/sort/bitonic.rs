@@ -179,7 +179,10 @@ impl Plan {
         let (capabilities, network) = (job.capabilities(), self.network);
         if let Some(packing) = self.packing {
             let tails = self.tail.map(|slots| self.sort_tails(job, slots)).transpose()?;
-            let (tiles, cubes) = job.part(0, job.len().min(self.slots)).tiles(network.tile(), self.slots);
+            let heads = self.tail.map(|_| job.part(0, self.slots));
+            let (tiles, cubes) = heads.as_ref().unwrap_or(job).tiles(network.tile(), self.slots);
+            // `Held` makes no use of this, so it is spared a second kernel.
+            let early = packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots;
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             unsafe {
                 sort_packed::launch_unchecked(
@@ -195,7 +198,7 @@ impl Plan {
                     network,
                     packing,
                     self.across,
-                    packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots,
+                    early,
                 );
             }
             return Ok(());

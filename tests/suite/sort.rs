@@ -129,7 +129,7 @@ fn tails_of_tails() {
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
 #[rstest]
 fn nearly_equal_floats(#[values(Profile::Native, Profile::Roomy)] profile: Profile) {
-    sweep(("close", profile), [65, 256, 300, 540, 1100], |t, len: usize| {
+    sweep(("close", profile), [65, 256, 300, 540, 1100, 2048], |t, len: usize| {
         t.set_profile(profile);
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(DType::F32, &[3, len], Values::Ordinary);
