@@ -42,6 +42,11 @@ impl Problem {
         reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
         Self { kept, reduced, batch, size }
     }
+
+    /// The most chunks whose partial states stay within 5% of what they read.
+    fn most_chunks(&self) -> usize {
+        (volume(&self.reduced) * self.size / (20 * self.size.max(4) * self.batch.extent)).max(1)
+    }
 }
 
 #[derive(Debug)]
@@ -98,6 +103,9 @@ impl Plan {
 
         // A stack takes so many registers that small cubes fit a multiprocessor better.
         let units = if stacked { capabilities.units().min(128) } else { capabilities.units() };
+        let least = LEAST_CHUNK.max(step_count.div_ceil(problem.most_chunks()));
+        // A team needs this many members to add up such a chunk accurately.
+        let members = least.div_ceil(MOST_STEPS).next_power_of_two().min(units);
         // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger teams in more cubes end sooner than wide ones.
@@ -109,6 +117,7 @@ impl Plan {
             false => 32,
         };
         let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
+        let stride = stride.min(units / members);
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
         let share = share.clamp(4, 32);
@@ -120,7 +129,7 @@ impl Plan {
         let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
         let largest =
             sharing.filter(|_| many && !stacked).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
-        let size = floor_power(step_count / share).max(coalesced).min(largest.max(stride) / stride);
+        let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
 
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
         // Small teams with long chunks leave the device half full, so each unit keeps more loads in flight.
@@ -134,8 +143,6 @@ impl Plan {
             4
         };
         let unroll = (unroll / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
-        // A chunk's partial states stay under 5% of what it reads.
-        let least = LEAST_CHUNK.max(20 * problem.size.max(4) * problem.batch.extent * lanes / (run * problem.size));
         // A team with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
@@ -201,6 +208,41 @@ mod tests {
                 assert!(auto.blocks() * auto.chunks >= 512, "{auto:?}");
                 let fused = plan(kept, reduced, Strategy::Fused);
                 assert!(fused.chunk <= fused.team.size * MOST_STEPS, "{fused:?}");
+            }
+        }
+    }
+
+    /// Layers with their weights in rows or in columns.
+    fn layers(size: usize, batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
+        let shapes = [(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)];
+        shapes.into_iter().flat_map(move |(outputs, lanes)| {
+            [(inputs * lanes, lanes), (lanes, outputs * lanes)].map(|(output, input)| {
+                let kept = [
+                    Axis { extent: lanes, strides: [1, 1, 1, 0] },
+                    Axis { extent: outputs, strides: [output, 0, lanes, 0] },
+                ];
+                let reduced = [Axis { extent: inputs, strides: [input, lanes] }];
+                let batch = Axis { extent: batch, strides: [0, inputs * lanes, outputs * lanes, 0] };
+                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, size)
+            })
+        })
+    }
+
+    #[test]
+    fn partial_states_take_a_twentieth_of_the_input_at_most() {
+        let lengths = (1..150).map(|root| root * root * root + 1);
+        for (inputs, size) in lengths.flat_map(|inputs| [1, 2, 4, 8].map(|size| (inputs, size))) {
+            for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers(size, batch, inputs)) {
+                // Only a reduction without a batch can have positions in its states.
+                let states = size.max(4) * problem.batch.extent + if problem.batch.extent == 1 { 4 } else { 0 };
+                for (strategy, spared) in [(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)] {
+                    let plan = Plan::new(&problem, strategy, &Capabilities::minimal());
+                    assert!(
+                        plan.chunks <= spared || 20 * plan.chunks * states <= inputs * size,
+                        "{problem:?} {plan:?}"
+                    );
+                    assert!(plan.team.size * plan.team.stride <= plan.team.units, "{plan:?}");
+                }
             }
         }
     }

@@ -324,6 +324,27 @@ fn sorts_take_two_copies_of_their_records_and_a_word_a_key_at_most() {
     });
 }
 
+#[rstest]
+#[case::few_chunks(Profile::Parallel, [16, 1601, 16], 8, [1601 * 16, 16, 1])]
+#[case::weights_in_columns(Profile::Serial, [56, 1100, 1], 128, [1, 128, 1])]
+fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
+    #[case] profile: Profile,
+    #[case] x: [usize; 3],
+    #[case] neurons: usize,
+    #[case] strides: [usize; 3],
+) {
+    alone(("batch scratch", x), |t| {
+        t.set_profile(profile);
+        let op = Op::Dense(Dense::linear());
+        let operands = [dense(t, DType::I32, &x), overlapping(t, DType::I32, &[neurons, x[1], x[2]], &strides)];
+        let outputs = t.outputs(&op, &operands, Placement::Dense);
+        let (inputs, results) = (t.tensors(&operands), t.tensors(&outputs));
+        let scratch = scratch_of(|| op.write(&inputs, &results));
+        assert!(20 * scratch <= 4 * inputs[1].len(), "{scratch}");
+        t.compare(&op, &operands, &outputs);
+    });
+}
+
 #[test]
 fn every_operation_replays_from_a_graph() {
     alone("graphs", |t| {
