@@ -341,3 +341,16 @@ fn bench_renders_earlier_times_and_escapes_names() {
         assert_holds(&chart, part);
     }
 }
+
+#[test]
+fn bench_warns_of_a_peer_that_matches_no_workload() {
+    let folder = Folder::new();
+    let ours = json!([{"workload": "add", "device": "gpu:0", "micros": 150, "bytes": 300_000, "floor_micros": 100}]);
+    let peers = [("add", "Near"), ("sub", "Near"), ("sub", "Far")]
+        .map(|(workload, device)| json!({"workload": workload, "device": device, "micros": 400}));
+    folder.write("ours.json", ours.to_string());
+    folder.write("peers.json", format!("\u{feff}{}", json!(peers)));
+    let output = folder.cubeops(&["bench", "--from", "ours.json", "--peers", "peers.json"], 0);
+    assert_holds(&output.stdout, "Near");
+    assert_eq!(output.stderr.trim(), r#"warning: the peer "Far" has no time for any of these workloads"#);
+}

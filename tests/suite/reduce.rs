@@ -83,6 +83,7 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
 #[case(ArgMax, DType::F32, &[1, 2500, 513])]
 #[case(ArgMin, DType::F16, &[1, 3600, 1027])]
 #[case(Sum, DType::I64, &[1, 1300, 257])]
+#[case(Sum, DType::U8, &[1, 7800, 2051])]
 fn wide_columns_that_are_not_aligned(#[case] kind: ReduceOp, #[case] dtype: DType, #[case] shape: &[usize]) {
     sweep((kind, dtype), [Placement::Whole, Placement::Offset], |t, placement| {
         t.set_profile(Profile::Parallel);

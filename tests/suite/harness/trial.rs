@@ -17,7 +17,7 @@ static DEVICE_USE: RwLock<()> = RwLock::new(());
 /// Extents on both sides of the widths of vectors, planes and tiles.
 const EXTENTS: [usize; 20] = [1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 64, 65, 100, 128, 257];
 
-/// Runs one trial for each item, seeded by `label`. Any eight in a row cover every profile.
+/// Runs one trial for each item, seeded by `label`. Consecutive ones take the profiles in turn.
 pub fn sweep<T>(label: impl Debug, items: impl IntoIterator<Item = T>, mut body: impl FnMut(&mut Trial, T)) {
     let _shared = DEVICE_USE.read().unwrap_or_else(PoisonError::into_inner);
     for (seed, item) in (seed_of(label)..).zip(items) {
