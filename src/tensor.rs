@@ -311,6 +311,11 @@ impl Tensor {
         }
     }
 
+    /// Bytes that an element takes in memory.
+    pub(crate) fn stored_size(&self) -> usize {
+        if self.converts { DType::F16 } else { self.dtype }.size()
+    }
+
     /// A new row-major tensor on the same device.
     pub(crate) fn allocate(&self, op: &'static str, dtype: DType, shape: &[usize]) -> Result<Self> {
         self.allocate_as(op, dtype, Geometry::contiguous(shape))

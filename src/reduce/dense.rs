@@ -88,7 +88,8 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let shares_weights = net == 0 && batch.extent > 1;
     kept.extend((!shares_weights).then_some(batch));
     let reduced = Axes::from_slice(&[Axis { extent: n, strides: [w[1], xs[1]] }]);
-    let problem = Problem::new(kept, reduced, if shares_weights { batch } else { Axis::UNIT }, x.dtype.size());
+    let batch = if shares_weights { batch } else { Axis::UNIT };
+    let problem = Problem::new(kept, reduced, batch, weights.dtype.size(), weights.stored_size());
 
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
     let fold = Fold { rule: Rule::Sum, dtype: x.dtype };

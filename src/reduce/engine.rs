@@ -76,7 +76,7 @@ impl Reduction<'_> {
         );
 
         let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
-        let rest = Problem::new(kept, reduced, Axis::UNIT, values.dtype.size());
+        let rest = Problem::new(kept, reduced, Axis::UNIT, values.dtype.size(), values.stored_size());
         self.run(Inputs { stage: Stage::Partials, a: &values, b: positions.as_ref() }, &rest, Strategy::Auto)
     }
 

@@ -106,7 +106,7 @@ pub(crate) fn fold(
         Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }
     });
     let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
-    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, x.dtype.size());
+    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, x.dtype.size(), x.stored_size());
     let reduction =
         Reduction { op, lead: x, fold: Fold { rule, dtype: x.dtype }, divisor, bias: None, activation: None, out };
     reduction.run(Inputs { stage: Stage::Values, a: x, b: None }, &problem, Strategy::Auto)

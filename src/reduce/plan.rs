@@ -28,24 +28,26 @@ pub(super) struct Problem {
     pub reduced: Axes<2>,
     /// A kept axis along which `a` repeats, so that one read of it can serve several outputs.
     pub batch: Axis<4>,
-    /// Bytes in an element of `a`.
+    /// Bytes in an element of `a`, as the kernel sees it.
     pub size: usize,
+    /// The same in memory, which is less if the device converts it.
+    pub stored: usize,
 }
 
 impl Problem {
     /// Puts the axes in the memory order of `a`.
-    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, size: usize) -> Self {
+    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, size: usize, stored: usize) -> Self {
         kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
         reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
         let (mut kept, mut reduced) = (merge(kept), merge(reduced));
         kept.extend(kept.is_empty().then_some(Axis::UNIT));
         reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
-        Self { kept, reduced, batch, size }
+        Self { kept, reduced, batch, size, stored }
     }
 
     /// The most chunks whose partial states stay within 5% of what they read.
     fn most_chunks(&self) -> usize {
-        (volume(&self.reduced) * self.size / (20 * self.size.max(4) * self.batch.extent)).max(1)
+        (volume(&self.reduced) * self.stored / (20 * self.size.max(4) * self.batch.extent)).max(1)
     }
 }
 
@@ -127,8 +129,9 @@ impl Plan {
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
         let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
-        let largest =
-            sharing.filter(|_| many && !stacked).map_or(units, |axis| (units / floor_power(axis.extent)).max(32));
+        let largest = sharing
+            .filter(|_| many && !stacked)
+            .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
         let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
 
         let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
@@ -194,7 +197,7 @@ mod tests {
     fn plan(kept: (usize, usize), reduced: (usize, usize), strategy: Strategy) -> Plan {
         let kept = Axes::from_slice(&[Axis { extent: kept.0, strides: [kept.1, 0, 1, 0] }]);
         let reduced = Axes::from_slice(&[Axis { extent: reduced.0, strides: [reduced.1, 0] }]);
-        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, 4), strategy, &Capabilities::minimal())
+        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, 4, 4), strategy, &Capabilities::minimal())
     }
 
     #[test]
@@ -213,7 +216,7 @@ mod tests {
     }
 
     /// Layers with their weights in rows or in columns.
-    fn layers(size: usize, batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
+    fn layers((size, stored): (usize, usize), batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
         let shapes = [(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)];
         shapes.into_iter().flat_map(move |(outputs, lanes)| {
             [(inputs * lanes, lanes), (lanes, outputs * lanes)].map(|(output, input)| {
@@ -223,22 +226,32 @@ mod tests {
                 ];
                 let reduced = [Axis { extent: inputs, strides: [input, lanes] }];
                 let batch = Axis { extent: batch, strides: [0, inputs * lanes, outputs * lanes, 0] };
-                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, size)
+                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, size, stored)
             })
         })
     }
 
     #[test]
+    fn a_team_fits_a_small_cube() {
+        let capabilities = Capabilities { max_units: 16, ..Capabilities::minimal() };
+        for problem in [1, 64].into_iter().flat_map(|batch| layers((4, 4), batch, 1 << 20)) {
+            let Plan { team, .. } = Plan::new(&problem, Strategy::Auto, &capabilities);
+            assert!(team.size * team.stride <= team.units && team.units <= 16, "{team:?}");
+        }
+    }
+
+    #[test]
     fn partial_states_take_a_twentieth_of_the_input_at_most() {
         let lengths = (1..150).map(|root| root * root * root + 1);
-        for (inputs, size) in lengths.flat_map(|inputs| [1, 2, 4, 8].map(|size| (inputs, size))) {
-            for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers(size, batch, inputs)) {
+        let sizes = [(1, 1), (2, 2), (4, 2), (4, 4), (8, 8)];
+        for (inputs, (size, stored)) in lengths.flat_map(|inputs| sizes.map(|sizes| (inputs, sizes))) {
+            for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers((size, stored), batch, inputs)) {
                 // Only a reduction without a batch can have positions in its states.
                 let states = size.max(4) * problem.batch.extent + if problem.batch.extent == 1 { 4 } else { 0 };
                 for (strategy, spared) in [(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)] {
                     let plan = Plan::new(&problem, strategy, &Capabilities::minimal());
                     assert!(
-                        plan.chunks <= spared || 20 * plan.chunks * states <= inputs * size,
+                        plan.chunks <= spared || 20 * plan.chunks * states <= inputs * stored,
                         "{problem:?} {plan:?}"
                     );
                     assert!(plan.team.size * plan.team.stride <= plan.team.units, "{plan:?}");

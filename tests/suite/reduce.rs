@@ -85,8 +85,9 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
 #[case(Sum, DType::I64, &[1, 1300, 257])]
 #[case(Sum, DType::U8, &[1, 7800, 2051])]
 fn wide_columns_that_are_not_aligned(#[case] kind: ReduceOp, #[case] dtype: DType, #[case] shape: &[usize]) {
-    sweep((kind, dtype), [Placement::Whole, Placement::Offset], |t, placement| {
-        t.set_profile(Profile::Parallel);
+    sweep((kind, dtype), Profile::PLANES, |t, profile| {
+        t.set_profile(profile);
+        let placement = if profile == Profile::Planes { Placement::Whole } else { Placement::Offset };
         let x = operand(t, kind, dtype, shape, placement);
         t.check_placed(&Op::Reduce(kind.over([1])), &[x], Placement::Dense);
     });

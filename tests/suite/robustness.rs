@@ -325,10 +325,12 @@ fn sorts_take_two_copies_of_their_records_and_a_word_a_key_at_most() {
 }
 
 #[rstest]
-#[case::few_chunks(Profile::Parallel, [16, 1601, 16], 8, [1601 * 16, 16, 1])]
-#[case::weights_in_columns(Profile::Serial, [56, 1100, 1], 128, [1, 128, 1])]
+#[case::few_chunks(Profile::Parallel, DType::I32, [16, 1601, 16], 8, [1601 * 16, 16, 1])]
+#[case::weights_in_columns(Profile::Serial, DType::I32, [56, 1100, 1], 128, [1, 128, 1])]
+#[case::converted_halves(Profile::Halves, DType::F16, [16, 4096, 1], 256, [1, 256, 1])]
 fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
     #[case] profile: Profile,
+    #[case] dtype: DType,
     #[case] x: [usize; 3],
     #[case] neurons: usize,
     #[case] strides: [usize; 3],
@@ -336,11 +338,11 @@ fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
     alone(("batch scratch", x), |t| {
         t.set_profile(profile);
         let op = Op::Dense(Dense::linear());
-        let operands = [dense(t, DType::I32, &x), overlapping(t, DType::I32, &[neurons, x[1], x[2]], &strides)];
+        let operands = [dense(t, dtype, &x), overlapping(t, dtype, &[neurons, x[1], x[2]], &strides)];
         let outputs = t.outputs(&op, &operands, Placement::Dense);
         let (inputs, results) = (t.tensors(&operands), t.tensors(&outputs));
         let scratch = scratch_of(|| op.write(&inputs, &results));
-        assert!(20 * scratch <= 4 * inputs[1].len(), "{scratch}");
+        assert!(20 * scratch <= dtype.size() * inputs[1].len(), "{scratch}");
         t.compare(&op, &operands, &outputs);
     });
 }
