@@ -32,6 +32,16 @@ pub enum Offsets {
     LookBack,
 }
 
+/// How a tile's tags go through shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tags {
+    Absent,
+    /// Beside the keys.
+    Beside,
+    /// In the place that the keys have left, which takes two barriers more.
+    After,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub key: Key,
@@ -40,7 +50,7 @@ pub struct Config {
     pub units: usize,
     /// Keys that a unit holds.
     pub items: usize,
-    pub tagged: bool,
+    pub tags: Tags,
     pub plane: Option<u32>,
     pub ballots: bool,
 }
@@ -58,10 +68,14 @@ impl Config {
         self.units / voters(self.plane)
     }
 
+    fn tile_words(&self) -> usize {
+        self.tile() * (self.key.stored + usize::from(self.tags == Tags::Beside))
+    }
+
     /// Words of shared memory that [`scatter`] takes.
     pub fn shared_words(&self) -> usize {
         let tables = 1 + self.groups() * if self.ballots { 1 } else { 2 };
-        self.tile() * (self.key.stored + usize::from(self.tagged)) + tables * DIGITS + scan_words(self.units) + 8
+        self.tile_words() + tables * DIGITS + scan_words(self.units) + 8
     }
 }
 
@@ -324,7 +338,7 @@ pub fn scatter(
     let look_back = comptime!(config.offsets == Offsets::LookBack);
     let (size, groups, each) = (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
     let stored = config.key.stored;
-    let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile() * (stored + usize::from(config.tagged))));
+    let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
     let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
     let masks =
         Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
@@ -454,7 +468,7 @@ pub fn scatter(
             shifts[unit * each + i] = starts[i] - places[i];
             starts[i] += counts[i];
         }
-        if config.tagged {
+        if comptime!(config.tags == Tags::Beside) {
             #[unroll]
             for i in 0..config.items {
                 sorted[stored * size + own_places[i]] = own_tags[i];
@@ -462,6 +476,7 @@ pub fn scatter(
         }
         sync_cube();
 
+        let mut columns = Sequence::<usize>::new();
         #[unroll]
         for i in 0..config.items {
             let place = i * config.units + unit;
@@ -473,8 +488,23 @@ pub fn scatter(
             let column = (shifts[digit(&element, pass, config.key) as usize] + place as u32) as usize;
             if first + place < end && column < results.keep {
                 results.write_key(row, column, &element);
-                if config.tagged {
+                if comptime!(config.tags == Tags::Beside) {
                     results.write_tag(row, column, sorted[stored * size + place]);
+                }
+            }
+            columns.push(select(first + place < end, column, results.keep));
+        }
+        if comptime!(config.tags == Tags::After) {
+            sync_cube();
+            #[unroll]
+            for i in 0..config.items {
+                sorted[own_places[i]] = own_tags[i];
+            }
+            sync_cube();
+            #[unroll]
+            for i in 0..config.items {
+                if columns[i] < results.keep {
+                    results.write_tag(row, columns[i], sorted[i * config.units + unit]);
                 }
             }
         }

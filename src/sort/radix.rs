@@ -7,7 +7,7 @@ use crate::{
         cube::voters,
         sort::{
             key::Key,
-            radix::{Config, DIGITS, OWN_COUNT, Offsets, SegmentsLaunch, TablesLaunch, count, scan, scatter},
+            radix::{Config, DIGITS, OWN_COUNT, Offsets, SegmentsLaunch, TablesLaunch, Tags, count, scan, scatter},
         },
     },
     launch::{cube, grid},
@@ -38,13 +38,19 @@ impl Plan {
         let items = match rows * len / capabilities.parallelism {
             _ if !capabilities.unrolls => 4,
             ..512 => 8,
-            _ if capabilities.short_of_shared => 16,
+            // Three cubes at once gain more than long runs, until a row is too long for its runs to meet in the cache.
+            _ if capabilities.short_of_shared && len < 16384 * capabilities.parallelism => 12,
             512..4096 => 16,
             4096..16384 => 22,
             _ => 28,
         };
+        let tags = match (tagged, capabilities.short_of_shared) {
+            (false, _) => Tags::Absent,
+            (true, false) => Tags::Beside,
+            (true, true) => Tags::After,
+        };
         let mut config =
-            Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), tagged, plane, ballots };
+            Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), tags, plane, ballots };
         while 4 * config.shared_words() > capabilities.shared_bytes {
             config.items -= 1;
         }
