@@ -9,6 +9,7 @@ pub mod packed;
 pub mod radix;
 pub mod row;
 pub mod select;
+pub mod shortlist;
 pub mod sieve;
 pub mod sweep;
 pub mod tail;

@@ -1,6 +1,7 @@
 //! Stable sorts and top-k.
 
 mod bitonic;
+mod few;
 mod indices;
 mod job;
 mod radix;

@@ -5,7 +5,7 @@
 //! leaves two short selections, whatever its values are.
 
 use super::{
-    bitonic,
+    bitonic, few,
     job::{Job, Outputs, Rows},
     radix, sieve,
 };
@@ -13,36 +13,28 @@ use crate::{
     Algorithm, DType, Result,
     kernels::{
         fold::Rule,
-        sort::{
-            key::Key,
-            select::{HEAT, SLOTS_PER_WINNER, gather_groups, tournament, tournament_words},
-        },
+        sort::{key::Key, select::gather_groups},
     },
     launch::{cube, grid},
     reduce::fold,
 };
 
-/// A tournament's rounds are serial, and each scans the row's heats. Past these a network is quicker.
-const TOURNAMENT_K: usize = 32;
-const TOURNAMENT_LEN: usize = 1024;
 /// Smaller groups leave too many candidates to pay for finding them.
 const LEAST_GROUP: usize = 4;
 /// One cube sorts a row this long in about the time of two launches.
 pub(super) const SHORT_ROW: usize = 4096;
 
 pub(super) fn run(job: &Job) -> Result<()> {
-    let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
-    let row_slots = len.next_power_of_two().max(4 * HEAT);
-    let plays = k < len && k <= TOURNAMENT_K.min(row_slots / SLOTS_PER_WINNER) && len <= TOURNAMENT_LEN;
-    if plays && job.key.words() == 1 && job.algorithm == Algorithm::Auto {
-        play_tournament(job, row_slots);
+    if few::takes(job) {
+        few::select(job);
         return Ok(());
     }
+    let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
 
     // Groups of about the square root leave the two selections equally long.
     let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
     let group = if group * group * 2 < len / k { 2 * group } else { group };
-    let sieves = len > TOURNAMENT_LEN && 2 * k <= len && sieve::takes(job);
+    let sieves = len > few::LONGEST_ROW && 2 * k <= len && sieve::takes(job);
     // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long sort.
     let full = rows * len > job.capabilities().parallelism * if sieves { 4096 } else { 512 };
     let halves = (len / group).max((k + 1) * group);
@@ -71,35 +63,6 @@ pub(super) fn run(job: &Job) -> Result<()> {
     }
 }
 
-fn play_tournament(job: &Job, row_slots: usize) {
-    let capabilities = job.capabilities();
-    let units = capabilities.units();
-    let slots = if !capabilities.unrolls {
-        4 * units
-    } else if 4 * tournament_words(16 * units) <= capabilities.shared_bytes {
-        16 * units
-    } else {
-        8 * units
-    };
-    let (tiles, cubes) = job.tiles(slots, row_slots);
-    // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
-    unsafe {
-        tournament::launch_unchecked(
-            job.lead.client(),
-            grid(capabilities, cubes),
-            cube(units),
-            job.addresses(),
-            job.keys.lines(capabilities),
-            job.outputs.args(capabilities),
-            tiles,
-            job.outputs.keep,
-            job.key,
-            slots,
-            units,
-        );
-    }
-}
-
 fn select_groups(job: &Job, size: usize) -> Result<()> {
     let (x, capabilities) = (&job.keys.tensor, job.capabilities());
     let (k, groups, last) = (job.outputs.keep, job.len() / size, x.rank() - 1);
@@ -116,7 +79,7 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
     // The candidates must keep their order, for ties to fall as in the whole row.
     let by_position = job.scratch(k, 4)?;
     let choice = Job { keys: (&best).into(), outputs: only(None, Some(&by_position)), ..job.clone() };
-    if sieve::takes(&choice) && (groups > TOURNAMENT_LEN || job.rows() <= capabilities.parallelism) {
+    if sieve::takes(&choice) && (groups > few::LONGEST_ROW || job.rows() <= capabilities.parallelism) {
         sieve::select(&choice)?;
     } else {
         let by_rank = job.scratch(k, 4)?;

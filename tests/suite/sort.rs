@@ -163,6 +163,19 @@ fn every_kind_of_keys(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm:
     });
 }
 
+/// A GPU's tiles, whose tags lie beside the keys or follow them. Top-k keeps only a part of each.
+#[rstest]
+fn large_radix_tiles(#[values(Profile::Unrolled, Profile::Roomy)] profile: Profile) {
+    sweep(("radix tiles", profile), [(DType::U16, 7001), (DType::I64, 20_001)], |t, (dtype, len)| {
+        t.set_profile(profile);
+        for keys in Keys::ALL {
+            let keys = keys.dense(t, dtype, &[2, len]);
+            let options = TopK { algorithm: Algorithm::Radix, ..TopK::largest(len - 100) };
+            t.check_placed(&Op::TopK(options), &[keys], Placement::Dense);
+        }
+    });
+}
+
 #[rstest]
 fn every_key_type(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm: Algorithm) {
     sweep(("types", algorithm), DType::ALL, |t, dtype| {
@@ -257,8 +270,8 @@ fn top_k_at_many_k(#[values(40, 1000, 33_000)] len: usize) {
 
 /// Winners may all come from one part of a row, and may have the very code that a kernel pads with.
 #[rstest]
-fn top_k_of_short_rows(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
-    sweep(("short top_k", profile), [(9, 8), (150, 32), (256, 8), (1024, 32)], |t, (len, k)| {
+fn top_k_of_short_rows(#[values(Profile::Native, Profile::Roomy)] profile: Profile) {
+    sweep(("short top_k", profile), [(9, 8), (64, 4), (150, 32), (256, 8), (513, 3), (1024, 32)], |t, (len, k)| {
         t.set_profile(profile);
         let shape = [9000 / len, len];
         let least = Array::from_bits(DType::U32, &shape, |_| u64::from(t.one_in(100)));
@@ -266,6 +279,18 @@ fn top_k_of_short_rows(#[values(Profile::Native, Profile::Unrolled)] profile: Pr
             let keys = t.place(&keys, Placement::Dense);
             t.check_placed(&Op::TopK(TopK::largest(k)), &[keys], Placement::Dense);
         }
+    });
+}
+
+/// The least keys fill whole heats, which makes a shortlist as long as it can be.
+#[test]
+fn top_k_with_the_longest_shortlist() {
+    sweep("shortlist", [(64, 8, 16), (256, 8, 16), (1024, 32, 64)], |t, (len, k, heats)| {
+        t.set_profile(Profile::Minimum);
+        let heat = |column| (column % heats) ^ (column / heats % heats);
+        let keys = Array::from_bits(DType::U32, &[19, len], |i| (heat(i % len) * 100 + t.within(0..=99)) as u64);
+        let keys = t.place(&keys, Placement::Dense);
+        t.check_placed(&Op::TopK(TopK::smallest(k)), &[keys], Placement::Dense);
     });
 }
 
