@@ -178,6 +178,7 @@ fn source(tensor: &Tensor, which: usize, problem: &Problem, plan: &Plan, capabil
     let (access, buffer) = match step {
         1 if (aligned || plan.grain.is_some()) && run > 1 => (Access::Aligned, tensor.bind(run * tensor.dtype.size())),
         1 if run > 1 => (Access::Shifted, tensor.bind(0)),
+        0 if run > 1 => (Access::Repeated, tensor.bind_singles(capabilities)),
         _ => (Access::Strided, tensor.bind_singles(capabilities)),
     };
     SourceLaunch::new(buffer, step, lane, problem.batch.strides[which], access, capabilities.format(tensor.dtype))

@@ -119,18 +119,20 @@ impl Plan {
             false => 32,
         };
         let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
-        let stride = stride.min(units / members);
+        // A batch may have few chunks, and then needs more cubes for each. Eight groups still span a cache line.
+        let filling = floor_power(teams.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
+        let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
         let share = share.clamp(4, 32);
         // A team reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
-        // Teams in one cube find the `b` that they share in the first-level cache.
+        // Teams in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
         let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
         let largest = sharing
-            .filter(|_| many && !stacked)
+            .filter(|_| many && !stacked && stride == 1)
             .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
         let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
 
@@ -145,7 +147,10 @@ impl Plan {
         } else {
             4
         };
-        let unroll = (unroll / floor_power(batch)).clamp(1, step_count.div_ceil(size).max(1));
+        // With weights in columns a step has only one element of each row of `b`, which leaves registers for more steps.
+        let repeats = batch > 1 && across && kept.strides[B] == 0 && capabilities.unrolls;
+        let unroll = if repeats { (32 / run).clamp(2, 8) } else { unroll / floor_power(batch) };
+        let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));
         // A team with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
@@ -229,6 +234,15 @@ mod tests {
                 Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, size, stored)
             })
         })
+    }
+
+    #[test]
+    fn a_batch_with_few_chunks_takes_more_cubes() {
+        let kept = Axes::from_slice(&[Axis { extent: 1000, strides: [1, 0, 1, 0] }]);
+        let reduced = Axes::from_slice(&[Axis { extent: 3000, strides: [1000, 1] }]);
+        let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, 4, 4);
+        let plan = Plan::new(&problem, Strategy::Auto, &Capabilities::minimal());
+        assert!(plan.blocks() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
     }
 
     #[test]

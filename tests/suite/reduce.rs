@@ -6,7 +6,9 @@ use cubeops::{Activation, Combine, DType, Dense, Pool, Reduce, Scalar, Strategy,
 use rstest::rstest;
 
 use crate::binary::activations;
-use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep};
+use crate::harness::{
+    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep,
+};
 
 fn takes(kind: ReduceOp, dtype: DType) -> bool {
     match kind {
@@ -202,6 +204,20 @@ fn dense_batches() {
         let operands = shapes.map(|shape| t.placed(dtype, shape, Values::Ordinary, placement));
         let strategy = t.pick(&[Strategy::Fused, Strategy::Staged]);
         t.check(&Op::Dense(Dense { strategy, ..Dense::linear() }), &operands);
+    });
+}
+
+/// All the lanes of a unit meet one element of each row of the batch.
+#[rstest]
+fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
+    let layers = [(DType::F16, 1, 264), (DType::F32, 3, 130), (DType::U8, 2, 48), (DType::I64, 9, 7)];
+    sweep(("columns", profile), layers, |t, (dtype, batch, outputs)| {
+        t.set_profile(profile);
+        let inputs = t.within(500..=1500);
+        let x = t.placed(dtype, &[batch, inputs, 1], Values::Ordinary, Placement::Dense);
+        let layout = Layout { shape: vec![outputs, inputs, 1], strides: vec![1, outputs, 1], offset: 0 };
+        let weights = Mirror::new(t.array(dtype, &[inputs * outputs], Values::Ordinary), layout).unwrap();
+        t.check_placed(&Op::Dense(Dense::linear()), &[x, weights], Placement::Dense);
     });
 }
 
