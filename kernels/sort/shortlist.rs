@@ -58,7 +58,7 @@ pub fn shortlist(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptime]
     if tile.is_empty() {
         terminate!();
     }
-    // A row's list holds its heats' winners first.
+    // A row's list holds its heats' winners, until the shortlist replaces them.
     let mut codes = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
     let mut columns = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
     let mut limits = Shared::<[u32]>::new_slice(comptime!(2 * config.rows()));

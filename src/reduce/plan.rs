@@ -119,7 +119,7 @@ impl Plan {
             false => 32,
         };
         let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
-        // A batch may have few chunks, and then needs more cubes for each. Eight groups still span a cache line.
+        // A batch may have few chunks, and then needs more cubes for each. Eight quads still span a cache line.
         let filling = floor_power(teams.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.

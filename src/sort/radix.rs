@@ -38,7 +38,7 @@ impl Plan {
         let items = match rows * len / capabilities.parallelism {
             _ if !capabilities.unrolls => 4,
             ..512 => 8,
-            // Three cubes at once gain more than long runs, until a row is too long for its runs to meet in the cache.
+            // More small tiles run at once. That gains more than long runs do, but for very long rows.
             _ if capabilities.short_of_shared && len < 16384 * capabilities.parallelism => 12,
             512..4096 => 16,
             4096..16384 => 22,

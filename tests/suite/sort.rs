@@ -166,7 +166,7 @@ fn every_kind_of_keys(#[values(Algorithm::Bitonic, Algorithm::Radix)] algorithm:
 /// A GPU's tiles, whose tags lie beside the keys or follow them. Top-k keeps only a part of each.
 #[rstest]
 fn large_radix_tiles(#[values(Profile::Unrolled, Profile::Roomy)] profile: Profile) {
-    sweep(("radix tiles", profile), [(DType::U16, 7001), (DType::I64, 20_001)], |t, (dtype, len)| {
+    sweep(("radix tiles", profile), [(DType::I64, 7001), (DType::U32, 20_001)], |t, (dtype, len)| {
         t.set_profile(profile);
         for keys in Keys::ALL {
             let keys = keys.dense(t, dtype, &[2, len]);
