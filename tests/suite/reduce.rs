@@ -6,9 +6,7 @@ use cubeops::{Activation, Combine, DType, Dense, Pool, Reduce, Scalar, Strategy,
 use rstest::rstest;
 
 use crate::binary::activations;
-use crate::harness::{
-    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep,
-};
+use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep};
 
 fn takes(kind: ReduceOp, dtype: DType) -> bool {
     match kind {
@@ -215,8 +213,7 @@ fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] p
         t.set_profile(profile);
         let inputs = t.within(500..=1500);
         let x = t.placed(dtype, &[batch, inputs, 1], Values::Ordinary, Placement::Dense);
-        let layout = Layout { shape: vec![outputs, inputs, 1], strides: vec![1, outputs, 1], offset: 0 };
-        let weights = Mirror::new(t.array(dtype, &[inputs * outputs], Values::Ordinary), layout).unwrap();
+        let weights = t.strided(dtype, &[outputs, inputs, 1], &[1, outputs, 1]);
         t.check_placed(&Op::Dense(Dense::linear()), &[x, weights], Placement::Dense);
     });
 }

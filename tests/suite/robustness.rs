@@ -10,20 +10,13 @@ use cubeops::{
 use rstest::rstest;
 
 use crate::harness::{
-    Layout, Mirror, Op, Placement, Profile, Resizing, Trial, Values, alone, assert_refused, blank, client, sweep,
+    Mirror, Op, Placement, Profile, Resizing, Trial, Values, alone, assert_refused, blank, client, sweep,
 };
 
 const PAST_F32: usize = (1 << 24) + 1;
 
 fn dense(t: &mut Trial, dtype: DType, shape: &[usize]) -> Mirror {
     t.placed(dtype, shape, Values::Ordinary, Placement::Whole)
-}
-
-/// A huge input that costs little memory, as its strides overlap.
-fn overlapping(t: &mut Trial, dtype: DType, shape: &[usize], strides: &[usize]) -> Mirror {
-    let span = shape.iter().zip(strides).map(|(extent, stride)| (extent - 1) * stride).sum::<usize>() + 1;
-    let layout = Layout { shape: shape.to_vec(), strides: strides.to_vec(), offset: 0 };
-    Mirror::new(t.array(dtype, &[span], Values::Ordinary), layout).unwrap()
 }
 
 fn nearest(scales: &[f32]) -> Op {
@@ -125,7 +118,7 @@ fn past_2_to_the_31_elements() {
 #[test]
 fn past_2_to_the_32_elements() {
     alone("2^32", |t| {
-        let channels_last = overlapping(t, DType::F16, &[1, 4, 16_385, 16_384], &[1, 1, 28, 4]);
+        let channels_last = t.strided(DType::F16, &[1, 4, 16_385, 16_384], &[1, 1, 28, 4]);
         check_huge(t, &nearest(&[1.0, 1.0, 2.0, 2.0]), &[channels_last], 2 * 4 * 32_770 * 32_768);
     });
 }
@@ -338,7 +331,7 @@ fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
     alone(("batch scratch", x), |t| {
         t.set_profile(profile);
         let op = Op::Dense(Dense::linear());
-        let operands = [dense(t, dtype, &x), overlapping(t, dtype, &[neurons, x[1], x[2]], &strides)];
+        let operands = [dense(t, dtype, &x), t.strided(dtype, &[neurons, x[1], x[2]], &strides)];
         let outputs = t.outputs(&op, &operands, Placement::Dense);
         let (inputs, results) = (t.tensors(&operands), t.tensors(&outputs));
         let scratch = scratch_of(|| op.write(&inputs, &results));

@@ -99,6 +99,13 @@ impl Trial {
         self.place(&elements, placement)
     }
 
+    /// Ordinary elements at these strides. If those overlap, a huge input costs little memory.
+    pub fn strided(&mut self, dtype: DType, shape: &[usize], strides: &[usize]) -> Mirror {
+        let span = shape.iter().zip(strides).map(|(extent, stride)| (extent - 1) * stride).sum::<usize>() + 1;
+        let layout = Layout { shape: shape.to_vec(), strides: strides.to_vec(), offset: 0 };
+        Mirror::new(self.array(dtype, &[span], Values::Ordinary), layout).unwrap()
+    }
+
     /// These elements in a view of this kind, with random bits around and between them.
     pub fn place(&mut self, elements: &Array, placement: Placement) -> Mirror {
         let (layout, capacity) = self.layout(&elements.shape, placement);
