@@ -74,7 +74,7 @@ impl Binding {
                 select(odd, pair.extract(1usize), pair.extract(0usize))
             }
             _ => {
-                let quad = self.quad(index >> 2, false);
+                let quad = self.quad(index >> 2);
                 let low = select(odd, quad.extract(1usize), quad.extract(0usize));
                 let high = select(odd, quad.extract(3usize), quad.extract(2usize));
                 select(index & 2 != 0, high, low)
@@ -82,17 +82,13 @@ impl Binding {
         }
     }
 
-    /// The quad at `index`, or if `clamped` the last one when that is past the end.
-    pub fn quad(&self, index: usize, #[comptime] clamped: bool) -> Quad {
+    /// The quad at `index`.
+    pub fn quad(&self, index: usize) -> Quad {
         let mut quad = Quad::zeroed();
         #[comptime]
         match self {
-            Binding::Quads(buffer) => quad = buffer[if clamped { min(index, buffer.len() - 1) } else { index }],
-            Binding::FloatQuads(buffer) => {
-                quad = Quad::reinterpret(Floats::cast_from(
-                    buffer[if clamped { min(index, buffer.len() - 1) } else { index }],
-                ));
-            }
+            Binding::Quads(buffer) => quad = buffer[index],
+            Binding::FloatQuads(buffer) => quad = Quad::reinterpret(Floats::cast_from(buffer[index])),
             _ => misplanned(),
         }
         quad
@@ -148,7 +144,7 @@ impl Binding {
                 {
                     #[unroll]
                     for i in 0..len / 4 {
-                        let quad = self.quad(index / comptime!(QUAD / size) + i, false);
+                        let quad = self.quad(index / comptime!(QUAD / size) + i);
                         #[unroll]
                         for j in 0..4usize {
                             run[4 * i + j] = quad.extract(j);
@@ -165,7 +161,8 @@ impl Binding {
                     }
                 }
                 _ => {
-                    let first = unwrapping(word_of(index, size));
+                    // The words of 8-byte elements use all the bits of an address.
+                    let first = if size == 8 { word_of(index, size) } else { unwrapping(word_of(index, size)) };
                     #[unroll]
                     for i in 0..len {
                         run[i] = self.word(first + i);
@@ -208,7 +205,7 @@ impl Binding {
     }
 }
 
-/// An output. Whole runs and single elements have a binding each, and never share a word.
+/// An output. Whole runs and single elements have a binding each, or one for both, and never share a word.
 #[derive(CubeType, CubeLaunch)]
 pub struct Sink {
     pub runs: Binding,
@@ -252,7 +249,20 @@ impl Sink {
                     buffer[index + i] = f16::cast_from(f32::reinterpret(run[i]));
                 }
             }
-            Binding::Pairs(buffer) => buffer[index / comptime!(8 / size)] = vector::<Const<2>>(run, 0usize),
+            Binding::Pairs(buffer) =>
+            {
+                #[unroll]
+                for i in 0..len / 2 {
+                    buffer[index / comptime!(8 / size) + i] = vector::<Const<2>>(run, comptime!(2 * i));
+                }
+            }
+            Binding::Atomics(buffer) =>
+            {
+                #[unroll]
+                for i in 0..len {
+                    buffer[word_of(index, size) + i].store(run[i]);
+                }
+            }
             Binding::Words(buffer) =>
             {
                 #[unroll]

@@ -1,6 +1,7 @@
 //! Device code: `#[cube]` functions and the comptime types that specialise them.
 //!
-//! Kernels launch unchecked. Each states what its plan must guarantee.
+//! A kernel is a struct of its arguments that implements [`launch::Kernel`]. It runs unchecked, and states what its plan
+//! must guarantee.
 
 // The expansion of `#[cube]` evaluates nested comptime conditions separately and has no `div_ceil`.
 #![allow(
@@ -17,8 +18,9 @@ pub mod dtype;
 pub mod element;
 pub mod fold;
 pub mod functions;
-pub mod hashed;
 pub mod index;
+#[allow(dead_code, reason = "the host calls only the expansions of these")]
+pub mod launch;
 pub mod map;
 pub mod math;
 pub mod memory;

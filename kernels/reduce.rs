@@ -12,6 +12,7 @@ use super::{
     element::{Bits, Format, Number, Real, compute_in, decode, element, encode},
     fold::{Fold, States, identity, lift, lower},
     index::Walk,
+    launch::{Kernel, KernelExpand},
     math,
     memory::{Access, Binding, Sink, copy_words, lane, set_lane, words},
     operator::{Activation, BinaryOp},
@@ -350,53 +351,68 @@ impl Target {
 }
 
 /// Reduces one chunk of steps for each of a cube's teams.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn reduce(a: &Source, b: &Source, target: &mut Target, work: &Work, #[comptime] config: Config) {
-    compute_in(config.fold.dtype);
-    let team = config.team;
-    let (rest, batch) = work.batches.div_mod(CUBE_POS);
-    let (chunk, block) = work.blocks.div_mod(rest);
-    if chunk >= work.chunks {
-        terminate!();
-    }
-    let unit = UNIT_POS as usize;
-    let member = unit / team.stride % team.size;
-    let group = block * (team.units / team.size) + unit / (team.stride * team.size) * team.stride + unit % team.stride;
-    let at = work.kept.coordinates(min(group, work.groups - 1));
-    let repeated_rows = work.batch.overlap(batch);
-    let first_row = batch * config.batch - repeated_rows;
+#[derive(CubeType, CubeLaunch)]
+pub struct Reduce {
+    pub a: Source,
+    pub b: Source,
+    pub target: Target,
+    pub work: Work,
+    #[cube(comptime)]
+    pub config: Config,
+}
 
-    // How far the group moves back, which of its lanes it writes, and which steps the chunk has.
-    let mut back = work.lanes.overlap(at[0usize]);
-    let mut overlap = back;
-    let mut end_lane = config.lanes.runtime();
-    let mut first = chunk * work.chunk;
-    let mut end = min(first + work.chunk, work.step_count);
-    let mut apart = 1usize;
-    #[comptime]
-    if let ComptimeOption::Some(skew) = &work.skew {
-        let column = at[0usize] * config.lanes;
-        back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(skew.grain);
-        overlap = max(back, column) - column;
-        end_lane = max(skew.columns + back, column) - column;
-        first = chunk;
-        end = select(overlap < config.lanes && end_lane > 0, work.step_count, 0usize);
-        apart = work.chunks;
-    }
-    let origins =
-        (work.kept.offset(&at, A) - back * a.lane, work.kept.offset(&at, B) - back * b.lane + first_row * b.row);
-    let end = select(group < work.groups, end, 0usize);
-    let mut states = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
-    reduce_team(&mut states, comptime!(config.batch * config.lanes), team);
+#[cube]
+impl Kernel for Reduce {
+    fn run(&mut self) {
+        let (a, b, target, work) = (&self.a, &self.b, &mut self.target, &self.work);
+        let config = comptime!(self.config);
+        compute_in(config.fold.dtype);
+        let team = config.team;
+        let (rest, batch) = work.batches.div_mod(CUBE_POS);
+        let (chunk, block) = work.blocks.div_mod(rest);
+        if chunk >= work.chunks {
+            terminate!();
+        }
+        let unit = UNIT_POS as usize;
+        let member = unit / team.stride % team.size;
+        let group =
+            block * (team.units / team.size) + unit / (team.stride * team.size) * team.stride + unit % team.stride;
+        let at = work.kept.coordinates(min(group, work.groups - 1));
+        let repeated_rows = work.batch.overlap(batch);
+        let first_row = batch * config.batch - repeated_rows;
 
-    if member == 0 && group < work.groups {
-        let out = work.kept.offset(&at, OUT) - back * target.strides.lane + chunk * target.strides.chunk;
-        let bias = work.kept.offset(&at, BIAS);
-        #[unroll]
-        for row in 0..config.batch {
-            if row >= repeated_rows {
-                let out = out + (first_row + row) * target.strides.row;
-                target.write(&states, (out, bias), overlap, end_lane, row, config);
+        // How far the group moves back, which of its lanes it writes, and which steps the chunk has.
+        let mut back = work.lanes.overlap(at[0usize]);
+        let mut overlap = back;
+        let mut end_lane = config.lanes.runtime();
+        let mut first = chunk * work.chunk;
+        let mut end = min(first + work.chunk, work.step_count);
+        let mut apart = 1usize;
+        #[comptime]
+        if let ComptimeOption::Some(skew) = &work.skew {
+            let column = at[0usize] * config.lanes;
+            back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(skew.grain);
+            overlap = max(back, column) - column;
+            end_lane = max(skew.columns + back, column) - column;
+            first = chunk;
+            end = select(overlap < config.lanes && end_lane > 0, work.step_count, 0usize);
+            apart = work.chunks;
+        }
+        let origins =
+            (work.kept.offset(&at, A) - back * a.lane, work.kept.offset(&at, B) - back * b.lane + first_row * b.row);
+        let end = select(group < work.groups, end, 0usize);
+        let mut states = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
+        reduce_team(&mut states, comptime!(config.batch * config.lanes), team);
+
+        if member == 0 && group < work.groups {
+            let out = work.kept.offset(&at, OUT) - back * target.strides.lane + chunk * target.strides.chunk;
+            let bias = work.kept.offset(&at, BIAS);
+            #[unroll]
+            for row in 0..config.batch {
+                if row >= repeated_rows {
+                    let out = out + (first_row + row) * target.strides.row;
+                    target.write(&states, (out, bias), overlap, end_lane, row, config);
+                }
             }
         }
     }

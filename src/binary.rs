@@ -74,8 +74,10 @@ pub fn binary_into<'a>(
     out: &Tensor,
 ) -> Result<()> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
-    out.expect_output(OP, call.dtype, &call.shape, call.tensors().filter(|(_, tensor)| !tensor.is_same_view(out)))?;
-    call.launch(out)
+    let others = call.tensors().filter(|(_, tensor)| !tensor.is_same_view(out));
+    let rewritten = out.expect_output(OP, call.dtype, &call.shape, others)?;
+    // In place, the result depends on what the output held.
+    call.launch(if call.tensors().any(|(_, tensor)| tensor.is_same_view(out)) { out } else { &rewritten })
 }
 
 /// Operands that suit their operator.
@@ -152,7 +154,6 @@ impl<'a> Call<'a> {
                 Operand::Scalar(_) => {}
             }
         }
-        map(self.lead, inputs, Some(self.op.kind), self.op.activation, out);
-        Ok(())
+        map(self.lead, inputs, Some(self.op.kind), self.op.activation, out)
     }
 }

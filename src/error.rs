@@ -1,6 +1,8 @@
 //! The one error type.
 
-use cubecl::server::ServerError;
+use std::fmt;
+
+use cubecl::server::{IoError, LaunchError, ServerError};
 
 use crate::{DType, Scalar};
 
@@ -8,7 +10,7 @@ use crate::{DType, Scalar};
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// Why a call was refused, or why the device failed it. `op` names the operation.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
@@ -25,8 +27,19 @@ pub enum Error {
     #[error("device `{name}` cannot run kernels: {advice} ({cause})")]
     Trial { name: String, advice: &'static str, cause: String },
     /// CubeCL reported a failed allocation, compilation, launch or read.
-    #[error("the device failed: {0}")]
-    Device(#[from] Box<ServerError>),
+    #[error("{}", describe(.0))]
+    Device(Box<ServerError>),
+    /// The client's device has less than every kernel needs.
+    #[error("this device allows {has} {limit}, and cubeops needs {needs}")]
+    BelowMinimum { limit: &'static str, has: u64, needs: u64 },
+    /// A tensor's earlier work is on the stream of a thread that is recording a graph, where nothing may wait for it.
+    #[error(
+        "another thread is recording a graph, with work on this tensor before it: sync the tensor before recording"
+    )]
+    Recording,
+    /// A fault of the library, found by the [checked mode](crate::Capabilities::checked).
+    #[error("the kernel {kernel} accessed {array} out of bounds")]
+    OutOfBounds { kernel: &'static str, array: String },
     /// The device cannot compute this, though another might.
     #[error("{op}: this device lacks {needs} for {dtype}")]
     Unsupported { op: &'static str, dtype: DType, needs: &'static str },
@@ -71,6 +84,30 @@ pub enum Error {
     Overlap { op: &'static str, name: &'static str, other: &'static str },
 }
 
+/// The message, so that `main` and `unwrap` print it too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The first cause of a failure.
+fn describe(error: &ServerError) -> String {
+    let out_of_memory = |what: &str| format!("the device is out of memory: {what} could not be allocated");
+    match error {
+        ServerError::Several { errors, .. } if !errors.is_empty() => describe(&errors[0]),
+        ServerError::Unwritten { root, .. } => describe(root),
+        ServerError::Io(IoError::OutOfMemory { size, .. } | IoError::BufferTooBig { size, .. }) => {
+            out_of_memory(&format!("{size} bytes"))
+        }
+        // All that is left of an allocation that wgpu refused is a handle without memory.
+        ServerError::Io(IoError::NotFound { .. }) | ServerError::Launch(LaunchError::OutOfMemory { .. }) => {
+            out_of_memory("a buffer")
+        }
+        _ => format!("the device failed: {error}"),
+    }
+}
+
 impl From<ServerError> for Error {
     fn from(error: ServerError) -> Self {
         Self::Device(Box::new(error))
@@ -78,12 +115,7 @@ impl From<ServerError> for Error {
 }
 
 impl Error {
-    pub(crate) fn option(
-        op: &'static str,
-        name: &'static str,
-        value: impl core::fmt::Debug,
-        expected: &'static str,
-    ) -> Self {
+    pub(crate) fn option(op: &'static str, name: &'static str, value: impl fmt::Debug, expected: &'static str) -> Self {
         Self::Option { op, name, value: format!("{value:?}"), expected }
     }
 }

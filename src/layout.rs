@@ -15,18 +15,16 @@ struct Move<'a, F> {
     write: F,
 }
 
-impl<F: FnOnce(&Tensor)> Move<'_, F> {
+impl<F: FnOnce(&Tensor) -> Result<()>> Move<'_, F> {
     fn allocate(self) -> Result<Tensor> {
         let out = self.x.allocate(self.op, self.x.dtype, &self.shape)?;
-        (self.write)(&out);
+        (self.write)(&out)?;
         Ok(out)
     }
 
     fn write_to(self, out: &Tensor) -> Result<()> {
         let inputs = [("x", self.x)].into_iter().chain(self.bias.map(|bias| ("bias", bias)));
-        out.expect_output(self.op, self.x.dtype, &self.shape, inputs)?;
-        (self.write)(out);
-        Ok(())
+        (self.write)(&out.expect_output(self.op, self.x.dtype, &self.shape, inputs)?)
     }
 }
 
@@ -58,7 +56,7 @@ pub fn copy_into(x: &Tensor, out: &Tensor) -> Result<()> {
     copying("copy", x).write_to(out)
 }
 
-fn copying<'a>(op: &'static str, x: &'a Tensor) -> Move<'a, impl FnOnce(&Tensor)> {
+fn copying<'a>(op: &'static str, x: &'a Tensor) -> Move<'a, impl FnOnce(&Tensor) -> Result<()>> {
     Move { op, x, bias: None, shape: x.shape().into(), write: |out: &Tensor| copy(x, out) }
 }
 
@@ -115,7 +113,7 @@ fn permuting<'a>(
     axes: &[isize],
     bias: Option<&'a Tensor>,
     activation: Option<Activation>,
-) -> Result<Move<'a, impl FnOnce(&Tensor) + use<'a>>> {
+) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()> + use<'a>>> {
     let op = "permute";
     let axes = resolve_permutation(op, axes, x.rank())?;
     let biases = bias_view(op, x, bias, x.shape())?.map(|view| view.select(axes.iter().copied()));
@@ -148,9 +146,9 @@ fn add_bias(
     bias: Option<(&Tensor, &Geometry)>,
     activation: Option<Activation>,
     out: &Tensor,
-) {
+) -> Result<()> {
     let second = bias.map_or(Input::Absent, |(bias, view)| Input::View(bias, view));
-    map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out);
+    map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out)
 }
 
 /// A part of an axis that is grouped in fours: `groups` of them from `first`, with `lanes` elements in each.
@@ -180,10 +178,9 @@ impl Part {
     }
 
     /// Zeroes the lanes of a grouped view that an axis of `extent` leaves spare.
-    fn zero_spare(extent: usize, lead: &Tensor, grouped: &Tensor, axis: usize) {
-        if let used @ 1.. = extent % 4 {
-            fill(lead, 0, &grouped.with(grouped.geometry.narrow(axis, extent / 4, 1).narrow(axis + 1, used, 4 - used)));
-        }
+    fn zero_spare(extent: usize, lead: &Tensor, grouped: &Tensor, axis: usize) -> Result<()> {
+        let used @ 1.. = extent % 4 else { return Ok(()) };
+        fill(lead, 0, &grouped.with(grouped.geometry.narrow(axis, extent / 4, 1).narrow(axis + 1, used, 4 - used)))
     }
 }
 
@@ -212,7 +209,7 @@ pub fn pack_nc4hw4_into(x: &Tensor, out: &Tensor) -> Result<()> {
     packing(x)?.write_to(out)
 }
 
-fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor)>> {
+fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     let op = "pack_nc4hw4";
     x.expect_form(op, "x", (2..MAX_RANK).contains(&x.rank()), "[N, C, ...], of rank 7 at most")?;
     let channels = x.shape()[1];
@@ -223,8 +220,9 @@ fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor)>> {
             let plain = part.of_plain(&x.geometry, 1);
             let lanes_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
             let blocks = out.with(out.geometry.narrow(1, part.first, part.groups));
-            if part.lanes == 4 { copy(&lanes_last, &blocks) } else { copy_and_pad(&lanes_last, &blocks) }
+            if part.lanes == 4 { copy(&lanes_last, &blocks)? } else { copy_and_pad(&lanes_last, &blocks)? }
         }
+        Ok(())
     };
     Ok(Move { op, x, bias: None, shape, write })
 }
@@ -239,7 +237,7 @@ pub fn unpack_nc4hw4_into(x: &Tensor, channels: usize, out: &Tensor) -> Result<(
     unpacking(x, channels)?.write_to(out)
 }
 
-fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor)>> {
+fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     let op = "unpack_nc4hw4";
     let fits = matches!(x.shape(), [_, blocks, .., 4] if *blocks == channels.div_ceil(4));
     x.expect_form(op, "x", fits, "[N, ceil(channels / 4), ..., 4]")?;
@@ -248,8 +246,9 @@ fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor
     let write = move |out: &Tensor| {
         let packed = lanes_after_blocks(&x.geometry);
         for part in Part::of(channels) {
-            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.geometry, 1)));
+            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.geometry, 1)))?;
         }
+        Ok(())
     };
     Ok(Move { op, x, bias: None, shape, write })
 }
@@ -287,17 +286,17 @@ pub fn tile4x4_into(x: &Tensor, out: &Tensor) -> Result<()> {
     tiling(x)?.write_to(out)
 }
 
-fn tiling(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor)>> {
+fn tiling(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     let op = "tile4x4";
     x.expect_form(op, "x", x.rank() == 2, "[rows, columns]")?;
     let (rows, columns) = (x.shape()[0], x.shape()[1]);
     let write = move |out: &Tensor| {
         for (plain, tiled) in blocks(rows, columns, &out.geometry) {
-            copy(&x.with(plain(&x.geometry)), &out.with(tiled));
+            copy(&x.with(plain(&x.geometry)), &out.with(tiled))?;
         }
         let grouped = out.with(out.geometry.select([0, 2, 1, 3]));
-        Part::zero_spare(rows, x, &grouped, 0);
-        Part::zero_spare(columns, x, &grouped, 2);
+        Part::zero_spare(rows, x, &grouped, 0)?;
+        Part::zero_spare(columns, x, &grouped, 2)
     };
     Ok(Move { op, x, bias: None, shape: Dims::from_slice(&[rows.div_ceil(4), columns.div_ceil(4), 4, 4]), write })
 }
@@ -312,7 +311,11 @@ pub fn untile4x4_into(x: &Tensor, bias: Option<&Tensor>, options: Untile, out: &
     untiling(x, bias, options)?.write_to(out)
 }
 
-fn untiling<'a>(x: &'a Tensor, bias: Option<&'a Tensor>, options: Untile) -> Result<Move<'a, impl FnOnce(&Tensor)>> {
+fn untiling<'a>(
+    x: &'a Tensor,
+    bias: Option<&'a Tensor>,
+    options: Untile,
+) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()>>> {
     let (op, Untile { rows, columns, transpose }) = ("untile4x4", options);
     x.expect_shape(op, "x", &[rows.div_ceil(4), columns.div_ceil(4), 4, 4])?;
     if let Some(bias) = bias {
@@ -323,8 +326,9 @@ fn untiling<'a>(x: &'a Tensor, bias: Option<&'a Tensor>, options: Untile) -> Res
     let write = move |out: &Tensor| {
         let matrix = out.geometry.select(axes);
         for (plain, tiled) in blocks(rows, columns, &x.geometry) {
-            add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)));
+            add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)))?;
         }
+        Ok(())
     };
     Ok(Move { op, x, bias, shape: axes.iter().map(|&axis| [rows, columns][axis]).collect(), write })
 }

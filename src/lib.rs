@@ -7,7 +7,6 @@ mod kernels;
 mod binary;
 #[cfg(feature = "burn")]
 pub mod burn;
-mod capabilities;
 mod device;
 mod element;
 mod error;
@@ -27,8 +26,7 @@ pub use cubecl::{self, client::Client};
 
 pub use self::{
     binary::*,
-    capabilities::Capabilities,
-    device::*,
+    device::{Capabilities, DeviceInfo, connect, devices, find},
     element::{Element, Scalar},
     error::{Error, Result},
     geometry::MAX_RANK,

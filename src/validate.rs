@@ -53,7 +53,11 @@ impl Tensor {
 
     /// Refuses a tensor of another client than `lead`'s.
     pub(crate) fn expect_beside(&self, op: &'static str, name: &'static str, lead: &Self) -> Result<()> {
-        if self.handle.service == lead.handle.service { Ok(()) } else { Err(Error::ForeignTensor { op, name }) }
+        if self.client().service_id() == lead.client().service_id() {
+            Ok(())
+        } else {
+            Err(Error::ForeignTensor { op, name })
+        }
     }
 
     /// Refuses an activation that the tensor's type or device does not have.
@@ -87,10 +91,6 @@ impl Tensor {
             && self.geometry.same_strides(&other.geometry)
     }
 
-    fn shares_allocation(&self, other: &Self) -> bool {
-        self.handle.memory.descriptor().id == other.handle.memory.descriptor().id
-    }
-
     /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
     pub(crate) fn expect_writable<'a>(
         &self,
@@ -107,16 +107,17 @@ impl Tensor {
         if self.geometry.overlaps_itself() { Err(Error::Overlap { op, name, other: "itself" }) } else { Ok(()) }
     }
 
-    /// The checks of an operation's one output.
+    /// The checks of an operation's one output, and the view to write it through.
     pub(crate) fn expect_output<'a>(
         &self,
         op: &'static str,
         dtype: DType,
         shape: &[usize],
         inputs: impl IntoIterator<Item = Named<'a>>,
-    ) -> Result<()> {
+    ) -> Result<Self> {
         self.expect_dtype(op, "out", dtype)?;
         self.expect_shape(op, "out", shape)?;
-        self.expect_writable(op, "out", inputs)
+        self.expect_writable(op, "out", inputs)?;
+        Ok(self.to_rewrite())
     }
 }

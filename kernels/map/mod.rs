@@ -1,8 +1,8 @@
 //! The element-wise kernels, behind `binary` and every layout operation.
 //!
 //! They walk the output by its contiguous rows. A row is written as aligned runs, and what is left at its two ends
-//! as single elements. [`stream`] reads its inputs where they lie. [`tile::tiled`] first stages those that lie in another
-//! order in shared memory, and [`square::transposed`] turns the simplest of those in registers.
+//! as single elements. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
+//! order in shared memory, and [`square::Transposed`] turns the simplest of those in registers.
 
 pub mod input;
 pub mod square;
@@ -18,8 +18,8 @@ use self::{
 use super::{
     binary::{Function, apply},
     element::compute_in,
-    hashed::Hashed,
     index::Walk,
+    launch::{Kernel, KernelExpand},
     memory::{Sink, to_multiple, words},
 };
 
@@ -216,18 +216,34 @@ impl Job {
 }
 
 /// Each unit writes `batch` runs. A cube also writes the ends of the rows whose first slot it holds.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn stream(job: &Hashed<Job>, out: &mut Sink, #[comptime] batch: usize) {
-    compute_in(comptime!(job.function.input.dtype));
-    stage_in(4usize);
-    let no_tile = Array::<Word>::new(1usize);
-    let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
-    let block =
-        Block { origin, len: job.rows.len, follows: false, seam: 0usize, left: (0usize.runtime(), 0usize.runtime()) };
-    let first = CUBE_POS * CUBE_DIM as usize * batch;
-    job.write_runs(out, block, no_tile.as_slice(), first + UNIT_POS as usize, batch);
+#[derive(CubeType, CubeLaunch)]
+pub struct Stream {
+    pub job: Job,
+    pub out: Sink,
+    #[cube(comptime)]
+    pub batch: usize,
+}
 
-    let first_row = select(first == 0, 0usize, job.rows.runs.div(max(first, 1usize) - 1) + 1);
-    let end_row = job.rows.runs.div(first + CUBE_DIM as usize * batch - 1) + 1;
-    job.write_singles(out, block, no_tile.as_slice(), first_row, end_row);
+#[cube]
+impl Kernel for Stream {
+    fn run(&mut self) {
+        let (job, out, batch) = (&self.job, &mut self.out, comptime!(self.batch));
+        compute_in(comptime!(job.function.input.dtype));
+        stage_in(4usize);
+        let no_tile = Array::<Word>::new(1usize);
+        let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
+        let block = Block {
+            origin,
+            len: job.rows.len,
+            follows: false,
+            seam: 0usize,
+            left: (0usize.runtime(), 0usize.runtime()),
+        };
+        let first = CUBE_POS * CUBE_DIM as usize * batch;
+        job.write_runs(out, block, no_tile.as_slice(), first + UNIT_POS as usize, batch);
+
+        let first_row = select(first == 0, 0usize, job.rows.runs.div(max(first, 1usize) - 1) + 1);
+        let end_row = job.rows.runs.div(first + CUBE_DIM as usize * batch - 1) + 1;
+        job.write_singles(out, block, no_tile.as_slice(), first_row, end_row);
+    }
 }

@@ -49,6 +49,7 @@ pub enum Path {
 #[derive(CubeType, CubeLaunch)]
 pub struct Staged {
     pub buffer: Binding,
+    pub last_quad: usize,
     /// From a column of the tile's row to its place.
     pub walk: Walk,
     /// The innermost extent of `walk`.

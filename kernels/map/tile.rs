@@ -9,8 +9,8 @@ use super::{
 };
 use crate::kernels::{
     element::compute_in,
-    hashed::Hashed,
     index::Walk,
+    launch::{Kernel, KernelExpand},
     memory::{QUAD, Quad, Sink},
 };
 
@@ -70,7 +70,8 @@ impl Tiling {
         if let Input::Staged(staged) = input {
             #[unroll]
             for i in 0..comptime!(self.depth) {
-                quads[i] = staged.buffer.quad((origin + self.quad(i).0) / comptime!(QUAD / size), true);
+                quads[i] =
+                    staged.buffer.quad(min((origin + self.quad(i).0) / comptime!(QUAD / size), staged.last_quad));
             }
         }
     }
@@ -114,36 +115,53 @@ impl Tiling {
 /// A cube loads a tile in the inputs' order and writes it in the output's. `lead` is an input that is staged.
 ///
 /// If it takes several tiles in `turns`, it loads each while it writes the one before.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tiled(job: &Hashed<Job>, out: &mut Sink, tiling: &Tiling, #[comptime] lead: usize, #[comptime] turns: usize) {
-    let first = CUBE_POS * turns;
-    if first >= tiling.tiles {
-        terminate!();
-    }
-    compute_in(comptime!(job.function.input.dtype));
-    let size = comptime!(job.function.input.dtype.size());
-    stage_in(comptime!(tiling.cell));
-    let mut tile =
-        Shared::<[Word]>::new_aligned_slice(comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)), QUAD);
-    let mut a = Array::<Quad>::new(comptime!(tiling.depth));
-    let mut b = Array::<Quad>::new(comptime!(tiling.depth));
-    let at = tiling.grid.coordinates(first);
-    tiling.load(&job.a, tiling.grid.offset(&at, 0usize), &mut a, size);
-    tiling.load(&job.b, tiling.grid.offset(&at, 1usize), &mut b, size);
-    let count = if turns == 1 { 1usize.runtime() } else { min(tiling.tiles - first, turns) };
-    for turn in 0..count {
-        let at = tiling.grid.coordinates(first + turn);
-        tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), &a, tile.as_mut_slice(), size);
-        tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), &b, tile.as_mut_slice(), size);
-        sync_cube();
-        if turn + 1 < count {
-            let next = tiling.grid.coordinates(first + turn + 1);
-            tiling.load(&job.a, tiling.grid.offset(&next, 0usize), &mut a, size);
-            tiling.load(&job.b, tiling.grid.offset(&next, 1usize), &mut b, size);
+#[derive(CubeType, CubeLaunch)]
+pub struct Tiled {
+    pub job: Job,
+    pub out: Sink,
+    pub tiling: Tiling,
+    #[cube(comptime)]
+    pub lead: usize,
+    #[cube(comptime)]
+    pub turns: usize,
+}
+
+#[cube]
+impl Kernel for Tiled {
+    fn run(&mut self) {
+        let (job, out, tiling) = (&self.job, &mut self.out, &self.tiling);
+        let (lead, turns) = (comptime!(self.lead), comptime!(self.turns));
+        let first = CUBE_POS * turns;
+        if first >= tiling.tiles {
+            terminate!();
         }
-        tiling.write(job, out, &at, tile.as_slice(), lead);
-        if turns > 1 {
+        compute_in(comptime!(job.function.input.dtype));
+        let size = comptime!(job.function.input.dtype.size());
+        stage_in(comptime!(tiling.cell));
+        let mut tile = Shared::<[Word]>::new_aligned_slice(
+            comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)),
+            QUAD,
+        );
+        let mut a = Array::<Quad>::new(comptime!(tiling.depth));
+        let mut b = Array::<Quad>::new(comptime!(tiling.depth));
+        let at = tiling.grid.coordinates(first);
+        tiling.load(&job.a, tiling.grid.offset(&at, 0usize), &mut a, size);
+        tiling.load(&job.b, tiling.grid.offset(&at, 1usize), &mut b, size);
+        let count = if turns == 1 { 1usize.runtime() } else { min(tiling.tiles - first, turns) };
+        for turn in 0..count {
+            let at = tiling.grid.coordinates(first + turn);
+            tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), &a, tile.as_mut_slice(), size);
+            tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), &b, tile.as_mut_slice(), size);
             sync_cube();
+            if turn + 1 < count {
+                let next = tiling.grid.coordinates(first + turn + 1);
+                tiling.load(&job.a, tiling.grid.offset(&next, 0usize), &mut a, size);
+                tiling.load(&job.b, tiling.grid.offset(&next, 1usize), &mut b, size);
+            }
+            tiling.write(job, out, &at, tile.as_slice(), lead);
+            if turns > 1 {
+                sync_cube();
+            }
         }
     }
 }

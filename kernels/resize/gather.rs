@@ -1,4 +1,4 @@
-//! The kernels that loop over any number of taps: [`direct`] for every layout, and [`shrink`] for a resized inner axis.
+//! The kernels that loop over any number of taps: [`Direct`] for every layout, and [`Shrink`] for a resized inner axis.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -6,6 +6,7 @@ use super::taps::Taps;
 use crate::kernels::{
     element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
     index::Walk,
+    launch::{Kernel, KernelExpand},
     memory::{Access, Binding, Sink, banked, banked_len, lane},
 };
 
@@ -122,15 +123,28 @@ impl Grid {
         }
         offset
     }
+
+    /// The weighted sum of the runs under all the taps, `offset` along the axes that are not the grid's.
+    fn sum(&self, x: &Source, table: &[u32], at: &Sequence<usize>, offset: usize) -> Array<Real> {
+        // Finding a span can take loops, whose turns must not multiply with those over the taps.
+        let mut spans = Sequence::<(usize, usize)>::new();
+        #[unroll]
+        for i in 0..self.resized.len() {
+            let axis = &self.resized[i];
+            spans.push(axis.taps.span(table, at[comptime!(axis.axis)]));
+        }
+        sum(x, table, self, at, &spans, self.walk.offset(at, 0usize) + offset, self.resized.len().comptime())
+    }
 }
 
-/// The weighted sum of runs from `offset`, over the taps of the grid's first `axes` resized axes.
+/// The weighted sum of runs from `offset`, over the `spans` of the grid's first `axes` resized axes.
 #[cube]
 fn sum(
     x: &Source,
     table: &[u32],
     grid: &Grid,
     at: &Sequence<usize>,
+    spans: &Sequence<(usize, usize)>,
     offset: usize,
     #[comptime] axes: usize,
 ) -> Array<Real> {
@@ -139,7 +153,7 @@ fn sum(
     } else {
         let axis = &grid.resized[comptime!(axes - 1)];
         let index = at[comptime!(axis.axis)];
-        let (start, count) = axis.taps.span(table, index);
+        let (start, count) = spans[comptime!(axes - 1)];
         let mut first = 0usize;
         let mut end = count;
         if comptime!(grid.parts.is_some()) {
@@ -153,7 +167,7 @@ fn sum(
             for i in 0..unroll {
                 let tap = min(base + i, end - 1);
                 let weight = select(base + i < end, axis.taps.weight(table, index, start, tap), real(0.0f64));
-                let values = sum(x, table, grid, at, offset + (start + tap) * axis.stride, comptime!(axes - 1));
+                let values = sum(x, table, grid, at, spans, offset + (start + tap) * axis.stride, comptime!(axes - 1));
                 #[unroll]
                 for j in 0..comptime!(x.run) {
                     sums[j] = weigh(sums[j], weight, values[j]);
@@ -165,17 +179,31 @@ fn sum(
 }
 
 /// Each unit makes one run of the output. With no `output` format it copies the elements that it picks.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn direct(x: &Source, out: &mut Sink, table: &[u32], grid: &Grid, #[comptime] output: Option<Format>) {
-    if ABSOLUTE_POS < grid.count {
-        let run = comptime!(x.run);
-        let at = grid.walk.coordinates(ABSOLUTE_POS);
-        if comptime!(output.is_some()) {
-            compute_in(comptime!(x.format.dtype));
-            let sums = sum(x, table, grid, &at, grid.walk.offset(&at, 0usize), grid.resized.len().comptime());
-            out.write_run(grid.walk.offset(&at, 1usize), &round(&sums, run, comptime!(output.unwrap())), run);
-        } else {
-            out.write_run(grid.walk.offset(&at, 1usize), &x.words(grid.pick(table, &at)), run);
+#[derive(CubeType, CubeLaunch)]
+pub struct Direct {
+    pub x: Source,
+    pub out: Sink,
+    pub table: Box<[u32]>,
+    pub grid: Grid,
+    #[cube(comptime)]
+    pub output: Option<Format>,
+}
+
+#[cube]
+impl Kernel for Direct {
+    fn run(&mut self) {
+        let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
+        let output = comptime!(self.output);
+        if ABSOLUTE_POS < grid.count {
+            let run = comptime!(x.run);
+            let at = grid.walk.coordinates(ABSOLUTE_POS);
+            if comptime!(output.is_some()) {
+                compute_in(comptime!(x.format.dtype));
+                let sums = grid.sum(x, table, &at, 0usize);
+                out.write_run(grid.walk.offset(&at, 1usize), &round(&sums, run, comptime!(output.unwrap())), run);
+            } else {
+                out.write_run(grid.walk.offset(&at, 1usize), &x.words(grid.pick(table, &at)), run);
+            }
         }
     }
 }
@@ -195,7 +223,7 @@ pub struct Line {
     pub unroll: usize,
 }
 
-/// What one cube of [`shrink`] makes: `columns` results of each of `rows` lines.
+/// What one cube of [`Shrink`] makes: `columns` results of each of `rows` lines.
 #[derive(CubeType, CubeLaunch)]
 pub struct Patch {
     pub across: FastDivmod<usize>,
@@ -219,78 +247,91 @@ pub struct Patch {
 }
 
 /// Resizes the grid's axes first, by whole runs into shared memory, and then the line from there.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn shrink(
-    x: &Source,
-    out: &mut Sink,
-    table: &[u32],
-    grid: &Grid,
-    line: &Line,
-    patch: &Patch,
-    #[comptime] output: Format,
-) {
-    let (down, across) = patch.across.div_mod(CUBE_POS);
-    let (first_row, first_column) = (down * patch.row_count, across * patch.columns);
-    if first_row >= grid.count {
-        terminate!();
-    }
-    compute_in(comptime!(x.format.dtype));
-    let run = comptime!(x.run);
-    let mut lines = Shared::<[Real]>::new_slice(comptime!(banked_len(patch.capacity)));
-    let rows = min(patch.row_count, grid.count - first_row);
-    let columns = min(patch.columns, line.results - first_column);
-    let (last_start, last_count) = line.taps.span(table, first_column + columns - 1);
-    let first = line.taps.span(table, first_column).0 * line.channel_count / run * run;
-    let end = (last_start + last_count) * line.channel_count;
-    let pitch = banked(patch.runs * run);
+#[derive(CubeType, CubeLaunch)]
+pub struct Shrink {
+    pub x: Source,
+    pub out: Sink,
+    pub table: Box<[u32]>,
+    pub grid: Grid,
+    pub line: Line,
+    pub patch: Patch,
+    #[cube(comptime)]
+    pub output: Format,
+}
 
-    // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the second.
-    for item in range_stepped(UNIT_POS as usize, patch.items, CUBE_DIM as usize) {
-        let (piece, within) = patch.weave.div_mod(item);
-        let (part, row) = patch.rows.div_mod(piece);
-        let index = part * patch.weave_len + within;
-        let element = first + index * run;
-        if element < end && row < rows {
-            let at = grid.walk.coordinates(first_row + row);
-            let sums = sum(x, table, grid, &at, grid.walk.offset(&at, 0usize) + element, grid.resized.len().comptime());
-            #[unroll]
-            for j in 0..run {
-                lines[row * pitch + banked(index * run) + j] = sums[j];
-            }
+#[cube]
+impl Kernel for Shrink {
+    fn run(&mut self) {
+        let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
+        let (line, patch, output) = (&self.line, &self.patch, comptime!(self.output));
+        let (down, across) = patch.across.div_mod(CUBE_POS);
+        let (first_row, first_column) = (down * patch.row_count, across * patch.columns);
+        if first_row >= grid.count {
+            terminate!();
         }
-    }
-    sync_cube();
+        compute_in(comptime!(x.format.dtype));
+        let run = comptime!(x.run);
+        let mut lines = Shared::<[Real]>::new_slice(comptime!(banked_len(patch.capacity)));
+        let rows = min(patch.row_count, grid.count - first_row);
+        let columns = min(patch.columns, line.results - first_column);
+        let (last_start, last_count) = line.taps.span(table, first_column + columns - 1);
+        let first = line.taps.span(table, first_column).0 * line.channel_count / run * run;
+        let end = (last_start + last_count) * line.channel_count;
+        let pitch = banked(patch.runs * run);
 
-    let together = comptime!(patch.together);
-    let groups = (rows + comptime!(together - 1)) / together;
-    for item in range_stepped(UNIT_POS as usize, groups * patch.output_count, CUBE_DIM as usize) {
-        let (group, index) = patch.outputs.div_mod(item);
-        let (column, channel) = line.channels.div_mod(index);
-        if column < columns {
-            let result = first_column + column;
-            let (start, count) = line.taps.span(table, result);
-            let origin = start * line.channel_count + channel - first;
-            let mut totals = Array::<Real>::new(together);
-            for base in range_stepped(0usize, count, comptime!(line.unroll).runtime()) {
+        // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the second.
+        for item in range_stepped(UNIT_POS as usize, patch.items, CUBE_DIM as usize) {
+            let (piece, within) = patch.weave.div_mod(item);
+            let (part, row) = patch.rows.div_mod(piece);
+            let index = part * patch.weave_len + within;
+            let element = first + index * run;
+            if element < end && row < rows {
+                let at = grid.walk.coordinates(first_row + row);
+                let sums = grid.sum(x, table, &at, element);
                 #[unroll]
-                for i in 0..comptime!(line.unroll) {
-                    let tap = min(base + i, count - 1);
-                    let weight = select(base + i < count, line.taps.weight(table, result, start, tap), real(0.0f64));
-                    let place = banked(origin + tap * line.channel_count);
-                    #[unroll]
-                    for j in 0..together {
-                        totals[j] =
-                            weigh(totals[j], weight, lines[min(group * together + j, rows - 1) * pitch + place]);
-                    }
+                for j in 0..run {
+                    lines[row * pitch + banked(index * run) + j] = sums[j];
                 }
             }
-            let address = result * line.result_stride + channel * line.channel_stride;
-            let rounded = round(&totals, together, output);
-            #[unroll]
-            for j in 0..together {
-                if group * together + j < rows {
-                    let at = grid.walk.coordinates(first_row + group * together + j);
-                    out.write(grid.walk.offset(&at, 1usize) + address, &lane(&rounded, j, output.dtype.size()));
+        }
+        sync_cube();
+
+        let together = comptime!(patch.together);
+        let groups = (rows + comptime!(together - 1)) / together;
+        for item in range_stepped(UNIT_POS as usize, groups * patch.output_count, CUBE_DIM as usize) {
+            let (group, index) = patch.outputs.div_mod(item);
+            let (column, channel) = line.channels.div_mod(index);
+            if column < columns {
+                let result = first_column + column;
+                let (start, count) = line.taps.span(table, result);
+                let last_origin = patch.runs * run - 1 - (count - 1) * line.channel_count;
+                let origin = min(start * line.channel_count + channel - first, last_origin);
+                let mut totals = Array::<Real>::new(together);
+                for base in range_stepped(0usize, count, comptime!(line.unroll).runtime()) {
+                    #[unroll]
+                    for i in 0..comptime!(line.unroll) {
+                        let tap = min(base + i, count - 1);
+                        let weight =
+                            select(base + i < count, line.taps.weight(table, result, start, tap), real(0.0f64));
+                        let place = banked(origin + tap * line.channel_count);
+                        #[unroll]
+                        for j in 0..together {
+                            totals[j] =
+                                weigh(totals[j], weight, lines[min(group * together + j, rows - 1) * pitch + place]);
+                        }
+                    }
+                }
+                let address = result * line.result_stride + channel * line.channel_stride;
+                let rounded = round(&totals, together, output);
+                #[unroll]
+                for j in 0..together {
+                    if group * together + j < rows {
+                        let at = grid.walk.coordinates(first_row + group * together + j);
+                        out.write(
+                            grid.walk.offset(&at, 1usize) + address,
+                            &lane(&rounded, j, comptime!(output.dtype.size())),
+                        );
+                    }
                 }
             }
         }

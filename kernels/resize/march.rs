@@ -13,6 +13,7 @@ use super::{
 use crate::kernels::{
     dtype::DType,
     element::{Bits, Format, Real, compute_in, real},
+    launch::{Kernel, KernelExpand},
     math::{infinity, magnitude},
     memory::{Sink, copy_words, lane, set_lane, unwrapping, words},
 };
@@ -343,78 +344,86 @@ fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] conf
 }
 
 /// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn march(
-    x: &Source,
-    out: &mut Sink,
-    table: &[u32],
-    line: &Grid,
-    strips: &Strips,
-    outer: &Grid,
-    #[comptime] config: Config,
-) {
-    let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
-    let (plane, strip) = strips.count.div_mod(rest);
-    // Units that trade elements all take the same turns, even past the end of their strips.
-    let traders = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
-    if traders == 0 && plane >= outer.count {
-        terminate!();
-    }
-    let filters = comptime!(config.output.is_some());
-    let size = comptime!(x.format.dtype.size());
-    compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
-    let lanes = Lanes::new(x, table, (line, outer), strips, unit, min(plane, outer.count - 1), config);
+#[derive(CubeType, CubeLaunch)]
+pub struct March {
+    pub x: Source,
+    pub out: Sink,
+    pub table: Box<[u32]>,
+    pub line: Grid,
+    pub strips: Strips,
+    pub outer: Grid,
+    #[cube(comptime)]
+    pub config: Config,
+}
 
-    let depth = comptime!(config.taps[1]);
-    let mut loaded = Array::<u32>::new(comptime!(
-        config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
-    ));
-    let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
-    let len = comptime!(words(config.lanes, out.size));
-    let mut result = Array::<u32>::new(len);
-    let mut seams = Shared::<[u32]>::new_slice(comptime!(seam_words(traders, len)));
-    let first = strip * strips.len;
-    let end = min(first + strips.len, strips.results);
-    // The input line after the last one in the window.
-    let mut next = strips.start(table, first);
-    if config.ahead {
-        lanes.load(x, next * strips.stride, &mut loaded, config);
-    }
-    for turn in 0..if traders == 0 { end - first } else { strips.len } {
-        let row = if traders == 0 { first + turn } else { min(first + turn, end - 1) };
-        let start = strips.start(table, row);
-        if !config.ahead {
-            next = max(next, start);
+#[cube]
+impl Kernel for March {
+    fn run(&mut self) {
+        let (x, out, table) = (&self.x, &mut self.out, &self.table);
+        let (line, strips, outer, config) = (&self.line, &self.strips, &self.outer, comptime!(self.config));
+        let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
+        let (plane, strip) = strips.count.div_mod(rest);
+        // Units that trade elements all take the same turns, even past the end of their strips.
+        let traders = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
+        if traders == 0 && plane >= outer.count {
+            terminate!();
         }
-        while next < start + depth {
+        let filters = comptime!(config.output.is_some());
+        let size = comptime!(x.format.dtype.size());
+        compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
+        let lanes = Lanes::new(x, table, (line, outer), strips, unit, min(plane, outer.count - 1), config);
+
+        let depth = comptime!(config.taps[1]);
+        let mut loaded = Array::<u32>::new(comptime!(
+            config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
+        ));
+        let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
+        let len = comptime!(words(config.lanes, out.size));
+        let mut result = Array::<u32>::new(len);
+        let mut seams = Shared::<[u32]>::new_slice(comptime!(seam_words(traders, len)));
+        let first = strip * strips.len;
+        let end = min(first + strips.len, strips.results);
+        // The input line after the last one in the window.
+        let mut next = strips.start(table, first);
+        if config.ahead {
+            lanes.load(x, next * strips.stride, &mut loaded, config);
+        }
+        for turn in 0..if traders == 0 { end - first } else { strips.len } {
+            let row = if traders == 0 { first + turn } else { min(first + turn, end - 1) };
+            let start = strips.start(table, row);
             if !config.ahead {
-                lanes.load(x, next * strips.stride, &mut loaded, config);
+                next = max(next, start);
+            }
+            while next < start + depth {
+                if !config.ahead {
+                    lanes.load(x, next * strips.stride, &mut loaded, config);
+                }
+                if filters {
+                    lanes.advance(x, &loaded, &mut window, config);
+                } else {
+                    pack(x, &loaded, &mut result, config);
+                }
+                next += 1;
+                if config.ahead {
+                    lanes.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+                }
             }
             if filters {
-                lanes.advance(x, &loaded, &mut window, config);
+                let mixed = strips.mix(&window, table, row, config);
+                copy_words(&round(&mixed, config.lanes, comptime!(config.output.unwrap())), &mut result, len);
+            }
+            if traders == 0 {
+                lanes.write(out, row * strips.out_stride, &result, config);
             } else {
-                pack(x, &loaded, &mut result, config);
+                let stretch = Stretch {
+                    address: row * strips.out_stride + lanes.addresses[0usize],
+                    column: unit * config.lanes,
+                    len: select(first + turn < end && plane < outer.count, line.count, 0usize),
+                    count: config.lanes,
+                    units: traders,
+                };
+                stretch.write(out, &result, seams.as_mut_slice(), turn);
             }
-            next += 1;
-            if config.ahead {
-                lanes.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
-            }
-        }
-        if filters {
-            let mixed = strips.mix(&window, table, row, config);
-            copy_words(&round(&mixed, config.lanes, comptime!(config.output.unwrap())), &mut result, len);
-        }
-        if traders == 0 {
-            lanes.write(out, row * strips.out_stride, &result, config);
-        } else {
-            let stretch = Stretch {
-                address: row * strips.out_stride + lanes.addresses[0usize],
-                column: unit * config.lanes,
-                len: select(first + turn < end && plane < outer.count, line.count, 0usize),
-                count: config.lanes,
-                units: traders,
-            };
-            stretch.write(out, &result, seams.as_mut_slice(), turn);
         }
     }
 }

@@ -7,6 +7,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 use crate::kernels::{
     dtype::DType,
     element::{Bits, Number, Real, bits, compute_in, join, real},
+    launch::{Kernel, KernelExpand},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -213,6 +214,10 @@ impl Filter {
 pub struct Section {
     pub base: usize,
     pub results: usize,
+    /// What is read from the table is held to these: the last start of a span, its length, and its end.
+    pub last_start: usize,
+    pub taps: usize,
+    pub inputs: usize,
     /// The type of a weight.
     #[cube(comptime)]
     pub dtype: DType,
@@ -250,7 +255,9 @@ impl Taps {
                 (start as usize, count as usize)
             }
             Taps::Tabled(section) => {
-                (table[section.base + index] as usize, table[section.base + section.results + index] as usize)
+                let start = min(table[section.base + index] as usize, section.last_start);
+                let count = table[section.base + section.results + index] as usize;
+                (start, min(min(count, section.taps), section.inputs - start))
             }
         }
     }
@@ -273,53 +280,62 @@ impl Taps {
     }
 }
 
-/// One axis's part in [`tabulate`].
+/// One axis's part in [`Tabulate`].
 #[derive(CubeType, CubeLaunch)]
 pub struct Entry {
     pub filter: Filter,
     pub section: Section,
     pub results: FastDivmod<usize>,
-    /// No span is longer, and the axis that is read is no shorter.
-    pub taps: usize,
-    /// Every span gets that length, padded with weights of 0 and moved to lie before this many elements.
-    pub padded_within: ComptimeOption<usize>,
+    /// Every span gets all the section's taps: it is padded with weights of 0, and moved to lie within the axis.
+    #[cube(comptime)]
+    pub padded: bool,
 }
 
 /// Fills the table. A unit works out one tap of one result of each axis.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tabulate(table: &mut [u32], entries: Sequence<Entry>, #[comptime] dtype: DType) {
-    compute_in(dtype);
-    #[unroll]
-    for axis in 0..entries.len() {
-        let entry = &entries[axis];
-        let (tap, index) = entry.results.div_mod(ABSOLUTE_POS);
-        if tap < entry.taps {
+#[derive(CubeType, CubeLaunch)]
+pub struct Tabulate {
+    pub table: Box<[u32]>,
+    pub entries: Sequence<Entry>,
+    #[cube(comptime)]
+    pub dtype: DType,
+}
+
+#[cube]
+impl Kernel for Tabulate {
+    fn run(&mut self) {
+        let (table, entries, dtype) = (&mut self.table, &self.entries, comptime!(self.dtype));
+        compute_in(dtype);
+        #[unroll]
+        for axis in 0..entries.len() {
+            let entry = &entries[axis];
+            let (tap, index) = entry.results.div_mod(ABSOLUTE_POS);
             let section = &entry.section;
-            let (first, count) = entry.filter.span(index as u32);
-            let mut start = first;
-            let mut len = count;
-            #[comptime]
-            if let ComptimeOption::Some(elements) = &entry.padded_within {
-                start = min(first, (*elements - entry.taps) as u32);
-                len = entry.taps as u32;
+            if tap < section.taps {
+                let (first, count) = entry.filter.span(index as u32);
+                let mut start = first;
+                let mut len = count;
+                if comptime!(entry.padded) {
+                    start = min(first, section.last_start as u32);
+                    len = section.taps as u32;
+                }
+                if tap == 0 {
+                    table[section.base + index] = start;
+                    table[section.base + section.results + index] = len;
+                }
+                let element = start + tap as u32;
+                let mut weight = bits(0u64);
+                if element >= first && element < first + count {
+                    weight = Bits::reinterpret(entry.filter.weight(index as u32, element));
+                }
+                let mut low = u32::cast_from(weight);
+                if comptime!(dtype.size() == 8) {
+                    // The low word is not stored plain, for the reason that `Binding::Pairs` gives.
+                    let high = u32::cast_from(weight >> bits(32u64));
+                    table[section.place(index, tap, 1usize)] = high;
+                    low ^= high;
+                }
+                table[section.place(index, tap, 0usize)] = low;
             }
-            if tap == 0 {
-                table[section.base + index] = start;
-                table[section.base + section.results + index] = len;
-            }
-            let element = start + tap as u32;
-            let mut weight = bits(0u64);
-            if element >= first && element < first + count {
-                weight = Bits::reinterpret(entry.filter.weight(index as u32, element));
-            }
-            let mut low = u32::cast_from(weight);
-            if comptime!(dtype.size() == 8) {
-                // The low word is not stored plain, for the reason that `Binding::Pairs` gives.
-                let high = u32::cast_from(weight >> bits(32u64));
-                table[section.place(index, tap, 1usize)] = high;
-                low ^= high;
-            }
-            table[section.place(index, tap, 0usize)] = low;
         }
     }
 }

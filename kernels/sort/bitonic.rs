@@ -8,6 +8,7 @@ use super::{
     network::{Network, Pattern, Rows, compare, padded},
     sweep::{Sweep, first_slot, split},
 };
+use crate::kernels::launch::{Kernel, KernelExpand};
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
 #[derive(CubeType, CubeLaunch)]
@@ -141,7 +142,7 @@ impl Records {
             }
             #[comptime]
             if let ComptimeOption::Some(keys) = &self.keys {
-                let code = encode(&keys.lines.read(row, value as usize), comptime!(keys.key));
+                let code = encode(&keys.lines.pick(row, value), comptime!(keys.key));
                 value = code[comptime!(word - 1)];
             }
         }
@@ -161,7 +162,7 @@ impl Records {
     }
 }
 
-/// What a launch of [`sort_tiles`] does.
+/// What a launch of [`SortTiles`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Phase {
     /// Sort the keys; otherwise finish a merge of the records.
@@ -171,74 +172,85 @@ pub struct Phase {
 }
 
 /// Sorts each tile, or finishes the merge of sequences of `half` records there. `records` is absent if a row is one tile.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sort_tiles(
-    keys: &Lines,
-    records: &mut ComptimeOption<Records>,
-    results: &mut Results,
-    tiles: &Tiles,
-    half: usize,
-    #[comptime] key: Key,
-    #[comptime] network: Network,
-    #[comptime] phase: Phase,
-) {
-    let tile = tiles.own(comptime!(network.tile()));
-    let merges = phase.first || half < tiles.length.get();
-    let idle = tile.is_empty();
-    if idle || (!merges && !phase.last) {
-        terminate!();
-    }
-    let slots = comptime!(tile.slots);
-    let plane = comptime!(network.plane());
-    let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, false));
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * plane));
-    let unit = UNIT_POS as usize;
-    let rows = Rows { base: 0usize, len: tile.len, slots, network };
+#[derive(CubeType, CubeLaunch)]
+pub struct SortTiles {
+    pub keys: Lines,
+    pub records: ComptimeOption<Records>,
+    pub results: Results,
+    pub tiles: Tiles,
+    pub half: usize,
+    #[cube(comptime)]
+    pub key: Key,
+    #[cube(comptime)]
+    pub network: Network,
+    #[cube(comptime)]
+    pub phase: Phase,
+}
 
-    if phase.first {
-        tile.fill(keys, shared.as_mut_slice(), 1usize, sweep, key, network);
-        sync_cube();
-        rows.within_blocks(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.block))));
-        rows.merge(shared.as_mut_slice());
-    } else {
-        #[comptime]
-        if let ComptimeOption::Some(records) = &*records {
-            #[unroll]
-            for i in 0..network.words * network.block {
-                let ahead = comptime!(i % network.block * network.units);
-                let word = comptime!(i / network.block);
-                let value = records.read(tile.first_row, tile.first_column + min(unit + ahead, tile.len - 1), word);
-                shared[word * plane + place(unit, ahead, network)] = select(unit + ahead < tile.len, value, u32::MAX);
+#[cube]
+impl Kernel for SortTiles {
+    fn run(&mut self) {
+        let (keys, records, results, tiles) = (&self.keys, &mut self.records, &mut self.results, &self.tiles);
+        let (key, network, phase) = (comptime!(self.key), comptime!(self.network), comptime!(self.phase));
+        let tile = tiles.own(comptime!(network.tile()));
+        let merges = phase.first || self.half < tiles.length.get();
+        let idle = tile.is_empty();
+        if idle || (!merges && !phase.last) {
+            terminate!();
+        }
+        let slots = comptime!(tile.slots);
+        let plane = comptime!(network.plane());
+        let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, false));
+        let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * plane));
+        let unit = UNIT_POS as usize;
+        let rows = Rows { base: 0usize, len: tile.len, slots, network };
+
+        if phase.first {
+            tile.fill(keys, shared.as_mut_slice(), 1usize, sweep, key, network);
+            sync_cube();
+            rows.within_blocks(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.block))));
+            rows.merge(shared.as_mut_slice());
+        } else {
+            #[comptime]
+            if let ComptimeOption::Some(records) = &*records {
+                #[unroll]
+                for i in 0..network.words * network.block {
+                    let ahead = comptime!(i % network.block * network.units);
+                    let word = comptime!(i / network.block);
+                    let value = records.read(tile.first_row, tile.first_column + min(unit + ahead, tile.len - 1), word);
+                    shared[word * plane + place(unit, ahead, network)] =
+                        select(unit + ahead < tile.len, value, u32::MAX);
+                }
+            }
+            sync_cube();
+            if merges {
+                rows.across_blocks(shared.as_mut_slice(), comptime!(network.units.ilog2() as usize), false);
+                rows.within_blocks(shared.as_mut_slice(), Pattern::Clean);
             }
         }
-        sync_cube();
-        if merges {
-            rows.across_blocks(shared.as_mut_slice(), comptime!(network.units.ilog2() as usize), false);
-            rows.within_blocks(shared.as_mut_slice(), Pattern::Clean);
-        }
-    }
 
-    for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {
-        let (row, column) = (slot / slots, slot % slots);
-        if row < tile.rows && column < tile.len {
-            let (row, column) = (tile.first_row + row, tile.first_column + column);
-            if phase.last {
-                if column < results.keep {
-                    results.write_coded(
-                        keys,
-                        row,
-                        column,
-                        shared[plane + padded(slot, network)],
-                        shared[padded(slot, network)],
-                        key,
-                    );
-                }
-            } else {
-                #[comptime]
-                if let ComptimeOption::Some(records) = records {
-                    #[unroll]
-                    for word in 0..network.words {
-                        records.write(row, column, shared[word * plane + padded(slot, network)], word);
+        for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {
+            let (row, column) = (slot / slots, slot % slots);
+            if row < tile.rows && column < tile.len {
+                let (row, column) = (tile.first_row + row, tile.first_column + column);
+                if phase.last {
+                    if column < results.keep {
+                        results.write_coded(
+                            keys,
+                            row,
+                            column,
+                            shared[plane + padded(slot, network)],
+                            shared[padded(slot, network)],
+                            key,
+                        );
+                    }
+                } else {
+                    #[comptime]
+                    if let ComptimeOption::Some(records) = records {
+                        #[unroll]
+                        for word in 0..network.words {
+                            records.write(row, column, shared[word * plane + padded(slot, network)], word);
+                        }
                     }
                 }
             }
@@ -249,44 +261,59 @@ pub fn sort_tiles(
 /// Some steps of the merge of sequences of `half` records, in windows of a block's records `2^low` apart.
 ///
 /// A `mirrored` launch starts the merge. Each row has `cubes` cubes.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn merge_across(
-    records: &mut Records,
-    length: &Length,
-    rows: usize,
-    cubes: FastDivmod<usize>,
-    half: usize,
-    low: usize,
-    #[comptime] network: Network,
-    #[comptime] mirrored: bool,
-) {
-    let count = network.block;
-    let len = length.get();
-    let (row, part) = cubes.div_mod(CUBE_POS);
-    let (index, below) = (part * network.units + UNIT_POS as usize, (1usize << low) - 1);
-    let lower = (index & !below) * count + (index & below);
-    let upper = if mirrored { lower ^ below } else { lower };
-    if row >= rows || half >= len || lower >= len {
-        terminate!();
-    }
-    let mut registers = Array::new(comptime!(network.words * count));
-    let mut columns = Sequence::<usize>::new();
-    #[unroll]
-    for i in 0..count {
-        let column = (if i < count / 2 { lower } else { upper }) + (i.runtime() << low);
-        #[unroll]
-        for word in 0..network.words {
-            registers[word * count + i] = select(column < len, records.read(row, min(column, len - 1), word), u32::MAX);
+#[derive(CubeType, CubeLaunch)]
+pub struct MergeAcross {
+    pub records: Records,
+    pub length: Length,
+    pub rows: usize,
+    pub cubes: FastDivmod<usize>,
+    pub half: usize,
+    pub low: usize,
+    #[cube(comptime)]
+    pub network: Network,
+    #[cube(comptime)]
+    pub mirrored: bool,
+}
+
+#[cube]
+impl Kernel for MergeAcross {
+    fn run(&mut self) {
+        let (records, low) = (&mut self.records, self.low);
+        let (network, mirrored) = (comptime!(self.network), comptime!(self.mirrored));
+        let count = network.block;
+        let len = self.length.get();
+        let (row, part) = self.cubes.div_mod(CUBE_POS);
+        let (index, below) = (part * network.units + UNIT_POS as usize, (1usize << low) - 1);
+        let lower = (index & !below) * count + (index & below);
+        let upper = if mirrored { lower ^ below } else { lower };
+        if row >= self.rows || self.half >= len || lower >= len {
+            terminate!();
         }
-        columns.push(column);
-    }
-    compare(&mut registers, comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean }), count, network.words);
-    #[unroll]
-    for i in 0..count {
-        if columns[i] < len {
+        let mut registers = Array::new(comptime!(network.words * count));
+        let mut columns = Sequence::<usize>::new();
+        #[unroll]
+        for i in 0..count {
+            let column = (if i < count / 2 { lower } else { upper }) + (i.runtime() << low);
             #[unroll]
             for word in 0..network.words {
-                records.write(row, columns[i], registers[word * count + i], word);
+                registers[word * count + i] =
+                    select(column < len, records.read(row, min(column, len - 1), word), u32::MAX);
+            }
+            columns.push(column);
+        }
+        compare(
+            &mut registers,
+            comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean }),
+            count,
+            network.words,
+        );
+        #[unroll]
+        for i in 0..count {
+            if columns[i] < len {
+                #[unroll]
+                for word in 0..network.words {
+                    records.write(row, columns[i], registers[word * count + i], word);
+                }
             }
         }
     }

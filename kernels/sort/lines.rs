@@ -33,6 +33,7 @@ impl Places {
 pub struct Lines {
     pub buffer: Binding,
     pub places: Places,
+    pub last_column: usize,
     #[cube(comptime)]
     pub size: usize,
 }
@@ -41,6 +42,11 @@ pub struct Lines {
 impl Lines {
     pub fn read(&self, row: usize, column: usize) -> Array<u32> {
         self.buffer.read(self.places.of(row, column), comptime!(self.size))
+    }
+
+    /// As [`read`](Self::read), for a column that comes from memory.
+    pub fn pick(&self, row: usize, column: u32) -> Array<u32> {
+        self.read(row, min(column as usize, self.last_column))
     }
 
     /// An element of one word or less.
@@ -109,7 +115,7 @@ impl Results {
             let mut value = element(tag, 0u32, comptime!(tags.sink.size));
             #[comptime]
             if let ComptimeOption::Some(payload) = &self.payload {
-                copy_words(&payload.read(row, tag as usize), &mut value, comptime!(words(1, payload.size)));
+                copy_words(&payload.pick(row, tag), &mut value, comptime!(words(1, payload.size)));
             }
             tags.write(row, column, &value);
         }
@@ -131,7 +137,7 @@ impl Results {
             let mut value = Array::new(key.stored);
             value[0] = decoded;
             if !certain {
-                copy_words(&keys.read(row, position as usize), &mut value, key.stored);
+                copy_words(&keys.pick(row, position), &mut value, key.stored);
             }
             target.write(row, column, &value);
         }

@@ -14,6 +14,7 @@ use super::{
     sweep::{Sweep, first_slot, split},
     tail::{self, Tails},
 };
+use crate::kernels::launch::{Kernel, KernelExpand};
 
 #[cube]
 impl Tile {
@@ -51,30 +52,43 @@ impl Tile {
 ///
 /// `early` promises that the kept keys, and [`REACH`] more, lie in the first half of a row's slots. With `tails`, the
 /// tiles hold only the rows' heads.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sort_packed(
-    keys: &Lines,
-    results: &mut Results,
-    tiles: &Tiles,
-    tails: &ComptimeOption<Tails>,
-    #[comptime] key: Key,
-    #[comptime] network: Network,
-    #[comptime] packing: Packing,
-    #[comptime] across: bool,
-    #[comptime] early: bool,
-) {
-    let tile = tiles.own(comptime!(network.tile()));
-    if tile.is_empty() {
-        terminate!();
-    }
-    if comptime!(packing == Packing::Held) {
-        sort_held(keys, results, &tile, tails, key, network, across);
-    } else {
-        sort_in_planes(keys, results, &tile, tails, key, network, packing, across, early);
+#[derive(CubeType, CubeLaunch)]
+pub struct SortPacked {
+    pub keys: Lines,
+    pub results: Results,
+    pub tiles: Tiles,
+    pub tails: ComptimeOption<Tails>,
+    #[cube(comptime)]
+    pub key: Key,
+    #[cube(comptime)]
+    pub network: Network,
+    #[cube(comptime)]
+    pub packing: Packing,
+    #[cube(comptime)]
+    pub across: bool,
+    #[cube(comptime)]
+    pub early: bool,
+}
+
+#[cube]
+impl Kernel for SortPacked {
+    fn run(&mut self) {
+        let (keys, results, tiles, tails) = (&self.keys, &mut self.results, &self.tiles, &self.tails);
+        let (key, network, packing) = (comptime!(self.key), comptime!(self.network), comptime!(self.packing));
+        let (across, early) = (comptime!(self.across), comptime!(self.early));
+        let tile = tiles.own(comptime!(network.tile()));
+        if tile.is_empty() {
+            terminate!();
+        }
+        if comptime!(packing == Packing::Held) {
+            sort_held(keys, results, &tile, tails, key, network, across);
+        } else {
+            sort_in_planes(keys, results, &tile, tails, key, network, packing, across, early);
+        }
     }
 }
 
-/// As [`sort_packed`], for a packing that keeps everything in shared memory.
+/// As [`SortPacked`], for a packing that keeps everything in shared memory.
 #[cube]
 fn sort_in_planes(
     keys: &Lines,

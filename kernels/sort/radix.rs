@@ -1,6 +1,6 @@
 //! A radix sort, a byte of the code at a time, batched over rows.
 //!
-//! [`scatter`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
+//! [`Scatter`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
 //! counts made beforehand, or by looking back at the tiles before it (Onesweep).
 
 use cubecl::{prelude::*, std::FastDivmod};
@@ -9,7 +9,11 @@ use super::{
     key::{Key, encode},
     lines::{Length, Lines, Results},
 };
-use crate::kernels::cube::{exclusive_sum, peers, scan_words, sync_voters, voters};
+use crate::kernels::{
+    cube::{exclusive_sum, peers, scan_words, sync_voters, voters},
+    launch::{Kernel, KernelExpand},
+    memory::{Binding, BindingExpand, misplanned},
+};
 
 /// Values of a digit.
 pub const DIGITS: usize = 256;
@@ -26,7 +30,7 @@ pub enum Offsets {
     Alone,
     /// It adds up the counts of the row's few segments.
     Summed,
-    /// [`scan`] has done that.
+    /// [`Scan`] has done that.
     Scanned,
     /// It waits for the tiles before it. `totals` then holds the counts of every pass.
     LookBack,
@@ -72,7 +76,7 @@ impl Config {
         self.tile() * (self.key.stored + usize::from(self.tags == Tags::Beside))
     }
 
-    /// Words of shared memory that [`scatter`] takes.
+    /// Words of shared memory that [`Scatter`] takes.
     pub fn shared_words(&self) -> usize {
         let tables = 1 + self.groups() * if self.ballots { 1 } else { 2 };
         self.tile_words() + tables * DIGITS + scan_words(self.units) + 8
@@ -104,109 +108,148 @@ fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
 /// Counts the digits of each segment for one `pass`, into `counts[row][segment]`.
 ///
 /// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn count(
-    keys: &Lines,
-    counts: &mut [u32],
-    totals: &ComptimeOption<Box<[Atomic<u32>]>>,
-    segments: &Segments,
-    pass: usize,
-    #[comptime] config: Config,
-) {
-    let (row, segment) = segments.per_row.div_mod(CUBE_POS);
-    let first = segment * segments.size;
-    let end = min(first + segments.size, segments.length.get());
-    if row >= segments.rows || first >= end {
-        terminate!();
-    }
-    let look_back = comptime!(config.offsets == Offsets::LookBack);
-    let passes = comptime!(if look_back { config.passes() } else { 1 });
-    let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(passes * DIGITS));
-    let unit = UNIT_POS as usize;
-    #[unroll]
-    for i in 0..passes * DIGITS / config.units {
-        tally[i * config.units + unit].store(0u32);
-    }
-    sync_cube();
-    for base in range_stepped(first + unit, end, comptime!(8 * config.units).runtime()) {
-        let mut elements = Sequence::<Array<u32>>::new();
-        #[unroll]
-        for i in 0..8usize {
-            elements.push(keys.read(row, min(base + i * config.units, end - 1)));
+#[derive(CubeType, CubeLaunch)]
+pub struct Count {
+    pub keys: Lines,
+    pub counts: Box<[u32]>,
+    pub totals: ComptimeOption<Box<[Atomic<u32>]>>,
+    pub segments: Segments,
+    pub pass: usize,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Kernel for Count {
+    fn run(&mut self) {
+        let (keys, counts, totals, segments) = (&self.keys, &mut self.counts, &self.totals, &self.segments);
+        let (pass, config) = (self.pass, comptime!(self.config));
+        let (row, segment) = segments.per_row.div_mod(CUBE_POS);
+        let first = segment * segments.size;
+        let end = min(first + segments.size, segments.length.get());
+        if row >= segments.rows || first >= end {
+            terminate!();
         }
+        let look_back = comptime!(config.offsets == Offsets::LookBack);
+        let passes = comptime!(if look_back { config.passes() } else { 1 });
+        let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(passes * DIGITS));
+        let unit = UNIT_POS as usize;
         #[unroll]
-        for i in 0..8usize {
-            if base + i * config.units < end {
-                #[unroll]
-                for p in 0..passes {
-                    tally[p * DIGITS
-                        + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize]
-                        .fetch_add(1u32);
+        for i in 0..passes * DIGITS / config.units {
+            tally[i * config.units + unit].store(0u32);
+        }
+        sync_cube();
+        for base in range_stepped(first + unit, end, comptime!(8 * config.units).runtime()) {
+            let mut elements = Sequence::<Array<u32>>::new();
+            #[unroll]
+            for i in 0..8usize {
+                elements.push(keys.read(row, min(base + i * config.units, end - 1)));
+            }
+            #[unroll]
+            for i in 0..8usize {
+                if base + i * config.units < end {
+                    #[unroll]
+                    for p in 0..passes {
+                        tally[p * DIGITS
+                            + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize]
+                            .fetch_add(1u32);
+                    }
                 }
             }
         }
-    }
-    sync_cube();
-    #[unroll]
-    for i in 0..passes * DIGITS / config.units {
-        let slot = i * config.units + unit;
-        #[comptime]
-        match totals {
-            ComptimeOption::Some(totals) => {
-                totals[row * passes * DIGITS + slot].fetch_add(tally[slot].load());
+        sync_cube();
+        #[unroll]
+        for i in 0..passes * DIGITS / config.units {
+            let slot = i * config.units + unit;
+            #[comptime]
+            match totals {
+                ComptimeOption::Some(totals) => {
+                    totals[row * passes * DIGITS + slot].fetch_add(tally[slot].load());
+                }
+                ComptimeOption::None => counts[CUBE_POS * DIGITS + slot] = tally[slot].load(),
             }
-            ComptimeOption::None => counts[CUBE_POS * DIGITS + slot] = tally[slot].load(),
         }
-    }
-    if look_back {
-        let tile = comptime!(config.tile());
-        let row_tiles = row * ((segments.length.capacity + tile - 1) / tile);
-        let (from, to) = (row_tiles + first / tile, row_tiles + (end + tile - 1) / tile);
-        for slot in range_stepped(from * passes * DIGITS + unit, to * passes * DIGITS, config.units.runtime()) {
-            counts[slot] = 0u32;
+        if look_back {
+            let tile = comptime!(config.tile());
+            let row_tiles = row * ((segments.length.capacity + tile - 1) / tile);
+            let (from, to) = (row_tiles + first / tile, row_tiles + (end + tile - 1) / tile);
+            for slot in range_stepped(from * passes * DIGITS + unit, to * passes * DIGITS, config.units.runtime()) {
+                counts[slot] = 0u32;
+            }
         }
     }
 }
 
 /// Turns the counts of one digit of one row into sums over the segments before, and writes its total.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn scan(
-    counts: &mut [u32],
-    totals: &mut [u32],
-    segments: &Segments,
-    #[comptime] units: usize,
-    #[comptime] plane: Option<u32>,
-) {
-    let row = CUBE_POS / DIGITS;
-    if row >= segments.rows {
-        terminate!();
-    }
-    let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(units)));
-    let used = (segments.length.get() + segments.size - 1) / segments.size;
-    let each = (used + units - 1) / units;
-    let first = min(UNIT_POS as usize * each, used);
-    let end = min(first + each, used);
-    let origin = row * segments.count * DIGITS + CUBE_POS % DIGITS;
-    let mut own = 0u32;
-    for segment in first..end {
-        own += counts[origin + segment * DIGITS];
-    }
-    let mut sum = exclusive_sum(own, scratch.as_mut_slice(), units, plane);
-    for segment in first..end {
-        let count = counts[origin + segment * DIGITS];
-        counts[origin + segment * DIGITS] = sum;
-        sum += count;
-    }
-    if UNIT_POS as usize == units - 1 {
-        totals[CUBE_POS] = sum;
+#[derive(CubeType, CubeLaunch)]
+pub struct Scan {
+    pub counts: Box<[u32]>,
+    pub totals: Box<[u32]>,
+    pub segments: Segments,
+    #[cube(comptime)]
+    pub units: usize,
+    #[cube(comptime)]
+    pub plane: Option<u32>,
+}
+
+#[cube]
+impl Kernel for Scan {
+    fn run(&mut self) {
+        let (counts, totals, segments) = (&mut self.counts, &mut self.totals, &self.segments);
+        let (units, plane) = (comptime!(self.units), comptime!(self.plane));
+        let row = CUBE_POS / DIGITS;
+        if row >= segments.rows {
+            terminate!();
+        }
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(units)));
+        let used = (segments.length.get() + segments.size - 1) / segments.size;
+        let each = (used + units - 1) / units;
+        let first = min(UNIT_POS as usize * each, used);
+        let end = min(first + each, used);
+        let origin = row * segments.count * DIGITS + CUBE_POS % DIGITS;
+        let mut own = 0u32;
+        for segment in first..end {
+            own += counts[origin + segment * DIGITS];
+        }
+        let mut sum = exclusive_sum(own, scratch.as_mut_slice(), units, plane);
+        for segment in first..end {
+            let count = counts[origin + segment * DIGITS];
+            counts[origin + segment * DIGITS] = sum;
+            sum += count;
+        }
+        if UNIT_POS as usize == units - 1 {
+            totals[CUBE_POS] = sum;
+        }
     }
 }
 
-/// What [`count`] and [`scan`] have made. A look-back has its tickets after the totals.
+/// What [`Count`] and [`Scan`] have made. A look-back has its tickets after the totals, and binds both as atomics.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tables {
-    pub counts: Box<[Atomic<u32>]>,
-    pub totals: Box<[Atomic<u32>]>,
+    pub counts: Binding,
+    pub totals: Binding,
+}
+
+/// Writes a look-back's state.
+#[cube]
+fn publish(counts: &Binding, index: usize, state: u32) {
+    #[comptime]
+    match counts {
+        Binding::Atomics(counts) => counts[index].store(state),
+        _ => misplanned(),
+    }
+}
+
+/// The next ticket from a look-back's counter.
+#[cube]
+fn draw_ticket(totals: &Binding, index: usize) -> u32 {
+    let mut ticket = 0u32;
+    #[comptime]
+    match totals {
+        Binding::Atomics(totals) => ticket = totals[index].fetch_add(1u32),
+        _ => misplanned(),
+    }
+    ticket
 }
 
 /// Replaces each of a unit's consecutive digits' numbers by the sum over all lower digits. The whole cube calls it.
@@ -250,16 +293,16 @@ impl Tables {
             match config.offsets {
                 Offsets::Summed => {
                     for other in 0..(segments.length.get() + segments.size - 1) / segments.size {
-                        let count = self.counts[origin + other * DIGITS].load();
+                        let count = self.counts.word(origin + other * DIGITS);
                         starts[i] += count;
                         before[i] += select(other < segment, count, 0u32);
                     }
                 }
                 Offsets::Scanned => {
-                    starts[i] = self.totals[row * DIGITS + digit].load();
-                    before[i] = self.counts[origin + segment * DIGITS].load();
+                    starts[i] = self.totals.word(row * DIGITS + digit);
+                    before[i] = self.counts.word(origin + segment * DIGITS);
                 }
-                _ => starts[i] = self.totals[(row * comptime!(config.passes()) + pass) * DIGITS + digit].load(),
+                _ => starts[i] = self.totals.word((row * comptime!(config.passes()) + pass) * DIGITS + digit),
             }
         }
         sum_lower_digits(&mut starts, scratch, config);
@@ -279,7 +322,7 @@ impl Tables {
             let mut states = Sequence::<u32>::new();
             #[unroll]
             for i in 0..LOOKS {
-                states.push(self.counts[state - min(back + i, tiles) * comptime!(config.passes() * DIGITS)].load());
+                states.push(self.counts.word(state - min(back + i, tiles) * comptime!(config.passes() * DIGITS)));
             }
             let mut open = true;
             #[unroll]
@@ -325,186 +368,199 @@ fn rank(digit: u32, tally: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] co
 }
 
 /// Moves every key, and its tag, to its place by the digit of one `pass`. Without `tags` a tag is the key's position.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn scatter(
-    keys: &Lines,
-    tags: &ComptimeOption<Lines>,
-    results: &mut Results,
-    tables: &ComptimeOption<Tables>,
-    segments: &Segments,
-    pass: usize,
-    #[comptime] config: Config,
-) {
-    let look_back = comptime!(config.offsets == Offsets::LookBack);
-    let (size, groups, each) = (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
-    let stored = config.key.stored;
-    let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
-    let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
-    let masks =
-        Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
-    let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
-    let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-    let unit = UNIT_POS as usize;
-    let len = segments.length.get();
+#[derive(CubeType, CubeLaunch)]
+pub struct Scatter {
+    pub keys: Lines,
+    pub tags: ComptimeOption<Lines>,
+    pub results: Results,
+    pub tables: ComptimeOption<Tables>,
+    pub segments: Segments,
+    pub pass: usize,
+    #[cube(comptime)]
+    pub config: Config,
+}
 
-    let mut index = CUBE_POS;
-    let (row, segment) = segments.per_row.div_mod(index);
-    if row >= segments.rows || segment * segments.size >= len {
-        terminate!();
-    }
-    #[comptime]
-    if let ComptimeOption::Some(tables) = tables {
-        if look_back {
-            // Tiles go out in the order that cubes start, so a tile only ever waits for ones that are running.
-            if unit == 0 {
-                shifts[0] = tables.totals[segments.rows * comptime!(config.passes() * DIGITS) + pass].fetch_add(1u32);
+#[cube]
+impl Kernel for Scatter {
+    fn run(&mut self) {
+        let (keys, tags, results, tables) = (&self.keys, &self.tags, &mut self.results, &self.tables);
+        let (segments, pass, config) = (&self.segments, self.pass, comptime!(self.config));
+        let look_back = comptime!(config.offsets == Offsets::LookBack);
+        let (size, groups, each) =
+            (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
+        let stored = config.key.stored;
+        let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
+        let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
+        let masks =
+            Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
+        let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
+        let unit = UNIT_POS as usize;
+        let len = segments.length.get();
+
+        let mut index = CUBE_POS;
+        let (row, segment) = segments.per_row.div_mod(index);
+        if row >= segments.rows || segment * segments.size >= len {
+            terminate!();
+        }
+        #[comptime]
+        if let ComptimeOption::Some(tables) = tables {
+            if look_back {
+                // Tiles go out in the order that cubes start, so a tile only ever waits for ones that are running.
+                if unit == 0 {
+                    shifts[0] = draw_ticket(&tables.totals, segments.rows * comptime!(config.passes() * DIGITS) + pass);
+                }
+                sync_cube();
+                index = min(shifts[0] as usize, segments.rows * segments.count - 1);
+            }
+        }
+        let (row, segment) = segments.per_row.div_mod(index);
+        let mut starts = Array::<u32>::new(each);
+        #[comptime]
+        if let ComptimeOption::Some(tables) = tables {
+            if !look_back || segment == 0 {
+                let found = tables.starts(segments, (row, segment), pass, scratch.as_mut_slice(), config);
+                #[unroll]
+                for i in 0..each {
+                    starts[i] = found[i];
+                }
+            }
+        }
+
+        let end = min((segment + 1) * segments.size, len);
+        let tiles = if look_back { 1usize.runtime() } else { (end - segment * segments.size + size - 1) / size };
+        for tile in 0..tiles {
+            let first = segment * segments.size + tile * size;
+            let width = comptime!(voters(config.plane));
+            let own = first + unit / width * comptime!(width * config.items) + unit % width;
+            let mut elements = Sequence::<Array<u32>>::new();
+            #[unroll]
+            for i in 0..config.items {
+                elements.push(keys.read(row, min(own + i * width, end - 1)));
+            }
+            #[unroll]
+            for i in 0..groups * each {
+                tally[i * config.units + unit].store(0u32);
+                if !config.ballots {
+                    masks[i * config.units + unit].store(0u32);
+                }
             }
             sync_cube();
-            index = shifts[0] as usize;
-        }
-    }
-    let (row, segment) = segments.per_row.div_mod(index);
-    let mut starts = Array::<u32>::new(each);
-    #[comptime]
-    if let ComptimeOption::Some(tables) = tables {
-        if !look_back || segment == 0 {
-            let found = tables.starts(segments, (row, segment), pass, scratch.as_mut_slice(), config);
+            // Each entry is a rank above a digit. Slots past the row's end take the last digit, and so the last places.
+            let mut ranks = Sequence::<u32>::new();
+            #[unroll]
+            for i in 0..config.items {
+                let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
+                ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config) << 8) | digit);
+            }
+            sync_cube();
+
+            // Each unit turns its digits' tallies into the places in the tile where each group's keys start.
+            let state = (index * comptime!(config.passes()) + pass) * DIGITS + unit * each;
+            let mut counts = Array::<u32>::new(each);
+            let mut places = Array::<u32>::new(each);
+            let mut earlier = Sequence::<u32>::new();
             #[unroll]
             for i in 0..each {
-                starts[i] = found[i];
-            }
-        }
-    }
-
-    let end = min((segment + 1) * segments.size, len);
-    let tiles = if look_back { 1usize.runtime() } else { (end - segment * segments.size + size - 1) / size };
-    for tile in 0..tiles {
-        let first = segment * segments.size + tile * size;
-        let width = comptime!(voters(config.plane));
-        let own = first + unit / width * comptime!(width * config.items) + unit % width;
-        let mut elements = Sequence::<Array<u32>>::new();
-        #[unroll]
-        for i in 0..config.items {
-            elements.push(keys.read(row, min(own + i * width, end - 1)));
-        }
-        #[unroll]
-        for i in 0..groups * each {
-            tally[i * config.units + unit].store(0u32);
-            if !config.ballots {
-                masks[i * config.units + unit].store(0u32);
-            }
-        }
-        sync_cube();
-        // Each entry is a rank above a digit. Slots past the row's end take the last digit, and so the last places.
-        let mut ranks = Sequence::<u32>::new();
-        #[unroll]
-        for i in 0..config.items {
-            let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
-            ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config) << 8) | digit);
-        }
-        sync_cube();
-
-        // Each unit turns its digits' tallies into the places in the tile where each group's keys start.
-        let state = (index * comptime!(config.passes()) + pass) * DIGITS + unit * each;
-        let mut counts = Array::<u32>::new(each);
-        let mut places = Array::<u32>::new(each);
-        let mut earlier = Sequence::<u32>::new();
-        #[unroll]
-        for i in 0..each {
-            #[unroll]
-            for group in 0..groups {
-                earlier.push(counts[i]);
-                counts[i] += tally[group * DIGITS + unit * each + i].load();
-            }
-            places[i] = counts[i];
-            #[comptime]
-            if let ComptimeOption::Some(tables) = tables {
-                if look_back {
-                    tables.counts[state + i]
-                        .store(select(segment == 0, RUNNING_COUNT + starts[i], OWN_COUNT) + counts[i]);
+                #[unroll]
+                for group in 0..groups {
+                    earlier.push(counts[i]);
+                    counts[i] += tally[group * DIGITS + unit * each + i].load();
                 }
-            }
-        }
-        sum_lower_digits(&mut places, scratch.as_mut_slice(), config);
-        #[unroll]
-        for i in 0..each * groups {
-            tally[comptime!(i % groups * DIGITS + i / groups) + unit * each]
-                .store(places[comptime!(i / groups)] + earlier[i]);
-        }
-        sync_cube();
-
-        let mut own_places = Sequence::<usize>::new();
-        #[unroll]
-        for i in 0..config.items {
-            let place = (tally[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
-            #[unroll]
-            for word in 0..stored {
-                sorted[word * size + place] = elements[i][word];
-            }
-            own_places.push(place);
-        }
-        // The tags take the registers that the keys have left, and arrive during the look-back.
-        let mut own_tags = Sequence::<u32>::new();
-        #[unroll]
-        for i in 0..config.items {
-            #[comptime]
-            match tags {
-                ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
-                ComptimeOption::None => own_tags.push((own + i * width) as u32),
-            }
-        }
-        #[unroll]
-        for i in 0..each {
-            #[comptime]
-            match tables {
-                ComptimeOption::Some(tables) => {
-                    if look_back && segment != 0 {
-                        starts[i] = tables.look_back(state + i, segment, config);
-                        tables.counts[state + i].store(RUNNING_COUNT + starts[i] + counts[i]);
+                places[i] = counts[i];
+                #[comptime]
+                if let ComptimeOption::Some(tables) = tables {
+                    if look_back {
+                        publish(
+                            &tables.counts,
+                            state + i,
+                            select(segment == 0, RUNNING_COUNT + starts[i], OWN_COUNT) + counts[i],
+                        );
                     }
                 }
-                ComptimeOption::None => starts[i] = places[i],
             }
-            shifts[unit * each + i] = starts[i] - places[i];
-            starts[i] += counts[i];
-        }
-        if comptime!(config.tags == Tags::Beside) {
+            sum_lower_digits(&mut places, scratch.as_mut_slice(), config);
+            #[unroll]
+            for i in 0..each * groups {
+                tally[comptime!(i % groups * DIGITS + i / groups) + unit * each]
+                    .store(places[comptime!(i / groups)] + earlier[i]);
+            }
+            sync_cube();
+
+            let mut own_places = Sequence::<usize>::new();
             #[unroll]
             for i in 0..config.items {
-                sorted[stored * size + own_places[i]] = own_tags[i];
+                let place =
+                    (tally[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
+                #[unroll]
+                for word in 0..stored {
+                    sorted[word * size + place] = elements[i][word];
+                }
+                own_places.push(place);
             }
-        }
-        sync_cube();
-
-        let mut columns = Sequence::<usize>::new();
-        #[unroll]
-        for i in 0..config.items {
-            let place = i * config.units + unit;
-            let mut element = Array::new(stored);
+            // The tags take the registers that the keys have left, and arrive during the look-back.
+            let mut own_tags = Sequence::<u32>::new();
             #[unroll]
-            for word in 0..stored {
-                element[word] = sorted[word * size + place];
-            }
-            let column = (shifts[digit(&element, pass, config.key) as usize] + place as u32) as usize;
-            if first + place < end && column < results.keep {
-                results.write_key(row, column, &element);
-                if comptime!(config.tags == Tags::Beside) {
-                    results.write_tag(row, column, sorted[stored * size + place]);
+            for i in 0..config.items {
+                #[comptime]
+                match tags {
+                    ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
+                    ComptimeOption::None => own_tags.push((own + i * width) as u32),
                 }
             }
-            columns.push(select(first + place < end, column, results.keep));
-        }
-        if comptime!(config.tags == Tags::After) {
-            sync_cube();
             #[unroll]
-            for i in 0..config.items {
-                sorted[own_places[i]] = own_tags[i];
+            for i in 0..each {
+                #[comptime]
+                match tables {
+                    ComptimeOption::Some(tables) => {
+                        if look_back && segment != 0 {
+                            starts[i] = tables.look_back(state + i, segment, config);
+                            publish(&tables.counts, state + i, RUNNING_COUNT + starts[i] + counts[i]);
+                        }
+                    }
+                    ComptimeOption::None => starts[i] = places[i],
+                }
+                shifts[unit * each + i] = starts[i] - places[i];
+                starts[i] += counts[i];
+            }
+            if comptime!(config.tags == Tags::Beside) {
+                #[unroll]
+                for i in 0..config.items {
+                    sorted[stored * size + own_places[i]] = own_tags[i];
+                }
             }
             sync_cube();
+
+            let mut columns = Sequence::<usize>::new();
             #[unroll]
             for i in 0..config.items {
-                if columns[i] < results.keep {
-                    results.write_tag(row, columns[i], sorted[i * config.units + unit]);
+                let place = i * config.units + unit;
+                let mut element = Array::new(stored);
+                #[unroll]
+                for word in 0..stored {
+                    element[word] = sorted[word * size + place];
+                }
+                let column = (shifts[digit(&element, pass, config.key) as usize] + place as u32) as usize;
+                if first + place < end && column < results.keep {
+                    results.write_key(row, column, &element);
+                    if comptime!(config.tags == Tags::Beside) {
+                        results.write_tag(row, column, sorted[stored * size + place]);
+                    }
+                }
+                columns.push(select(first + place < end, column, results.keep));
+            }
+            if comptime!(config.tags == Tags::After) {
+                sync_cube();
+                #[unroll]
+                for i in 0..config.items {
+                    sorted[own_places[i]] = own_tags[i];
+                }
+                sync_cube();
+                #[unroll]
+                for i in 0..config.items {
+                    if columns[i] < results.keep {
+                        results.write_tag(row, columns[i], sorted[i * config.units + unit]);
+                    }
                 }
             }
         }

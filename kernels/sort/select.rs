@@ -10,15 +10,16 @@ use super::{
 };
 use crate::kernels::{
     element::element,
+    launch::{Kernel, KernelExpand},
     memory::{banked, banked_len, copy_words},
 };
 
-/// Keys in a heat of a [`tournament`].
+/// Keys in a heat of a [`Tournament`].
 pub const HEAT: usize = 16;
 /// A tournament has room for one winner in this many slots.
 pub const SLOTS_PER_WINNER: usize = 8;
 
-/// Words of shared memory that a [`tournament`] takes.
+/// Words of shared memory that a [`Tournament`] takes.
 pub const fn tournament_words(slots: usize) -> usize {
     banked_len(slots) + 2 * banked_len(slots / HEAT) + slots / SLOTS_PER_WINNER
 }
@@ -42,132 +43,158 @@ fn run_heat(codes: &[u32], heat: usize, last: (u32, u32), #[comptime] resumes: b
 }
 
 /// The first `k` of short rows with one-word codes. One unit a row takes the best heat's winner and reruns that heat.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn tournament(
-    keys: &Lines,
-    results: &mut Results,
-    tiles: &Tiles,
-    k: FastDivmod<usize>,
-    #[comptime] key: Key,
-    #[comptime] slots: usize,
-    #[comptime] units: usize,
-) {
-    let tile = tiles.own(slots);
-    if tile.is_empty() {
-        terminate!();
-    }
-    let mut codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots)));
-    let mut heat_codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
-    let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
-    let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
-    let unit = UNIT_POS as usize;
-    let loaded =
-        tile.load(keys, unit, comptime!(Sweep::new(units, slots / units, slots / units, tile.slots, false)), key);
-    #[unroll]
-    for i in 0..slots / units {
-        codes[banked(unit + i * units)] = loaded[i][0];
-    }
-    sync_cube();
-    for heat in range_stepped(unit, comptime!(slots / HEAT).runtime(), units.runtime()) {
-        let (code, slot) = run_heat(codes.as_slice(), heat, (0u32.runtime(), 0u32.runtime()), false);
-        heat_codes[banked(heat)] = code;
-        heat_slots[banked(heat)] = slot;
-    }
-    sync_cube();
+#[derive(CubeType, CubeLaunch)]
+pub struct Tournament {
+    pub keys: Lines,
+    pub results: Results,
+    pub tiles: Tiles,
+    pub k: FastDivmod<usize>,
+    #[cube(comptime)]
+    pub key: Key,
+    #[cube(comptime)]
+    pub slots: usize,
+    #[cube(comptime)]
+    pub units: usize,
+}
 
-    let rows = min(tile.rows, comptime!(slots / tile.slots));
-    if unit < rows {
-        let first = unit * comptime!(tile.slots / HEAT);
-        for round in 0..results.keep {
-            let mut best = u32::MAX.runtime();
-            let mut winner = u32::MAX.runtime();
-            for four in range_stepped(first, first + (tile.len + HEAT - 1) / HEAT, 4usize) {
-                let place = banked(four);
-                #[unroll]
-                for i in 0..4usize {
-                    let (code, slot) = (heat_codes[place + i], heat_slots[place + i]);
-                    winner = select(code < best || (code == best && slot < winner), slot, winner);
-                    best = min(best, code);
-                }
-            }
-            winners[unit * results.keep + round] = winner;
-            let heat = winner as usize / HEAT;
-            let (code, slot) = run_heat(codes.as_slice(), heat, (best, winner), true);
+#[cube]
+impl Kernel for Tournament {
+    fn run(&mut self) {
+        let (keys, results, tiles, k) = (&self.keys, &mut self.results, &self.tiles, &self.k);
+        let (key, slots, units) = (comptime!(self.key), comptime!(self.slots), comptime!(self.units));
+        let tile = tiles.own(slots);
+        if tile.is_empty() {
+            terminate!();
+        }
+        let mut codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots)));
+        let mut heat_codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
+        let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
+        let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
+        let unit = UNIT_POS as usize;
+        let loaded =
+            tile.load(keys, unit, comptime!(Sweep::new(units, slots / units, slots / units, tile.slots, false)), key);
+        #[unroll]
+        for i in 0..slots / units {
+            codes[banked(unit + i * units)] = loaded[i][0];
+        }
+        sync_cube();
+        for heat in range_stepped(unit, comptime!(slots / HEAT).runtime(), units.runtime()) {
+            let (code, slot) = run_heat(codes.as_slice(), heat, (0u32.runtime(), 0u32.runtime()), false);
             heat_codes[banked(heat)] = code;
             heat_slots[banked(heat)] = slot;
         }
-    }
-    sync_cube();
+        sync_cube();
 
-    for index in range_stepped(unit, rows * results.keep, units.runtime()) {
-        let (row, column) = k.div_mod(index);
-        let slot = winners[index] as usize;
-        results.write_coded(
-            keys,
-            tile.first_row + row,
-            column,
-            codes[banked(slot)],
-            (slot % comptime!(tile.slots)) as u32,
-            key,
-        );
+        let rows = min(tile.rows, comptime!(slots / tile.slots));
+        if unit < rows {
+            let first = unit * comptime!(tile.slots / HEAT);
+            for round in 0..results.keep {
+                let mut best = u32::MAX.runtime();
+                let mut winner = u32::MAX.runtime();
+                for four in range_stepped(first, first + (tile.len + HEAT - 1) / HEAT, 4usize) {
+                    let place = banked(four);
+                    #[unroll]
+                    for i in 0..4usize {
+                        let (code, slot) = (heat_codes[place + i], heat_slots[place + i]);
+                        winner = select(code < best || (code == best && slot < winner), slot, winner);
+                        best = min(best, code);
+                    }
+                }
+                winners[unit * results.keep + round] = winner;
+                let heat = winner as usize / HEAT;
+                let (code, slot) = run_heat(codes.as_slice(), heat, (best, winner), true);
+                heat_codes[banked(heat)] = code;
+                heat_slots[banked(heat)] = slot;
+            }
+        }
+        sync_cube();
+
+        for index in range_stepped(unit, rows * results.keep, units.runtime()) {
+            let (row, column) = k.div_mod(index);
+            let slot = winners[index] as usize;
+            results.write_coded(
+                keys,
+                tile.first_row + row,
+                column,
+                codes[banked(slot)],
+                (slot % comptime!(tile.slots)) as u32,
+                key,
+            );
+        }
     }
 }
 
 /// Copies the `chosen` groups of `2^bits` keys from each row, then its keys from `tail` on, which are in no group.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn gather_groups(
-    keys: &Lines,
-    chosen: &Lines,
-    results: &mut Results,
-    rows: usize,
-    candidates: FastDivmod<usize>,
-    groups: usize,
-    bits: usize,
-    tail: usize,
-) {
-    let (row, column) = candidates.div_mod(ABSOLUTE_POS);
-    if row < rows {
-        let mut position = tail + column - (groups << bits);
-        if column >> bits < groups {
-            position = ((chosen.word(row, column >> bits) as usize) << bits) + (column & ((1usize << bits) - 1));
+#[derive(CubeType, CubeLaunch)]
+pub struct GatherGroups {
+    pub keys: Lines,
+    pub chosen: Lines,
+    pub results: Results,
+    pub rows: usize,
+    pub candidates: FastDivmod<usize>,
+    pub groups: usize,
+    pub bits: usize,
+    pub tail: usize,
+}
+
+#[cube]
+impl Kernel for GatherGroups {
+    fn run(&mut self) {
+        let (keys, chosen, results) = (&self.keys, &self.chosen, &mut self.results);
+        let (groups, bits) = (self.groups, self.bits);
+        let (row, column) = self.candidates.div_mod(ABSOLUTE_POS);
+        if row < self.rows {
+            let mut position = self.tail + column - (groups << bits);
+            if column >> bits < groups {
+                position = ((chosen.word(row, column >> bits) as usize) << bits) + (column & ((1usize << bits) - 1));
+            }
+            results.write_key(row, column, &keys.pick(row, position as u32));
+            results.write_tag(row, column, position as u32);
         }
-        results.write_key(row, column, &keys.read(row, position));
-        results.write_tag(row, column, position as u32);
     }
 }
 
 /// Copies a list of `indices`, and the `coded` codes of the keys that it names. An index past `key_count` gets all ones.
 ///
 /// Without a `key`, every other gets 0.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn gather_codes(
-    keys: &Lines,
-    indices: &Lines,
-    codes: &mut Target,
-    copy: &mut Target,
-    length: &Length,
-    key_count: usize,
-    #[comptime] key: Option<Key>,
-    #[comptime] coded: Key,
-) {
-    for place in range_stepped(ABSOLUTE_POS, length.get(), CUBE_COUNT * CUBE_DIM as usize) {
-        let index = indices.word(0usize, place);
-        let mut code = Array::new(coded.stored);
-        if (index as usize) < key_count {
-            if comptime!(key.is_some()) {
-                copy_words(
-                    &encode(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
-                    &mut code,
-                    coded.stored,
-                );
+#[derive(CubeType, CubeLaunch)]
+pub struct GatherCodes {
+    pub keys: Lines,
+    pub indices: Lines,
+    pub codes: Target,
+    pub copy: Target,
+    pub length: Length,
+    pub key_count: usize,
+    #[cube(comptime)]
+    pub key: Option<Key>,
+    #[cube(comptime)]
+    pub coded: Key,
+}
+
+#[cube]
+impl Kernel for GatherCodes {
+    fn run(&mut self) {
+        let (keys, indices, codes, copy) = (&self.keys, &self.indices, &mut self.codes, &mut self.copy);
+        let (key, coded) = (comptime!(self.key), comptime!(self.coded));
+        for place in range_stepped(ABSOLUTE_POS, self.length.get(), CUBE_COUNT * CUBE_DIM as usize) {
+            let index = indices.word(0usize, place);
+            let mut code = Array::new(coded.stored);
+            if (index as usize) < self.key_count {
+                if comptime!(key.is_some()) {
+                    copy_words(
+                        &encode(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
+                        &mut code,
+                        coded.stored,
+                    );
+                }
+            } else {
+                #[unroll]
+                for word in 0..coded.stored {
+                    code[word] = comptime!(coded.mask(word));
+                }
             }
-        } else {
-            #[unroll]
-            for word in 0..coded.stored {
-                code[word] = comptime!(coded.mask(word));
-            }
+            codes.write(0usize, place, &code);
+            copy.write(0usize, place, &element(index, 0u32, 4usize));
         }
-        codes.write(0usize, place, &code);
-        copy.write(0usize, place, &element(index, 0u32, 4usize));
     }
 }

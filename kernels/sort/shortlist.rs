@@ -10,6 +10,7 @@ use super::{
     key::{Key, encode},
     lines::{Lines, Results},
 };
+use crate::kernels::launch::{Kernel, KernelExpand};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
@@ -52,75 +53,88 @@ fn beats(one: (u32, u32), other: (u32, u32)) -> bool {
 }
 
 /// Writes the first `k` of each row. `k` is less than a row's length, and at most half its heats.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn shortlist(keys: &Lines, results: &mut Results, tiles: &Tiles, #[comptime] config: Config) {
-    let tile = tiles.own(comptime!(config.units * config.items));
-    if tile.is_empty() {
-        terminate!();
-    }
-    // A row's list holds its heats' winners, until the shortlist replaces them.
-    let mut codes = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
-    let mut columns = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
-    let mut limits = Shared::<[u32]>::new_slice(comptime!(2 * config.rows()));
-    let lengths = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.rows()));
-    let (team, heat) = (UNIT_POS as usize / config.heats, UNIT_POS as usize % config.heats);
-    let (row, list) = (tile.first_row + min(team, tile.rows - 1), team * comptime!(config.pitch()));
+#[derive(CubeType, CubeLaunch)]
+pub struct Shortlist {
+    pub keys: Lines,
+    pub results: Results,
+    pub tiles: Tiles,
+    #[cube(comptime)]
+    pub config: Config,
+}
 
-    let mut own = Sequence::<u32>::new();
-    #[unroll]
-    for item in 0..config.items {
-        own.push(code_at(keys, row, column(heat, item, config), tile.len, config.key));
-    }
-    let mut best = own[0usize];
-    let mut best_item = 0usize;
-    #[unroll]
-    for item in 1..config.items {
-        best_item = select(own[item] < best, item, best_item);
-        best = min(best, own[item]);
-    }
-    let winner = (best, column(heat, best_item, config) as u32);
-    codes[list + heat] = winner.0;
-    columns[list + heat] = winner.1;
-    sync_cube();
-
-    let mut ahead = 0usize;
-    #[unroll]
-    for other in 0..config.heats {
-        ahead += usize::cast_from(beats((codes[list + other], columns[list + other]), winner));
-    }
-    if ahead + 1 == results.keep {
-        limits[2 * team] = winner.0;
-        limits[2 * team + 1] = winner.1;
-        lengths[team].store(0u32);
-    }
-    sync_cube();
-
-    let limit = (limits[2 * team], limits[2 * team + 1]);
-    let mut listed = 0u32;
-    #[unroll]
-    for item in 0..config.items {
-        listed |= select(beats(limit, (own[item], column(heat, item, config) as u32)), 0u32, comptime!(1u32 << item));
-    }
-    // The list's order depends on timing, but no entry's place does.
-    let mut entry = list + lengths[team].fetch_add(listed.count_ones()) as usize;
-    while listed != 0 {
-        let column = column(heat, (!listed & (listed - 1)).count_ones() as usize, config);
-        codes[entry] = code_at(keys, row, column, tile.len, config.key);
-        columns[entry] = column as u32;
-        entry += 1;
-        listed &= listed - 1;
-    }
-    sync_cube();
-
-    let end = list + lengths[team].load() as usize;
-    for entry in range_stepped(list + heat, end, config.heats.runtime()) {
-        let candidate = (codes[entry], columns[entry]);
-        let mut place = 0usize;
-        for other in list..end {
-            place += usize::cast_from(beats((codes[other], columns[other]), candidate));
+#[cube]
+impl Kernel for Shortlist {
+    fn run(&mut self) {
+        let (keys, results, tiles, config) = (&self.keys, &mut self.results, &self.tiles, comptime!(self.config));
+        let tile = tiles.own(comptime!(config.units * config.items));
+        if tile.is_empty() {
+            terminate!();
         }
-        if team < tile.rows && place < results.keep {
-            results.write_coded(keys, row, place, candidate.0, candidate.1, config.key);
+        // A row's list holds its heats' winners, until the shortlist replaces them.
+        let mut codes = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
+        let mut columns = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
+        let mut limits = Shared::<[u32]>::new_slice(comptime!(2 * config.rows()));
+        let lengths = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.rows()));
+        let (team, heat) = (UNIT_POS as usize / config.heats, UNIT_POS as usize % config.heats);
+        let (row, list) = (tile.first_row + min(team, tile.rows - 1), team * comptime!(config.pitch()));
+
+        let mut own = Sequence::<u32>::new();
+        #[unroll]
+        for item in 0..config.items {
+            own.push(code_at(keys, row, column(heat, item, config), tile.len, config.key));
+        }
+        let mut best = own[0usize];
+        let mut best_item = 0usize;
+        #[unroll]
+        for item in 1..config.items {
+            best_item = select(own[item] < best, item, best_item);
+            best = min(best, own[item]);
+        }
+        let winner = (best, column(heat, best_item, config) as u32);
+        codes[list + heat] = winner.0;
+        columns[list + heat] = winner.1;
+        sync_cube();
+
+        let mut ahead = 0usize;
+        #[unroll]
+        for other in 0..config.heats {
+            ahead += usize::cast_from(beats((codes[list + other], columns[list + other]), winner));
+        }
+        if ahead + 1 == results.keep {
+            limits[2 * team] = winner.0;
+            limits[2 * team + 1] = winner.1;
+            lengths[team].store(0u32);
+        }
+        sync_cube();
+
+        let limit = (limits[2 * team], limits[2 * team + 1]);
+        let mut listed = 0u32;
+        #[unroll]
+        for item in 0..config.items {
+            listed |=
+                select(beats(limit, (own[item], column(heat, item, config) as u32)), 0u32, comptime!(1u32 << item));
+        }
+        // The list's order depends on timing, but no entry's place does.
+        let mut entry = list + lengths[team].fetch_add(listed.count_ones()) as usize;
+        while listed != 0 {
+            let column = column(heat, (!listed & (listed - 1)).count_ones() as usize, config);
+            codes[entry] = code_at(keys, row, column, tile.len, config.key);
+            columns[entry] = column as u32;
+            entry += 1;
+            listed &= listed - 1;
+        }
+        sync_cube();
+
+        let end = list + lengths[team].load() as usize;
+        for entry in range_stepped(list + heat, end, config.heats.runtime()) {
+            let candidate = (codes[entry], columns[entry]);
+            let mut place = 0usize;
+            for other in list..end {
+                place += usize::cast_from(beats((codes[other], columns[other]), candidate));
+            }
+            if team < tile.rows && place < results.keep {
+                results.write_coded(keys, row, place, candidate.0, candidate.1, config.key);
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::kernels::{
     cube::{exclusive_sum, scan_words},
+    launch::{Kernel, KernelExpand},
     memory::{banked, banked_len},
 };
 
@@ -97,53 +98,65 @@ fn by_slot(by_item: u32, #[comptime] config: Config) -> u32 {
 }
 
 /// Each cube writes the first `results.keep` keys of one part, in the order of their positions, after those of the parts before.
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sieve(keys: &Lines, results: &mut Results, parts: &Parts, #[comptime] config: Config) {
-    let (row, part) = parts.per_row.div_mod(CUBE_POS);
-    if row >= parts.rows {
-        terminate!();
-    }
-    let first = part * parts.len + min(part, parts.longer);
-    let len = parts.len + usize::cast_from(part < parts.longer);
-    let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-    let mut winners = Shared::<[u32]>::new_slice(MOST_WINNERS);
-    let (unit, k) = (UNIT_POS as usize, results.keep);
+#[derive(CubeType, CubeLaunch)]
+pub struct Sieve {
+    pub keys: Lines,
+    pub results: Results,
+    pub parts: Parts,
+    #[cube(comptime)]
+    pub config: Config,
+}
 
-    // Slots past the end have the last code and the last positions, so they never win.
-    let mut codes = Sequence::<u32>::new();
-    #[unroll]
-    for i in 0..config.items {
-        let slot = unit + i * config.units;
-        let code = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
-        codes.push(select(slot < len, code[0], u32::MAX));
-    }
-    let (last, wanted) = threshold(&codes, k as u32, scratch.as_mut_slice(), config);
+#[cube]
+impl Kernel for Sieve {
+    fn run(&mut self) {
+        let (keys, results, parts, config) = (&self.keys, &mut self.results, &self.parts, comptime!(self.config));
+        let (row, part) = parts.per_row.div_mod(CUBE_POS);
+        if row >= parts.rows {
+            terminate!();
+        }
+        let first = part * parts.len + min(part, parts.longer);
+        let len = parts.len + usize::cast_from(part < parts.longer);
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
+        let mut winners = Shared::<[u32]>::new_slice(MOST_WINNERS);
+        let (unit, k) = (UNIT_POS as usize, results.keep);
 
-    let mut below = 0u32;
-    let mut ties = 0u32;
-    #[unroll]
-    for i in 0..config.items {
-        below |= select(codes[i] < last, comptime!(1u32 << i), 0u32);
-        ties |= select(codes[i] == last, comptime!(1u32 << i), 0u32);
-    }
-    let (below, ties) = (by_slot(below, config), by_slot(ties, config));
-    let counts = below.count_ones() + (ties.count_ones() << 16);
-    let before = exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane);
-    let mut spare = wanted - min(before >> 16, wanted);
-    let mut place = ((before & 0xffff) + wanted - spare) as usize;
-    let mut left = below | select(spare == 0, 0u32, ties);
-    while left != 0 {
-        let bit = (!left & (left - 1)).count_ones();
-        winners[place] = 32 * UNIT_POS + bit;
-        place += 1;
-        spare -= (ties >> bit) & 1;
-        left &= (left - 1) & select(spare == 0, below, u32::MAX);
-    }
-    sync_cube();
+        // Slots past the end have the last code and the last positions, so they never win.
+        let mut codes = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..config.items {
+            let slot = unit + i * config.units;
+            let code = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
+            codes.push(select(slot < len, code[0], u32::MAX));
+        }
+        let (last, wanted) = threshold(&codes, k as u32, scratch.as_mut_slice(), config);
 
-    for column in range_stepped(unit, k, config.units.runtime()) {
-        let position = first + winners[column] as usize;
-        results.write_key(row, part * k + column, &keys.read(row, position));
-        results.write_tag(row, part * k + column, position as u32);
+        let mut below = 0u32;
+        let mut ties = 0u32;
+        #[unroll]
+        for i in 0..config.items {
+            below |= select(codes[i] < last, comptime!(1u32 << i), 0u32);
+            ties |= select(codes[i] == last, comptime!(1u32 << i), 0u32);
+        }
+        let (below, ties) = (by_slot(below, config), by_slot(ties, config));
+        let counts = below.count_ones() + (ties.count_ones() << 16);
+        let before = exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane);
+        let mut spare = wanted - min(before >> 16, wanted);
+        let mut place = ((before & 0xffff) + wanted - spare) as usize;
+        let mut left = below | select(spare == 0, 0u32, ties);
+        while left != 0 {
+            let bit = (!left & (left - 1)).count_ones();
+            winners[place] = 32 * UNIT_POS + bit;
+            place += 1;
+            spare -= (ties >> bit) & 1;
+            left &= (left - 1) & select(spare == 0, below, u32::MAX);
+        }
+        sync_cube();
+
+        for column in range_stepped(unit, k, config.units.runtime()) {
+            let position = first + winners[column] as usize;
+            results.write_key(row, part * k + column, &keys.read(row, position));
+            results.write_tag(row, part * k + column, position as u32);
+        }
     }
 }

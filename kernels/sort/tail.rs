@@ -47,7 +47,7 @@ pub fn load(
             for i in 0..comptime!(tails.slots * rows / units) {
                 let rank = unit / rows + comptime!(i * units / rows);
                 let position = tails.position(tile, row, min(rank, tails.len - 1));
-                let code = encode(&keys.read(tile.first_row + row, position as usize), key);
+                let code = encode(&keys.pick(tile.first_row + row, position), key);
                 codes[i * units + unit] = select(rank < tails.len, code[0], u32::MAX);
             }
             codes

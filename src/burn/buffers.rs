@@ -70,7 +70,8 @@ pub(super) fn view(op: &'static str, tensor: Primitive) -> Result<Tensor> {
     if buffer.meta.is_tiled() {
         return Err(Error::option(op, "x", format_args!("storage-tiled"), "untiled first"));
     }
-    Tensor::from_handle(&buffer.client.clone(), buffer.into())
+    // Its size is the allocator's own, and asking for that would wait for CubeCL's thread.
+    Tensor::import(&buffer.client.clone(), buffer.into(), |_| None)
 }
 
 /// Hands a new tensor to Burn, with no copy. `dtype` is Burn's name for what it holds.

@@ -7,11 +7,10 @@ mod tiling;
 
 use std::borrow::Cow;
 
-use cubecl::prelude::ComptimeOptionArgs;
 use half::f16;
 
 use crate::{
-    Activation, BinaryOp, Capabilities, DType, Tensor,
+    Activation, BinaryOp, Capabilities, DType, Result, Tensor,
     geometry::{Axes, Axis, Geometry, merge, volume},
     kernels::{
         binary::Function,
@@ -19,9 +18,9 @@ use crate::{
             RowsLaunch,
             input::{InputArgs, OperandLaunch},
         },
-        memory::{Access, QUAD},
+        memory::{Access, QUAD, SinkLaunch},
     },
-    launch::walk,
+    launch::{Launch, walk},
 };
 
 /// An input, of the output's shape.
@@ -89,7 +88,7 @@ impl Problem {
     }
 
     /// Input number `which`, read where it lies.
-    fn input(&self, input: Input, which: usize) -> InputArgs {
+    fn input(&self, launch: &mut Launch, input: Input, which: usize) -> InputArgs {
         let tensor = match input {
             Input::Absent => return InputArgs::Absent,
             Input::Scalar(bits) => return InputArgs::Scalar(bits as u32, (bits >> 32) as u32),
@@ -110,10 +109,10 @@ impl Problem {
         let crosses = axes.len() > 1
             && inner.extent < self.rows().0
             && !(inner.extent.is_multiple_of(self.run) && self.rows_are_aligned());
-        let buffer = tensor.bind(if access == Access::Aligned { self.run * self.size } else { 0 });
+        let buffer = launch.runs(tensor, if access == Access::Aligned { self.run * self.size } else { 0 });
         let two_values = crosses && access == Access::Repeated && inner.extent >= self.run;
         let row = crosses.then_some(inner.extent).into();
-        InputArgs::View(OperandLaunch::new(buffer, walk(&axes, [self.offsets[which]]), row, access, two_values))
+        InputArgs::View(OperandLaunch { buffer, walk: walk(&axes, [self.offsets[which]]), row, access, two_values })
     }
 
     /// Treats pairs of elements as one, for a copy whose views all keep them together.
@@ -168,63 +167,65 @@ impl Slots {
     }
 
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
-        let singles: ComptimeOptionArgs<_> = (self.singles > 0).then_some(self.singles).into();
-        let (runs, slots) = (self.runs(), self.total());
-        RowsLaunch::new(
-            walk(across, origins),
-            volume(across),
-            self.len,
-            runs,
-            singles,
-            self.singles,
-            slots,
-            self.run,
-            self.aligned,
-            self.seams,
-        )
+        RowsLaunch {
+            walk: walk(across, origins),
+            count: volume(across),
+            len: self.len,
+            runs: self.runs(),
+            singles: (self.singles > 0).then_some(self.singles).into(),
+            singles_per_row: self.singles,
+            slots: self.total(),
+            run: self.run,
+            aligned: self.aligned,
+            seams: self.seams,
+        }
     }
 }
 
 /// One validated call.
 struct Call<'a> {
-    capabilities: &'a Capabilities,
+    /// The operand whose capabilities count.
+    lead: &'a Tensor,
     inputs: [Input<'a>; 2],
     out: &'a Tensor,
     function: Function,
 }
 
-impl Call<'_> {
-    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        let views = self
-            .inputs
-            .iter()
-            .filter_map(|input| if let Input::View(tensor, _) = input { Some(*tensor) } else { None });
-        views.chain([self.out])
+impl<'a> Call<'a> {
+    /// A call that moves the bits of `input`.
+    fn copying(lead: &'a Tensor, input: Input<'a>, out: &'a Tensor) -> Self {
+        let function =
+            Function { op: None, activation: None, input: lead.capabilities().format(out.dtype), output: out.dtype };
+        Self { lead, inputs: [input, Input::Absent], out, function }
     }
 
-    fn launch(self) {
+    fn capabilities(&self) -> &Capabilities {
+        self.lead.capabilities()
+    }
+
+    fn sink(&self, launch: &mut Launch, run: usize, singles: bool) -> SinkLaunch {
+        launch.sink_of(self.out, self.function.output.size(), run, singles)
+    }
+
+    fn launch(mut self) -> Result<()> {
         if self.out.is_empty() {
-            return;
+            return Ok(());
         }
         let views = self.inputs.map(|input| if let Input::View(_, view) = input { Some(view) } else { None });
         let mut problem =
             Problem::new(views, &self.out.geometry, self.function.input.dtype.size(), self.out.dtype.size());
-        let words;
-        let mut call = self;
-        if call.function.is_copy() {
+        if self.function.is_copy() {
             while problem.widen() {}
             // Only the size matters, so one kernel serves every type that has it.
             let dtype = DType::unsigned_of(problem.size);
-            (call.function.input, call.function.output) = (call.capabilities.format(dtype), dtype);
-            words = call.out.retyped(dtype);
-            call.out = &words;
+            (self.function.input, self.function.output) = (self.capabilities().format(dtype), dtype);
         }
-        if let Some(plan) = square::Plan::new(&problem, call.capabilities) {
-            plan.launch(&problem, &call);
-        } else if let Some(plan) = tiling::Plan::new(&problem, call.capabilities) {
-            plan.launch(&problem, &call);
+        if let Some(plan) = square::Plan::new(&problem, self.capabilities()) {
+            plan.launch(&problem, &self)
+        } else if let Some(plan) = tiling::Plan::new(&problem, self.capabilities()) {
+            plan.launch(&problem, &self)
         } else {
-            stream::launch(&problem, &call);
+            stream::launch(&problem, &self)
         }
     }
 }
@@ -236,7 +237,7 @@ pub(crate) fn map<'a>(
     op: Option<BinaryOp>,
     activation: Option<Activation>,
     out: &'a Tensor,
-) {
+) -> Result<()> {
     let capabilities = lead.capabilities();
     let computes = op.is_some() || activation.is_some();
     let computed = |tensor| if computes { Tensor::for_arithmetic(tensor, capabilities) } else { Cow::Borrowed(tensor) };
@@ -250,20 +251,20 @@ pub(crate) fn map<'a>(
         (input, _) => input,
     });
     let function = Function { op, activation, input: capabilities.format(lead.dtype), output: out.dtype };
-    Call { capabilities, inputs, out: &out, function }.launch();
+    Call { lead: &lead, inputs, out: &out, function }.launch()
 }
 
 /// Copies between two views of one shape and size.
-pub(crate) fn copy(x: &Tensor, out: &Tensor) {
-    map(x, [x.into(), Input::Absent], None, None, out);
+pub(crate) fn copy(x: &Tensor, out: &Tensor) -> Result<()> {
+    Call::copying(x, x.into(), out).launch()
 }
 
 /// Copies `x` to the first lanes of `out`'s last axis, which has four, and zeroes the others.
-pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
+pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) -> Result<()> {
     if out.is_empty() {
-        return;
+        return Ok(());
     }
-    let (capabilities, last) = (x.capabilities(), x.rank() - 1);
+    let last = x.rank() - 1;
     let lanes = x.shape()[last];
     let pixels = merge(
         out.geometry
@@ -272,19 +273,16 @@ pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) {
             .filter(|&axis| axis != last)
             .map(|axis| Axis::of([&x.geometry, &out.geometry], axis)),
     );
-    let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.offset()]);
+    let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.geometry.offset]);
     if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) {
-        let function = Function { op: None, activation: None, input: capabilities.format(x.dtype), output: x.dtype };
-        stream::launch_padded(&Call { capabilities, inputs: [x.into(), Input::Absent], out, function }, x, &pixels);
+        stream::launch_padded(&Call::copying(x, x.into(), out), x, &pixels)
     } else {
-        copy(x, &out.with(out.geometry.narrow(last, 0, lanes)));
-        fill(x, 0, &out.with(out.geometry.narrow(last, lanes, 4 - lanes)));
+        copy(x, &out.with(out.geometry.narrow(last, 0, lanes)))?;
+        fill(x, 0, &out.with(out.geometry.narrow(last, lanes, 4 - lanes)))
     }
 }
 
 /// Gives every element of `out` the same bits. `lead` gives the capabilities.
-pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) {
-    let capabilities = lead.capabilities();
-    let function = Function { op: None, activation: None, input: capabilities.format(out.dtype), output: out.dtype };
-    Call { capabilities, inputs: [Input::Scalar(bits), Input::Absent], out, function }.launch();
+pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) -> Result<()> {
+    Call::copying(lead, Input::Scalar(bits), out).launch()
 }

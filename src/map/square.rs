@@ -2,13 +2,13 @@
 
 use super::{Call, Input, OUT, POSITION, Problem};
 use crate::{
-    Capabilities,
+    Capabilities, Result,
     geometry::{Axis, merge, volume},
     kernels::{
-        map::square::{SIDE, SquaresLaunch, transposed},
+        map::square::{SIDE, SquaresLaunch, Transposed, TransposedLaunch},
         memory::QUAD,
     },
-    launch::{addresses, cube, grid, walk},
+    launch::{Grid, Launch, walk},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ impl Plan {
         (aligned(lead, along) && aligned(OUT, 0) && fills(0) && fills(along)).then_some(Self { lead, along })
     }
 
-    pub fn launch(&self, problem: &Problem, call: &Call) {
+    pub fn launch(&self, problem: &Problem, call: &Call) -> Result<()> {
         let (Self { lead, along }, axes) = (*self, &problem.axes);
         let Input::View(x, _) = call.inputs[lead] else { unreachable!("only a view has strides") };
         let others = (1..axes.len()).filter(|&axis| axis != along);
@@ -47,29 +47,24 @@ impl Plan {
             let strides = [from, address, position, usize::from(axis == 0), usize::from(axis == along)];
             Axis { extent: axes[axis].extent.div_ceil(step), strides: strides.map(|stride| stride * step) }
         }));
-        let squares = SquaresLaunch::new(
-            walk(&cubes, [problem.offsets[lead], problem.offsets[OUT], 0, 0, 0]),
-            volume(&cubes),
-            axes[0].extent,
-            axes[along].extent,
-            axes[0].strides[lead],
-            axes[along].strides[OUT],
-            axes[along].strides[POSITION],
-        );
+        let mut launch = Launch::new(call.lead);
+        let arguments = TransposedLaunch {
+            x: launch.runs(x, QUAD),
+            other: problem.input(&mut launch, call.inputs[1 - lead], 1 - lead),
+            out: call.sink(&mut launch, problem.run, false),
+            squares: SquaresLaunch {
+                grid: walk(&cubes, [problem.offsets[lead], problem.offsets[OUT], 0, 0, 0]),
+                cubes: volume(&cubes),
+                columns: axes[0].extent,
+                rows: axes[along].extent,
+                column_stride: axes[0].strides[lead],
+                row_stride: axes[along].strides[OUT],
+                row_positions: axes[along].strides[POSITION],
+            },
+            function: call.function,
+            lead,
+        };
         // SAFETY: both extents are whole squares, and a unit past either does nothing.
-        unsafe {
-            transposed::launch_unchecked(
-                call.out.client(),
-                grid(call.capabilities, volume(&cubes)),
-                cube(SIDE * SIDE),
-                addresses(call.tensors(), 0),
-                x.bind(QUAD),
-                problem.input(call.inputs[1 - lead], 1 - lead),
-                call.out.sink(call.capabilities, problem.run, false),
-                squares,
-                call.function,
-                lead,
-            );
-        }
+        unsafe { launch.run::<Transposed>(Grid { cubes: volume(&cubes), units: SIDE * SIDE }, arguments) }
     }
 }

@@ -5,18 +5,18 @@ use super::{
     tile::{Choice, LONG_ROW, Tile},
 };
 use crate::{
-    Capabilities,
+    Capabilities, Result,
     geometry::{Axis, Dims, merge, volume},
     kernels::{
         map::{
             JobLaunch,
             input::InputArgs,
             staged::{GapsArgs, Path, StagedLaunch},
-            tile::{CutLaunch, LEAST_BLOCK, TilingLaunch, tile_words, tiled},
+            tile::{CutLaunch, LEAST_BLOCK, Tiled, TiledLaunch, TilingLaunch, tile_words},
         },
         memory::QUAD,
     },
-    launch::{addresses, cube, grid, walk},
+    launch::{Grid, Launch, walk},
 };
 
 #[derive(Debug)]
@@ -126,7 +126,7 @@ impl Plan {
         }
     }
 
-    pub fn launch(&self, problem: &Problem, call: &Call) {
+    pub fn launch(&self, problem: &Problem, call: &Call) -> Result<()> {
         let (axes, tile, run) = (&problem.axes, &self.tile, problem.run);
         let mut cuts: Dims =
             (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
@@ -154,55 +154,60 @@ impl Plan {
             Slots { seams, ..Slots::new(volume(&across), volume(&row), run, aligned, !whole_row.is_multiple_of(run)) };
 
         let depth = tile.quads.div_ceil(self.units);
-        let cell = if call.capabilities.narrow && call.capabilities.narrow_shared { problem.size.min(4) } else { 4 };
+        let capabilities = call.capabilities();
+        let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
+        let mut launch = Launch::new(call.lead);
         let [a, b] = [0, 1].map(|which| match call.inputs[which] {
             Input::View(tensor, _) if self.staged[which] => {
-                let (path, turn) = (path(&row, run, aligned), row.first().map_or(1, |axis| axis.extent));
+                let path = path(&row, run, aligned);
                 let (gaps, word_steps) = self.gaps(problem, &row, path, aligned);
-                let base = (which - self.lead) * tile_words(depth, self.units);
-                let walk = walk(&row, [0]);
-                InputArgs::Staged(StagedLaunch::new(tensor.bind(QUAD), walk, turn, gaps, path, word_steps, base, cell))
+                InputArgs::Staged(StagedLaunch {
+                    buffer: launch.runs(tensor, QUAD),
+                    last_quad: tensor.last_quad(),
+                    walk: walk(&row, [0]),
+                    turn: row.first().map_or(1, |axis| axis.extent),
+                    gaps,
+                    path,
+                    word_steps,
+                    base: (which - self.lead) * tile_words(depth, self.units),
+                    cell,
+                })
             }
-            input => problem.input(input, which),
+            input => problem.input(&mut launch, input, which),
         });
         let [first_cut, second_cut] = [0, 1].map(|which| match cuts.get(which) {
             Some(&axis) => {
-                let stride = if axis < in_row { axes[axis].strides[POSITION] } else { 0 };
-                CutLaunch::new(axes[axis].extent, tile.extents[axis], stride)
+                let in_row = if axis < in_row { axes[axis].strides[POSITION] } else { 0 };
+                CutLaunch { extent: axes[axis].extent, tile: tile.extents[axis], in_row }
             }
-            None => CutLaunch::new(1, 1, 0),
+            None => CutLaunch { extent: 1, tile: 1, in_row: 0 },
         });
         let [a_offset, b_offset, out_offset] = problem.offsets;
-        let tiling = TilingLaunch::new(
-            walk(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
-            volume(&tiles),
+        let tiling = TilingLaunch {
+            grid: walk(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
+            tiles: volume(&tiles),
             first_cut,
             second_cut,
-            walk(&tile.loads, [0, 0]),
-            volume(&tile.loads),
-            tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
+            loads: walk(&tile.loads, [0, 0]),
+            quads: volume(&tile.loads),
+            seam: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
             depth,
-            self.units,
-            self.staged.iter().filter(|&&staged| staged).count(),
+            units: self.units,
+            copies: self.staged.iter().filter(|&&staged| staged).count(),
             cell,
-        );
+        };
         // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
-        let in_turn = !call.capabilities.free_arguments && volume(&tiles) >= 8 * call.capabilities.parallelism;
+        let in_turn = !capabilities.free_arguments && volume(&tiles) >= 8 * capabilities.parallelism;
         let turns = if in_turn { 4 } else { 1 };
+        let arguments = TiledLaunch {
+            job: JobLaunch { a, b, rows: slots.args(&across, [0; 4]), function: call.function },
+            out: call.sink(&mut launch, run, slots.singles > 0),
+            tiling,
+            lead: self.lead,
+            turns,
+        };
         // SAFETY: loads are clamped to their buffers, shared memory holds `tile.quads`, and rows stop at the cuts.
-        unsafe {
-            tiled::launch_unchecked(
-                call.out.client(),
-                grid(call.capabilities, volume(&tiles).div_ceil(turns)),
-                cube(self.units),
-                addresses(call.tensors(), 0),
-                JobLaunch::new(a, b, slots.args(&across, [0; 4]), call.function),
-                call.out.sink(call.capabilities, run, slots.singles > 0),
-                tiling,
-                self.lead,
-                turns,
-            );
-        }
+        unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles).div_ceil(turns), units: self.units }, arguments) }
     }
 }
 

@@ -38,13 +38,13 @@ pub fn dense(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense
 /// As [`dense`], into `out`.
 pub fn dense_into(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
     let shape = validate(x, weights, bias, options)?;
-    out.expect_output(
+    let out = out.expect_output(
         OP,
         x.dtype,
         &shape,
         [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))),
     )?;
-    run(x, weights, bias, options, out)
+    run(x, weights, bias, options, &out)
 }
 
 /// The result's shape.
@@ -70,8 +70,7 @@ fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense)
 fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
     let (n, mean) = (x.shape()[1], options.reduce == Pool::Mean);
     if out.is_empty() || (n == 0 && mean) {
-        fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
-        return Ok(());
+        return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
     }
     let capabilities = x.capabilities();
     let [x, weights, out] = [x, weights, out].map(|tensor| tensor.for_arithmetic(capabilities));

@@ -1,20 +1,18 @@
 //! Launching a reduction, and then the tree over its partial states.
 
-use cubecl::prelude::ComptimeOptionArgs;
-
 use super::plan::{Plan, Problem, grouped};
 use crate::{
-    Activation, Capabilities, DType, Result, Strategy, Tensor,
+    Activation, DType, Result, Strategy, Tensor,
     geometry::{Axes, Axis, volume},
     kernels::{
         fold::Fold,
         memory::{Access, BindingArgs},
         reduce::{
-            A, B, BIAS, Config, EpilogueLaunch, GroupedLaunch, OUT, SkewLaunch, SourceLaunch, Stage, StridesLaunch,
-            TargetLaunch, WorkLaunch, reduce,
+            A, B, BIAS, Config, EpilogueLaunch, GroupedLaunch, OUT, Reduce, ReduceLaunch, SkewLaunch, SourceLaunch,
+            Stage, StridesLaunch, TargetLaunch, WorkLaunch,
         },
     },
-    launch::{addresses, cube, grid, number, walk},
+    launch::{Grid, Launch, number, walk},
 };
 
 /// A valid reduction with an output that is not empty.
@@ -50,8 +48,7 @@ impl Reduction<'_> {
         let mut plan = Plan::new(problem, strategy, self.lead.capabilities());
         let chunks = plan.chunks;
         if chunks == 1 {
-            self.launch(inputs, problem, &plan, Outputs { values: self.out, positions: None, chunk: None });
-            return Ok(());
+            return self.launch(inputs, problem, &plan, Outputs { values: self.out, positions: None, chunk: None });
         }
         // Partial states are dense: in the order of the kept axes, then by batch, then by chunk.
         let mut first = problem.clone();
@@ -73,21 +70,22 @@ impl Reduction<'_> {
             &first,
             &plan,
             Outputs { values: &values, positions: positions.as_ref(), chunk: Some(states) },
-        );
+        )?;
 
         let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
         let rest = Problem::new(kept, reduced, Axis::UNIT, values.dtype.size(), values.stored_size());
         self.run(Inputs { stage: Stage::Partials, a: &values, b: positions.as_ref() }, &rest, Strategy::Auto)
     }
 
-    fn launch(&self, inputs: Inputs, problem: &Problem, plan: &Plan, outputs: Outputs) {
+    fn launch(&self, inputs: Inputs, problem: &Problem, plan: &Plan, outputs: Outputs) -> Result<()> {
         let capabilities = self.lead.capabilities();
         let (kept, batch) = (problem.kept[0], problem.batch);
         let ragged_lanes = !kept.extent.is_multiple_of(plan.lanes);
-        let source = |tensor: Option<&Tensor>, which: usize| match tensor {
-            Some(tensor) => source(tensor, which, problem, plan, capabilities),
-            None => SourceLaunch::new(BindingArgs::Absent, 0, 0, 0, Access::Repeated, capabilities.format(DType::U32)),
-        };
+        let mut launch = Launch::new(self.lead);
+        let [a, b] = [(Some(inputs.a), A), (inputs.b, B)].map(|(tensor, which)| match tensor {
+            Some(tensor) => self.source(&mut launch, tensor, which, problem, plan),
+            None => self.strided(BindingArgs::Absent, DType::U32, 0),
+        });
 
         let out = outputs.values;
         let starts = plan.groups.iter().chain([&batch]).filter(|axis| axis.extent > 1).map(|axis| axis.strides[OUT]);
@@ -95,91 +93,91 @@ impl Reduction<'_> {
             && plan.grain.is_none()
             && kept.strides[OUT] == 1
             && outputs.positions.is_none()
-            && starts.chain([out.offset()]).chain(outputs.chunk).all(|start| start.is_multiple_of(plan.lanes));
+            && starts.chain([out.geometry.offset]).chain(outputs.chunk).all(|start| start.is_multiple_of(plan.lanes));
         let bias = self.bias.filter(|_| outputs.chunk.is_none());
         let epilogue = outputs.chunk.is_none().then(|| {
-            let bias = bias.map(|bias| {
-                SourceLaunch::new(
-                    bias.bind_singles(capabilities),
-                    0,
-                    kept.strides[BIAS],
-                    0,
-                    Access::Strided,
-                    capabilities.format(bias.dtype),
-                )
-            });
+            let bias = bias.map(|bias| self.strided(launch.singles(bias), bias.dtype, kept.strides[BIAS]));
             let divisor = self.divisor.map(|count| number(count as f64, self.fold.dtype));
-            EpilogueLaunch::new(divisor.into(), bias.into(), self.activation)
+            EpilogueLaunch { divisor: divisor.into(), bias: bias.into(), activation: self.activation }
         });
-        let target = TargetLaunch::new(
-            out.sink(capabilities, if whole_runs { plan.lanes } else { 1 }, false),
-            outputs.positions.map(|positions| positions.sink(capabilities, 1, true)).into(),
-            StridesLaunch::new(kept.strides[OUT], batch.strides[OUT], outputs.chunk.unwrap_or(0)),
-            epilogue.into(),
-            capabilities.format(out.dtype),
+        let target = TargetLaunch {
+            values: launch.sink(out, if whole_runs { plan.lanes } else { 1 }, false),
+            positions: outputs.positions.map(|positions| launch.sink(positions, 1, true)).into(),
+            strides: StridesLaunch {
+                lane: kept.strides[OUT],
+                row: batch.strides[OUT],
+                chunk: outputs.chunk.unwrap_or(0),
+            },
+            epilogue: epilogue.into(),
+            format: capabilities.format(out.dtype),
             whole_runs,
-        );
-
-        let in_groups = |extent: usize, size: usize| {
-            let last_start: ComptimeOptionArgs<usize> = (!extent.is_multiple_of(size)).then(|| extent - size).into();
-            GroupedLaunch::new(last_start, size)
         };
-        let offset = |tensor: Option<&Tensor>| tensor.map_or(0, Tensor::offset);
-        let (batches, step_count) = (batch.extent.div_ceil(plan.batch), volume(&plan.steps));
-        let work = WorkLaunch::new(
-            walk(&plan.groups, [inputs.a.offset(), offset(inputs.b), out.offset(), offset(bias)]),
-            volume(&plan.groups),
-            in_groups(kept.extent, plan.lanes),
-            walk(&plan.steps, [0, 0]),
-            step_count,
-            in_groups(problem.reduced[0].extent, plan.run / plan.lanes),
-            in_groups(batch.extent, plan.batch),
+
+        let in_groups = |extent: usize, size: usize| GroupedLaunch {
+            last_start: (!extent.is_multiple_of(size)).then(|| extent - size).into(),
+            size,
+        };
+        let offset = |tensor: Option<&Tensor>| tensor.map_or(0, |tensor| tensor.geometry.offset);
+        let batches = batch.extent.div_ceil(plan.batch);
+        let work = WorkLaunch {
+            kept: walk(&plan.groups, [Some(inputs.a), inputs.b, Some(out), bias].map(offset)),
+            groups: volume(&plan.groups),
+            lanes: in_groups(kept.extent, plan.lanes),
+            steps: walk(&plan.steps, [0, 0]),
+            step_count: volume(&plan.steps),
+            runs: in_groups(problem.reduced[0].extent, plan.run / plan.lanes),
+            batch: in_groups(batch.extent, plan.batch),
             batches,
-            plan.blocks(),
-            plan.chunks,
-            plan.chunk,
-            plan.grain.map(|grain| SkewLaunch::new(kept.extent, grain)).into(),
-        );
+            blocks: plan.blocks(),
+            chunks: plan.chunks,
+            chunk: plan.chunk,
+            skew: plan.grain.map(|grain| SkewLaunch { columns: kept.extent, grain }).into(),
+        };
         let Plan { run, lanes, stacked, batch, unroll, team, .. } = *plan;
+        let config = Config { fold: self.fold, stage: inputs.stage, team, run, lanes, stacked, unroll, batch };
+        let grid = Grid { cubes: batches * plan.blocks() * plan.chunks, units: team.units };
         // SAFETY: every group, step and batch is clamped to its axis, and the views were checked against their buffers.
         // A skewed read may pass a row's ends, but stays within a quad that holds part of the row.
-        unsafe {
-            reduce::launch_unchecked(
-                out.client(),
-                grid(capabilities, batches * plan.blocks() * plan.chunks),
-                cube(team.units),
-                addresses([inputs.a, out].into_iter().chain(inputs.b).chain(bias), 0),
-                source(Some(inputs.a), A),
-                source(inputs.b, B),
-                target,
-                work,
-                Config { fold: self.fold, stage: inputs.stage, team, run, lanes, stacked, unroll, batch },
-            );
-        }
+        unsafe { launch.run::<Reduce>(grid, ReduceLaunch { a, b, target, work, config }) }
     }
-}
 
-/// Input number `which`, read by the plan's runs.
-fn source(tensor: &Tensor, which: usize, problem: &Problem, plan: &Plan, capabilities: &Capabilities) -> SourceLaunch {
-    let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
-    let lane = kept.strides[which];
-    let (run, step) = match plan.lanes {
-        _ if plan.stacked => (plan.run / plan.lanes, reduced.strides[which]),
-        1 => (plan.run, reduced.strides[which]),
-        _ => (plan.run, lane),
-    };
-    let groups = if plan.stacked { &problem.kept } else { &plan.groups };
-    let groups = groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
-    let mut starts = groups.chain(plan.steps.iter().map(|axis| axis.pick([which]))).filter(|axis| axis.extent > 1);
-    let aligned = (plan.stacked || kept.extent.is_multiple_of(plan.lanes))
-        && reduced.extent.is_multiple_of(plan.run / plan.lanes)
-        && tensor.offset().is_multiple_of(run)
-        && starts.all(|axis| axis.strides[0].is_multiple_of(run));
-    let (access, buffer) = match step {
-        1 if (aligned || plan.grain.is_some()) && run > 1 => (Access::Aligned, tensor.bind(run * tensor.dtype.size())),
-        1 if run > 1 => (Access::Shifted, tensor.bind(0)),
-        0 if run > 1 => (Access::Repeated, tensor.bind_singles(capabilities)),
-        _ => (Access::Strided, tensor.bind_singles(capabilities)),
-    };
-    SourceLaunch::new(buffer, step, lane, problem.batch.strides[which], access, capabilities.format(tensor.dtype))
+    /// An input that is read by single elements, `lane` apart.
+    fn strided(&self, buffer: BindingArgs, dtype: DType, lane: usize) -> SourceLaunch {
+        let format = self.lead.capabilities().format(dtype);
+        SourceLaunch { buffer, step: 0, lane, row: 0, access: Access::Strided, format }
+    }
+
+    /// Input number `which`, read by the plan's runs.
+    fn source(
+        &self,
+        launch: &mut Launch,
+        tensor: &Tensor,
+        which: usize,
+        problem: &Problem,
+        plan: &Plan,
+    ) -> SourceLaunch {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let lane = kept.strides[which];
+        let (run, step) = match plan.lanes {
+            _ if plan.stacked => (plan.run / plan.lanes, reduced.strides[which]),
+            1 => (plan.run, reduced.strides[which]),
+            _ => (plan.run, lane),
+        };
+        let groups = if plan.stacked { &problem.kept } else { &plan.groups };
+        let groups = groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
+        let mut starts = groups.chain(plan.steps.iter().map(|axis| axis.pick([which]))).filter(|axis| axis.extent > 1);
+        let aligned = (plan.stacked || kept.extent.is_multiple_of(plan.lanes))
+            && reduced.extent.is_multiple_of(plan.run / plan.lanes)
+            && tensor.geometry.offset.is_multiple_of(run)
+            && starts.all(|axis| axis.strides[0].is_multiple_of(run));
+        let (access, buffer) = match step {
+            1 if (aligned || plan.grain.is_some()) && run > 1 => {
+                (Access::Aligned, launch.runs(tensor, run * tensor.dtype.size()))
+            }
+            1 if run > 1 => (Access::Shifted, launch.runs(tensor, 0)),
+            0 if run > 1 => (Access::Repeated, launch.singles(tensor)),
+            _ => (Access::Strided, launch.singles(tensor)),
+        };
+        SourceLaunch { step, row: problem.batch.strides[which], access, ..self.strided(buffer, tensor.dtype, lane) }
+    }
 }

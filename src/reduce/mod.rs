@@ -44,8 +44,8 @@ pub fn reduce_into(x: &Tensor, options: &Reduce, out: &Tensor) -> Result<()> {
     if options.kind.is_arg() {
         out.expect_index_type(OP, "out", x.shape()[axes[0]])?;
     }
-    out.expect_output(OP, if options.kind.is_arg() { out.dtype } else { x.dtype }, &shape, [("x", x)])?;
-    run(x, options.kind, &axes, out)
+    let out = out.expect_output(OP, if options.kind.is_arg() { out.dtype } else { x.dtype }, &shape, [("x", x)])?;
+    run(x, options.kind, &axes, &out)
 }
 
 /// The reduced axes and the result's shape.
@@ -73,13 +73,11 @@ fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
 
 fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
     if axes.is_empty() {
-        copy(x, out);
-        return Ok(());
+        return copy(x, out);
     }
     if x.is_empty() {
         let value = if kind == ReduceOp::Mean { Scalar::Float(f64::NAN) } else { (kind == ReduceOp::Prod).into() };
-        fill(x, value.to_bits(out.dtype).unwrap_or_default(), out);
-        return Ok(());
+        return fill(x, value.to_bits(out.dtype).unwrap_or_default(), out);
     }
     let rule = match kind {
         ReduceOp::Sum | ReduceOp::Mean => Rule::Sum,

@@ -23,8 +23,7 @@ const MOST_PARTS: usize = 1 << 32;
 /// Resizes `x` to `out` by a filter for each axis that changes. Neither is empty.
 pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out: &Tensor) -> Result<()> {
     if filters.iter().all(Option::is_none) {
-        copy(x, out);
-        return Ok(());
+        return copy(x, out);
     }
     let bytes = |tensor: &Tensor| tensor.len() * tensor.dtype.size();
     // Half of what is allowed, since later passes take theirs while the first one's is held.

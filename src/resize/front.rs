@@ -6,7 +6,7 @@ use super::filter::{Exact, Filter};
 use crate::{
     AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
     Upsample, UpsampleMode,
-    capabilities::NARROW_ADDRESSES,
+    device::NARROW_ADDRESSES,
     geometry::{Dims, resolve_axes},
     kernels::resize::taps::Shape,
 };

@@ -118,7 +118,7 @@ pub fn interpolate_backward_into(grad: &Tensor, options: &Interpolate, out: &Ten
 fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out: Option<&Tensor>) -> Result<Tensor> {
     let x = input.1;
     match out {
-        Some(out) => out.expect_output(op, x.dtype, shape, [input]).map(|()| out.clone()),
+        Some(out) => out.expect_output(op, x.dtype, shape, [input]),
         None => x.allocate_as(op, x.dtype, Geometry::ordered(shape, x.geometry.order())),
     }
 }
@@ -137,7 +137,7 @@ fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&T
     let mut inside = out.geometry.clone();
     for (axis, window) in mapping.windows.iter().enumerate() {
         for outside in [0..window.start, window.end..inside.shape[axis]] {
-            fill(x, saturated(mapping.outside, x.dtype), &out.with(inside.narrow(axis, outside.start, outside.len())));
+            fill(x, saturated(mapping.outside, x.dtype), &out.with(inside.narrow(axis, outside.start, outside.len())))?;
         }
         inside = inside.narrow(axis, window.start, window.len());
     }
@@ -165,7 +165,7 @@ fn backward(
     };
     let inside = grad.with(windows.iter().enumerate().fold(grad.geometry.clone(), narrow));
     if inside.is_empty() {
-        fill(grad, 0, &out);
+        fill(grad, 0, &out)?;
     } else {
         let filters: Vec<_> = filters.into_iter().map(|filter| Some(Filter { transposed: true, ..filter? })).collect();
         engine::run(op, &inside, &filters, &out)?;

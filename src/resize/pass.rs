@@ -1,7 +1,5 @@
 //! One pass of a resize: its table of taps, and its launch.
 
-use cubecl::prelude::{AddressType, SequenceArg};
-
 use super::{
     filter::Filter,
     plan::{Dim, Plan, Problem, ROWS_AT_ONCE, extent},
@@ -12,12 +10,15 @@ use crate::{
     kernels::{
         memory::Access,
         resize::{
-            gather::{GridLaunch, LineLaunch, PatchLaunch, ResizedLaunch, SourceLaunch, direct, shrink},
-            march::{Config, Packing, StripsLaunch, march},
-            taps::{EntryLaunch, SectionLaunch, TapsArgs, section_rows, tabulate},
+            gather::{
+                Direct, DirectLaunch, GridLaunch, LineLaunch, PatchLaunch, ResizedLaunch, Shrink, ShrinkLaunch,
+                SourceLaunch,
+            },
+            march::{Config, March, MarchLaunch, Packing, StripsLaunch},
+            taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs, section_rows},
         },
     },
-    launch::{addresses, cube, grid, walk},
+    launch::{Grid, Launch, walk},
 };
 
 /// A table of up to this many bytes is always worth having.
@@ -41,6 +42,7 @@ pub(super) struct Pass<'a> {
     /// Into how many parts spans are split. Each part has a whole copy of `out`, one after the other.
     parts: Option<usize>,
     weights: DType,
+    plan: Plan,
     /// Where each axis's section starts in the table, and then its length.
     bases: Vec<usize>,
 }
@@ -84,24 +86,30 @@ impl<'a> Pass<'a> {
         let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
         let problem = Problem {
             dims,
-            offsets: [x.offset(), out.offset()],
+            offsets: [x.geometry.offset, out.geometry.offset],
             sizes: [x.dtype.size(), out.dtype.size()],
             picks,
             tabled,
         };
-        Self { op, x, out, problem, parts, weights, bases }
+        let plan = problem.plan(x.capabilities());
+        Self { op, x, out, problem, parts, weights, plan, bases }
     }
 
     fn capabilities(&self) -> &Capabilities {
         self.x.capabilities()
     }
 
-    fn addresses(&self) -> AddressType {
-        addresses([self.x, self.out], extent(&self.problem.dims) * 2)
+    /// Whether every span in the table is as long as its axis's taps.
+    fn is_padded(&self) -> bool {
+        matches!(self.plan, Plan::March { .. })
     }
 
     fn section(&self, axis: usize) -> SectionLaunch {
-        SectionLaunch::new(self.bases[axis], self.problem.dims[axis].axis.extent, self.weights)
+        let Dim { axis: Axis { extent, .. }, filter, taps } = self.problem.dims[axis];
+        let inputs = filter.map_or(extent, |filter| filter.extents().0);
+        let shortest = if self.is_padded() || self.problem.picks { taps } else { 0 };
+        let base = self.bases[axis];
+        SectionLaunch { base, results: extent, last_start: inputs - shortest, taps, inputs, dtype: self.weights }
     }
 
     fn taps(&self, axis: usize) -> Option<TapsArgs> {
@@ -129,171 +137,133 @@ impl<'a> Pass<'a> {
         let resized = dims.iter().enumerate().filter_map(|(axis, dim)| {
             let taps = self.taps(first + axis)?;
             let unroll = rounds(dim.taps, std::mem::replace(&mut most, 1));
-            Some(ResizedLaunch::new(taps, dim.axis.strides[0], axis, unroll))
+            Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
         });
-        GridLaunch::new(walk(&axes, offsets), extent(dims) / run, resized.collect(), self.parts.map(|_| dims.len() - 1))
+        let parts = self.parts.map(|_| dims.len() - 1);
+        GridLaunch { walk: walk(&axes, offsets), count: extent(dims) / run, resized: resized.collect(), parts }
     }
 
-    fn source(&self, run: usize, access: Access) -> SourceLaunch {
-        let (x, capabilities) = (self.x, self.capabilities());
+    fn source(&self, launch: &mut Launch, run: usize, access: Access) -> SourceLaunch {
+        let x = self.x;
         let buffer = match access {
-            _ if run == 1 => x.bind_singles(capabilities),
-            Access::Aligned => x.bind(run * x.dtype.size()),
-            _ => x.bind(0),
+            _ if run == 1 => launch.singles(x),
+            Access::Aligned => launch.runs(x, run * x.dtype.size()),
+            _ => launch.runs(x, 0),
         };
-        SourceLaunch::new(
-            buffer,
-            capabilities.format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype }),
-            run,
-            access,
-        )
+        let format = self.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
+        SourceLaunch { buffer, format, run, access }
     }
 
-    /// The table, with every span as long as its axis's taps if `padded`.
-    fn table(&self, padded: bool) -> Result<Tensor> {
+    /// The table of taps, which is empty if they are worked out where they are needed.
+    fn table(&self) -> Result<Tensor> {
         let dims = &self.problem.dims;
         let words = if self.problem.tabled { self.bases[dims.len()] } else { 0 };
         let table = self.x.allocate(self.op, DType::U32, &[words])?;
         let mut work = 0;
-        let entries: SequenceArg<_> = (0..dims.len())
-            .filter_map(|axis| {
-                let (Dim { axis: Axis { extent, .. }, taps, .. }, filter) =
-                    (dims[axis], dims[axis].filter.filter(|_| words > 0)?);
-                work = work.max(extent * taps);
-                Some(EntryLaunch::new(
-                    filter.args(self.weights),
-                    self.section(axis),
-                    extent,
-                    taps,
-                    padded.then_some(filter.extents().0).into(),
-                ))
-            })
-            .collect();
-        let units = self.capabilities().units();
+        let entries = (0..dims.len()).filter_map(|axis| {
+            let (filter, results) = (dims[axis].filter.filter(|_| words > 0)?, dims[axis].axis.extent);
+            work = work.max(results * dims[axis].taps);
+            let (filter, section) = (filter.args(self.weights), self.section(axis));
+            Some(EntryLaunch { filter, section, results, padded: self.is_padded() })
+        });
+        let mut launch = Launch::new(self.x);
+        let arguments =
+            TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.weights };
         // SAFETY: each section has room for its results' spans and taps.
-        unsafe {
-            let cubes = grid(self.capabilities(), work.div_ceil(units));
-            tabulate::launch_unchecked(
-                self.x.client(),
-                cubes,
-                cube(units),
-                addresses([&table], 0),
-                table.buffer(),
-                entries,
-                self.weights,
-            );
-        }
+        unsafe { launch.run::<Tabulate>(Grid::covering(work, self.capabilities().units()), arguments) }?;
         Ok(table)
     }
 
     pub fn launch(&self) -> Result<()> {
-        let (capabilities, client, problem) = (self.capabilities(), self.x.client(), &self.problem);
+        let (capabilities, problem) = (self.capabilities(), &self.problem);
         let (dims, units) = (&problem.dims, capabilities.units());
-        let plan = problem.plan(capabilities);
-        let table = self.table(matches!(plan, Plan::March { .. }))?;
+        let mut launch = Launch::counting(self.x, extent(dims) * 2);
+        let table = launch.words(&self.table()?);
         let format = capabilities.format(self.out.dtype);
         let output = (!problem.picks).then_some(format);
-        match plan {
-            // SAFETY: spans lie within their axes, and units past the grid do nothing.
-            Plan::Direct { run, access } => unsafe {
-                direct::launch_unchecked(
-                    client,
-                    grid(capabilities, (extent(dims) / run).div_ceil(units)),
-                    cube(units),
-                    self.addresses(),
-                    self.source(run, access),
-                    self.out.sink(capabilities, run, false),
-                    table.buffer(),
-                    self.grid(0, dims.len(), run, problem.offsets),
+        match self.plan {
+            Plan::Direct { run, access } => {
+                let arguments = DirectLaunch {
+                    x: self.source(&mut launch, run, access),
+                    out: launch.sink(self.out, run, false),
+                    table,
+                    grid: self.grid(0, dims.len(), run, problem.offsets),
                     output,
-                );
-            },
+                };
+                // SAFETY: spans lie within their axes, and units past the grid do nothing.
+                unsafe { launch.run::<Direct>(Grid::covering(extent(dims) / run, units), arguments) }
+            }
             Plan::March { along, strip, run, config } => {
                 let (Dim { axis, filter, .. }, Config { lanes, packing, .. }) = (dims[along], config);
-                let inputs = filter.map_or(axis.extent, |filter| filter.extents().0);
-                let last_start =
-                    config.shared.zip(dims[0].filter).map_or(0, |(loads, filter)| filter.extents().0 - loads);
                 let (per_line, strips) = (extent(&dims[..along]).div_ceil(lanes), axis.extent.div_ceil(strip));
-                let [stride, out_stride] = axis.strides;
+                let written = if packing == Packing::Apart { 1 } else { lanes };
+                let arguments = MarchLaunch {
+                    x: self.source(&mut launch, run, Access::Aligned),
+                    out: launch.sink(self.out, written, packing != Packing::Aligned),
+                    table,
+                    line: self.grid(0, along, 1, [0, 0]),
+                    strips: StripsLaunch {
+                        taps: self.taps(along).into(),
+                        inputs: filter.map_or(axis.extent, |filter| filter.extents().0),
+                        results: axis.extent,
+                        stride: axis.strides[0],
+                        out_stride: axis.strides[1],
+                        len: strip,
+                        count: strips,
+                        units: per_line,
+                        unit_count: per_line,
+                        last_start: config
+                            .shared
+                            .zip(dims[0].filter)
+                            .map_or(0, |(loads, filter)| filter.extents().0 - loads),
+                    },
+                    outer: self.grid(along + 1, dims.len(), 1, problem.offsets),
+                    config: Config { output, ..config },
+                };
+                let grid = Grid::covering(per_line * strips * extent(&dims[along + 1..]), units);
                 // SAFETY: padded spans lie within their axes, and lanes are clamped to the line.
-                unsafe {
-                    march::launch_unchecked(
-                        client,
-                        grid(capabilities, (per_line * strips * extent(&dims[along + 1..])).div_ceil(units)),
-                        cube(units),
-                        self.addresses(),
-                        self.source(run, Access::Aligned),
-                        self.out.sink(
-                            capabilities,
-                            if packing == Packing::Apart { 1 } else { lanes },
-                            packing != Packing::Aligned,
-                        ),
-                        table.buffer(),
-                        self.grid(0, along, 1, [0, 0]),
-                        StripsLaunch::new(
-                            self.taps(along).into(),
-                            inputs,
-                            axis.extent,
-                            stride,
-                            out_stride,
-                            strip,
-                            strips,
-                            per_line,
-                            per_line,
-                            last_start,
-                        ),
-                        self.grid(along + 1, dims.len(), 1, problem.offsets),
-                        Config { output, ..config },
-                    );
-                }
+                unsafe { launch.run::<March>(grid, arguments) }
             }
             Plan::Shrink { line, run, rows, columns, runs, capacity } => {
                 let (axis, channels) = (dims[line].axis, extent(&dims[..line]));
                 let (across, outputs) = (axis.extent.div_ceil(columns), columns * channels);
-                let taps = TapsArgs::Tabled(self.section(line));
                 // A plane's worth of runs at a time, unless padding a short line to that would idle most units.
                 let weave = if runs >= 64 { 32 } else { runs };
-                // As many lines together as leave every unit some work.
-                let together = 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
+                let arguments = ShrinkLaunch {
+                    x: self.source(&mut launch, run, Access::Aligned),
+                    out: launch.sink(self.out, 1, true),
+                    table,
+                    grid: self.grid(line + 1, dims.len(), 1, problem.offsets),
+                    line: LineLaunch {
+                        taps: TapsArgs::Tabled(self.section(line)),
+                        results: axis.extent,
+                        channels,
+                        channel_count: channels,
+                        channel_stride: dims[0].axis.strides[1],
+                        result_stride: axis.strides[1],
+                        unroll: rounds(dims[line].taps, 6),
+                    },
+                    patch: PatchLaunch {
+                        across,
+                        rows,
+                        row_count: rows,
+                        columns,
+                        runs,
+                        outputs,
+                        output_count: outputs,
+                        weave,
+                        weave_len: weave,
+                        items: rows * runs.next_multiple_of(weave),
+                        capacity,
+                        // As many lines as leave every unit some work.
+                        together: 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2(),
+                    },
+                    output: format,
+                };
+                let cubes = across * extent(&dims[line + 1..]).div_ceil(rows);
                 // SAFETY: the plan's footprint bounds what a patch reads, and aligned runs end within the buffer's last quad.
-                unsafe {
-                    shrink::launch_unchecked(
-                        client,
-                        grid(capabilities, across * extent(&dims[line + 1..]).div_ceil(rows)),
-                        cube(units),
-                        self.addresses(),
-                        self.source(run, Access::Aligned),
-                        self.out.sink(capabilities, 1, true),
-                        table.buffer(),
-                        self.grid(line + 1, dims.len(), 1, problem.offsets),
-                        LineLaunch::new(
-                            taps,
-                            axis.extent,
-                            channels,
-                            channels,
-                            dims[0].axis.strides[1],
-                            axis.strides[1],
-                            rounds(dims[line].taps, 6),
-                        ),
-                        PatchLaunch::new(
-                            across,
-                            rows,
-                            rows,
-                            columns,
-                            runs,
-                            outputs,
-                            outputs,
-                            weave,
-                            weave,
-                            rows * runs.next_multiple_of(weave),
-                            capacity,
-                            together,
-                        ),
-                        format,
-                    );
-                }
+                unsafe { launch.run::<Shrink>(Grid { cubes, units }, arguments) }
             }
         }
-        Ok(())
     }
 }

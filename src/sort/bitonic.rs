@@ -2,16 +2,16 @@
 
 use super::job::{Job, Outputs};
 use crate::{
-    Capabilities, Result, Tensor,
+    Capabilities, Result,
     kernels::sort::{
-        bitonic::{CodedLaunch, Phase, RecordsLaunch, merge_across, sort_tiles},
+        bitonic::{CodedLaunch, MergeAcross, MergeAcrossLaunch, Phase, RecordsLaunch, SortTiles, SortTilesLaunch},
         key::Key,
         network::Network,
-        packed::sort_packed,
+        packed::{SortPacked, SortPackedLaunch},
         row::{Packing, REACH},
         tail::TailsLaunch,
     },
-    launch::{cube, grid},
+    launch::{Grid, Launch},
 };
 
 /// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.
@@ -165,43 +165,37 @@ impl Plan {
     }
 
     /// Sorts the rows' tails, which have `slots` each.
-    fn sort_tails(&self, job: &Job, slots: usize) -> Result<TailsLaunch> {
+    fn sort_tails(&self, launch: &mut Launch, job: &Job, slots: usize) -> Result<TailsLaunch> {
         let tails = job.part(self.slots, job.len() - self.slots);
         let keep = job.outputs.keep.min(tails.len());
         let order = job.scratch(keep, 4)?;
         let tails = Job { outputs: Outputs { tags: Some(order.clone()), keep, ..Outputs::NONE }, ..tails };
         Self::new(job.key, job.rows(), tails.len(), job.capabilities()).launch(&tails)?;
         let (halvings, rows) = (keep.next_power_of_two().ilog2() as usize, self.network.tile() / self.slots);
-        Ok(TailsLaunch::new(order.lines(job.capabilities()), keep, halvings, slots, rows))
+        Ok(TailsLaunch { order: order.lines(launch), len: keep, halvings, slots, rows })
     }
 
     pub fn launch(&self, job: &Job) -> Result<()> {
-        let (capabilities, network) = (job.capabilities(), self.network);
+        let (network, key, units) = (self.network, job.key, self.network.units);
         if let Some(packing) = self.packing {
-            let tails = self.tail.map(|slots| self.sort_tails(job, slots)).transpose()?;
+            let mut launch = job.launch();
+            let tails = self.tail.map(|slots| self.sort_tails(&mut launch, job, slots)).transpose()?;
             let heads = self.tail.map(|_| job.part(0, self.slots));
-            let (tiles, cubes) = heads.as_ref().unwrap_or(job).tiles(network.tile(), self.slots);
-            // `Held` makes no use of this, so it is spared a second kernel.
-            let early = packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots;
+            let (tiles, cubes) = heads.as_ref().unwrap_or(job).tiles(&mut launch, network.tile(), self.slots);
+            let arguments = SortPackedLaunch {
+                keys: job.keys.lines(&mut launch),
+                results: job.outputs.args(&mut launch),
+                tiles,
+                tails: tails.into(),
+                key,
+                network,
+                packing,
+                across: self.across,
+                // `Held` makes no use of this, so it is spared a second kernel.
+                early: packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots,
+            };
             // SAFETY: a tile reads and writes only the rows and columns that exist.
-            unsafe {
-                sort_packed::launch_unchecked(
-                    job.lead.client(),
-                    grid(capabilities, cubes),
-                    cube(network.units),
-                    job.addresses(),
-                    job.keys.lines(capabilities),
-                    job.outputs.args(capabilities),
-                    tiles,
-                    tails.into(),
-                    job.key,
-                    network,
-                    packing,
-                    self.across,
-                    early,
-                );
-            }
-            return Ok(());
+            return unsafe { launch.run::<SortPacked>(Grid { cubes, units }, arguments) };
         }
 
         // A tile is a power of two wherever a row has several.
@@ -213,54 +207,46 @@ impl Plan {
         // For the values of bytes alone, a word for each code would pass the limit on scratch memory.
         let stores_codes = job.keys.size() > 1 || job.outputs.tags.is_some();
         let codes = (positions.is_some() && stores_codes).then(|| scratch(4 * words)).transpose()?;
-        let records = || {
-            positions.as_ref().map(|positions| {
-                let keys = (!stores_codes).then(|| CodedLaunch::new(job.keys.lines(capabilities), job.key));
-                let codes = codes.as_ref().map(Tensor::buffer);
-                RecordsLaunch::new(positions.buffer(), codes.into(), keys.into(), job.len(), words)
+        let records = |launch: &mut Launch| {
+            positions.as_ref().map(|positions| RecordsLaunch {
+                positions: launch.words_mut(positions),
+                codes: codes.as_ref().map(|codes| launch.words_mut(codes)).into(),
+                keys: (!stores_codes).then(|| CodedLaunch { lines: job.keys.lines(launch), key }).into(),
+                pitch: job.len(),
+                words,
             })
         };
         for bits in tile_bits..=row_bits {
             let half = 1 << (bits - 1);
             for top in (tile_bits + 1..=bits).rev().step_by(network.steps()) {
-                let cubes = 1 << (row_bits - tile_bits);
-                // SAFETY: a window reads and writes only the positions before the row's end.
-                unsafe {
-                    merge_across::launch_unchecked(
-                        job.lead.client(),
-                        grid(capabilities, job.rows() * cubes),
-                        cube(network.units),
-                        job.addresses(),
-                        records().expect("a row of several tiles has records"),
-                        job.length(),
-                        job.rows(),
-                        cubes,
-                        half,
-                        top - network.steps(),
-                        network,
-                        top == bits,
-                    );
-                }
-            }
-            let phase = Phase { first: bits == tile_bits, last: bits >= row_bits };
-            let (tiles, cubes) = job.tiles(network.tile(), self.slots);
-            // SAFETY: a tile reads and writes only the rows and columns that exist.
-            unsafe {
-                sort_tiles::launch_unchecked(
-                    job.lead.client(),
-                    grid(capabilities, cubes),
-                    cube(network.units),
-                    job.addresses(),
-                    job.keys.lines(capabilities),
-                    records().into(),
-                    if phase.last { &job.outputs } else { &Outputs::NONE }.args(capabilities),
-                    tiles,
+                let (mut launch, cubes) = (job.launch(), 1 << (row_bits - tile_bits));
+                let arguments = MergeAcrossLaunch {
+                    records: records(&mut launch).expect("a row of several tiles has records"),
+                    length: job.length(&mut launch),
+                    rows: job.rows(),
+                    cubes,
                     half,
-                    job.key,
+                    low: top - network.steps(),
                     network,
-                    phase,
-                );
+                    mirrored: top == bits,
+                };
+                // SAFETY: a window reads and writes only the positions before the row's end.
+                unsafe { launch.run::<MergeAcross>(Grid { cubes: job.rows() * cubes, units }, arguments) }?;
             }
+            let (mut launch, phase) = (job.launch(), Phase { first: bits == tile_bits, last: bits >= row_bits });
+            let (tiles, cubes) = job.tiles(&mut launch, network.tile(), self.slots);
+            let arguments = SortTilesLaunch {
+                keys: job.keys.lines(&mut launch),
+                records: records(&mut launch).into(),
+                results: if phase.last { &job.outputs } else { &Outputs::NONE }.args(&mut launch),
+                tiles,
+                half,
+                key,
+                network,
+                phase,
+            };
+            // SAFETY: a tile reads and writes only the rows and columns that exist.
+            unsafe { launch.run::<SortTiles>(Grid { cubes, units }, arguments) }?;
         }
         Ok(())
     }

@@ -2,13 +2,13 @@
 
 use super::job::Job;
 use crate::{
-    Algorithm, Capabilities,
+    Algorithm, Capabilities, Result,
     kernels::sort::{
         key::Key,
-        select::{HEAT, SLOTS_PER_WINNER, tournament, tournament_words},
-        shortlist::{Config, shortlist},
+        select::{HEAT, SLOTS_PER_WINNER, Tournament, TournamentLaunch, tournament_words},
+        shortlist::{Config, Shortlist, ShortlistLaunch},
     },
-    launch::{cube, grid},
+    launch::Grid,
 };
 
 /// Past these a network is quicker.
@@ -28,7 +28,7 @@ pub(super) fn takes(job: &Job) -> bool {
 }
 
 /// Writes the first `k` of each row, in order.
-pub(super) fn select(job: &Job) {
+pub(super) fn select(job: &Job) -> Result<()> {
     match plan_shortlist(job.key, row_slots(job), job.outputs.keep, job.capabilities()) {
         Some(config) => draw_shortlist(job, config),
         None => play_tournament(job, row_slots(job)),
@@ -48,25 +48,17 @@ fn plan_shortlist(key: Key, row_slots: usize, k: usize, capabilities: &Capabilit
     })
 }
 
-fn draw_shortlist(job: &Job, config: Config) {
-    let capabilities = job.capabilities();
-    let (tiles, cubes) = job.tiles(config.units * config.items, config.heats * config.items);
+fn draw_shortlist(job: &Job, config: Config) -> Result<()> {
+    let mut launch = job.launch();
+    let (tiles, cubes) = job.tiles(&mut launch, config.units * config.items, config.heats * config.items);
+    let (keys, results) = (job.keys.lines(&mut launch), job.outputs.args(&mut launch));
     // SAFETY: a tile reads and writes only the rows and columns that exist, and `k` is at most half a row's heats.
     unsafe {
-        shortlist::launch_unchecked(
-            job.lead.client(),
-            grid(capabilities, cubes),
-            cube(config.units),
-            job.addresses(),
-            job.keys.lines(capabilities),
-            job.outputs.args(capabilities),
-            tiles,
-            config,
-        );
+        launch.run::<Shortlist>(Grid { cubes, units: config.units }, ShortlistLaunch { keys, results, tiles, config })
     }
 }
 
-fn play_tournament(job: &Job, row_slots: usize) {
+fn play_tournament(job: &Job, row_slots: usize) -> Result<()> {
     let capabilities = job.capabilities();
     let units = capabilities.units();
     let slots = if !capabilities.unrolls {
@@ -76,23 +68,12 @@ fn play_tournament(job: &Job, row_slots: usize) {
     } else {
         8 * units
     };
-    let (tiles, cubes) = job.tiles(slots, row_slots);
+    let mut launch = job.launch();
+    let (tiles, cubes) = job.tiles(&mut launch, slots, row_slots);
+    let (keys, results) = (job.keys.lines(&mut launch), job.outputs.args(&mut launch));
+    let arguments = TournamentLaunch { keys, results, tiles, k: job.outputs.keep, key: job.key, slots, units };
     // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
-    unsafe {
-        tournament::launch_unchecked(
-            job.lead.client(),
-            grid(capabilities, cubes),
-            cube(units),
-            job.addresses(),
-            job.keys.lines(capabilities),
-            job.outputs.args(capabilities),
-            tiles,
-            job.outputs.keep,
-            job.key,
-            slots,
-            units,
-        );
-    }
+    unsafe { launch.run::<Tournament>(Grid { cubes, units }, arguments) }
 }
 
 #[cfg(test)]

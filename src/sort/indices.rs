@@ -6,9 +6,11 @@ use super::{
 };
 use crate::{
     Algorithm, DType, Error, Result, SortIndices, Tensor,
-    geometry::Geometry,
-    kernels::sort::{key::Key, select::gather_codes},
-    launch::{addresses, cube, grid},
+    kernels::sort::{
+        key::Key,
+        select::{GatherCodes, GatherCodesLaunch},
+    },
+    launch::Grid,
 };
 
 const OP: &str = "sort_indices";
@@ -70,7 +72,7 @@ fn sort_round(
     let coded = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
     let list = Job {
         op: OP,
-        lead: keys.with(Geometry::contiguous(&[0])),
+        lead: keys.clone(),
         keys: indices.into(),
         key: coded,
         counter: counter.map(Rows::from),
@@ -82,23 +84,19 @@ fn sort_round(
     // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
     let cubes = list.len().div_ceil(capabilities.units());
     let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
+    let mut launch = list.launch();
+    let arguments = GatherCodesLaunch {
+        keys: Rows::from(keys).lines(&mut launch),
+        indices: list.keys.lines(&mut launch),
+        codes: codes.target(&mut launch),
+        copy: copy.target(&mut launch),
+        length: list.length(&mut launch),
+        key_count: keys.len(),
+        key,
+        coded,
+    };
     // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
-    unsafe {
-        gather_codes::launch_unchecked(
-            keys.client(),
-            grid(capabilities, cubes),
-            cube(capabilities.units()),
-            addresses([keys, indices].into_iter().chain(counter), list.len() * coded.stored),
-            Rows::from(keys).lines(capabilities),
-            list.keys.lines(capabilities),
-            codes.target(capabilities),
-            copy.target(capabilities),
-            list.length(),
-            keys.len(),
-            key,
-            coded,
-        );
-    }
+    unsafe { launch.run::<GatherCodes>(Grid { cubes, units: capabilities.units() }, arguments) }?;
     let outputs = Outputs { keys: None, tags: Some(indices.into()), payload: Some(copy), keep: list.len() };
     select::run(&Job { keys: codes, outputs, ..list })
 }

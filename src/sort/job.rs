@@ -1,6 +1,6 @@
 //! What every sorting algorithm is given: tensors whose last axis is the sorted one.
 
-use cubecl::prelude::{AddressType, ComptimeOptionArgs};
+use cubecl::prelude::ComptimeOptionArgs;
 
 use crate::{
     Algorithm, Capabilities, DType, Result, Tensor,
@@ -10,7 +10,7 @@ use crate::{
         key::Key,
         lines::{LengthLaunch, Lines, LinesLaunch, PlacesLaunch, ResultsLaunch, TargetLaunch},
     },
-    launch::{addresses, walk},
+    launch::{Launch, walk},
 };
 
 /// A tensor whose last axis is the sorted one.
@@ -37,15 +37,19 @@ impl Rows {
         let view = &self.tensor.geometry;
         let last = view.shape.len() - 1;
         let step = (view.shape[last] > 1 && view.strides[last] != 1).then_some(view.strides[last]);
-        PlacesLaunch::new(walk(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]), step.into())
+        PlacesLaunch {
+            rows: walk(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]),
+            step: step.into(),
+        }
     }
 
-    pub fn lines(&self, capabilities: &Capabilities) -> LinesLaunch {
-        LinesLaunch::new(self.tensor.bind_singles(capabilities), self.places(), self.size())
+    pub fn lines(&self, launch: &mut Launch) -> LinesLaunch {
+        let last_column = self.tensor.shape()[self.tensor.rank() - 1].saturating_sub(1);
+        LinesLaunch { buffer: launch.singles(&self.tensor), places: self.places(), last_column, size: self.size() }
     }
 
-    pub fn target(&self, capabilities: &Capabilities) -> TargetLaunch {
-        TargetLaunch::new(self.tensor.sink(capabilities, 1, true), self.places())
+    pub fn target(&self, launch: &mut Launch) -> TargetLaunch {
+        TargetLaunch { sink: launch.sink(&self.tensor, 1, true), places: self.places() }
     }
 }
 
@@ -62,19 +66,14 @@ pub(super) struct Outputs {
 impl Outputs {
     pub const NONE: Self = Self { keys: None, tags: None, payload: None, keep: 0 };
 
-    pub fn args(&self, capabilities: &Capabilities) -> ResultsLaunch {
-        let target = |rows: &Option<Rows>| rows.as_ref().map(|rows| rows.target(capabilities)).into();
-        ResultsLaunch::new(
-            target(&self.keys),
-            target(&self.tags),
-            lines(self.payload.as_ref(), capabilities),
-            self.keep,
-        )
+    pub fn args(&self, launch: &mut Launch) -> ResultsLaunch {
+        let [keys, tags] = [&self.keys, &self.tags].map(|rows| rows.as_ref().map(|rows| rows.target(launch)).into());
+        ResultsLaunch { keys, tags, payload: lines(self.payload.as_ref(), launch), keep: self.keep }
     }
 }
 
-pub(super) fn lines(rows: Option<&Rows>, capabilities: &Capabilities) -> ComptimeOptionArgs<Lines> {
-    rows.map(|rows| rows.lines(capabilities)).into()
+pub(super) fn lines(rows: Option<&Rows>, launch: &mut Launch) -> ComptimeOptionArgs<Lines> {
+    rows.map(|rows| rows.lines(launch)).into()
 }
 
 /// A sort of rows that are not empty.
@@ -104,14 +103,15 @@ impl Job {
         count(&self.keys.tensor.shape()[..self.keys.tensor.rank() - 1])
     }
 
-    pub fn length(&self) -> LengthLaunch {
-        LengthLaunch::new(self.len(), lines(self.counter.as_ref(), self.capabilities()))
+    pub fn length(&self, launch: &mut Launch) -> LengthLaunch {
+        LengthLaunch { capacity: self.len(), counter: lines(self.counter.as_ref(), launch) }
     }
 
     /// The rows dealt to tiles of `size` slots, `slots` to a row, and how many cubes that takes.
-    pub fn tiles(&self, size: usize, slots: usize) -> (TilesLaunch, usize) {
+    pub fn tiles(&self, launch: &mut Launch, size: usize, slots: usize) -> (TilesLaunch, usize) {
         let per_row = self.len().div_ceil(size);
-        (TilesLaunch::new(self.rows(), self.length(), per_row, slots), self.rows().div_ceil(size / slots) * per_row)
+        let tiles = TilesLaunch { rows: self.rows(), length: self.length(launch), per_row, slots };
+        (tiles, self.rows().div_ceil(size / slots) * per_row)
     }
 
     /// The shape of the keys, with another length.
@@ -143,10 +143,7 @@ impl Job {
         Self { keys: Rows::from(&keys.with(keys.geometry.narrow(keys.rank() - 1, first, len))), ..self.clone() }
     }
 
-    pub fn addresses(&self) -> AddressType {
-        let Outputs { keys, tags, payload, .. } = &self.outputs;
-        let tensors =
-            [keys, tags, payload, &self.counter].into_iter().flatten().chain([&self.keys]).map(|rows| &rows.tensor);
-        addresses(tensors.chain([&self.lead]), self.rows() * self.len() * self.key.stored)
+    pub fn launch(&self) -> Launch<'_> {
+        Launch::counting(&self.lead, self.rows() * self.len() * self.key.stored)
     }
 }

@@ -183,7 +183,7 @@ impl<'a> Call<'a> {
             tags.expect_shape(op, name, &self.shape)?;
             tags.expect_writable(op, name, inputs.chain(values.map(|values| ("values", values))))?;
         }
-        self.run(values, tags)
+        self.run(values.map(Tensor::to_rewrite).as_ref(), tags.map(Tensor::to_rewrite).as_ref())
     }
 
     fn run(&self, values: Option<&Tensor>, tags: Option<&Tensor>) -> Result<()> {
@@ -271,12 +271,12 @@ impl<'a> Call<'a> {
         };
 
         for (view, dense) in [&keys].into_iter().chain(&payload) {
-            dense.iter().for_each(|dense| copy(view, dense));
+            dense.iter().try_for_each(|dense| copy(view, dense))?;
         }
         let [values_rows, tags_rows, payload] = [&values, &tags, &payload].map(|tensor| tensor.as_ref().map(used));
         select::run(&self.job(used(&keys), payload, values_rows, tags_rows))?;
         for (view, dense) in values.iter().chain(&tags) {
-            dense.iter().for_each(|dense| copy(dense, view));
+            dense.iter().try_for_each(|dense| copy(dense, view))?;
         }
         Ok(())
     }

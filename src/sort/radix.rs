@@ -5,12 +5,16 @@ use crate::{
     Capabilities, DType, Result, Tensor,
     kernels::{
         cube::voters,
+        memory::BindingArgs,
         sort::{
             key::Key,
-            radix::{Config, DIGITS, OWN_COUNT, Offsets, SegmentsLaunch, TablesLaunch, Tags, count, scan, scatter},
+            radix::{
+                Config, Count, CountLaunch, DIGITS, OWN_COUNT, Offsets, Scan, ScanLaunch, Scatter, ScatterLaunch,
+                SegmentsLaunch, TablesLaunch, Tags,
+            },
         },
     },
-    launch::{cube, grid},
+    launch::{Grid, Launch},
     map::fill,
 };
 
@@ -95,11 +99,10 @@ pub(super) fn sort(job: &Job) -> Result<()> {
     for pass in 0..last {
         let to_tags = tag_stops.as_ref().map(|stops| stops[pass].clone());
         let to = Outputs { keys: Some(key_stops[pass].clone()), tags: to_tags, payload: None, keep: job.len() };
-        passes.run(pass, &keys, tags.as_ref(), &to);
+        passes.run(pass, &keys, tags.as_ref(), &to)?;
         (keys, tags) = (key_stops[pass].clone(), to.tags);
     }
-    passes.run(last, &keys, tags.as_ref(), &Outputs { payload, ..outputs.clone() });
-    Ok(())
+    passes.run(last, &keys, tags.as_ref(), &Outputs { payload, ..outputs.clone() })
 }
 
 /// Where elements of `size` bytes lie after each pass before the `last`. They go back and forth between two places: their
@@ -134,73 +137,68 @@ impl<'a> Passes<'a> {
     }
 
     /// The rows in segments of `size`, and how many there are in all.
-    fn segments(&self, size: usize) -> (SegmentsLaunch, usize) {
-        let per_row = self.job.len().div_ceil(size);
-        (SegmentsLaunch::new(self.job.rows(), self.job.length(), per_row, per_row, size), self.job.rows() * per_row)
+    fn segments(&self, launch: &mut Launch, size: usize) -> (SegmentsLaunch, usize) {
+        let (rows, per_row) = (self.job.rows(), self.job.len().div_ceil(size));
+        (SegmentsLaunch { rows, length: self.job.length(launch), per_row, count: per_row, size }, rows * per_row)
     }
 
-    fn run(&self, pass: usize, keys: &Rows, tags: Option<&Rows>, to: &Outputs) {
-        let (job, config) = (self.job, self.plan.config);
-        let capabilities = job.capabilities();
+    fn run(&self, pass: usize, keys: &Rows, tags: Option<&Rows>, to: &Outputs) -> Result<()> {
+        let config = self.plan.config;
         let looks_back = config.offsets == Offsets::LookBack;
         if let Some(tables) = self.tables.as_ref().filter(|_| pass == 0 || !looks_back) {
-            self.count(pass, keys, tables);
+            self.count(pass, keys, tables)?;
         }
-        let (segments, cubes) = self.segments(if looks_back { config.tile() } else { self.plan.segment });
-        // SAFETY: the counts are those of these keys, so every key lands within its row.
-        unsafe {
-            scatter::launch_unchecked(
-                job.lead.client(),
-                grid(capabilities, cubes),
-                cube(config.units),
-                job.addresses(),
-                keys.lines(capabilities),
-                lines(tags, capabilities),
-                to.args(capabilities),
-                self.tables.as_ref().map(|[counts, totals]| TablesLaunch::new(counts.buffer(), totals.buffer())).into(),
-                segments,
-                pass,
-                config,
-            );
-        }
+        let mut launch = self.job.launch();
+        let (segments, cubes) = self.segments(&mut launch, if looks_back { config.tile() } else { self.plan.segment });
+        let mut bind = |table: &Tensor| {
+            if looks_back { BindingArgs::Atomics(launch.atomics(table)) } else { launch.singles(table) }
+        };
+        let tables =
+            self.tables.as_ref().map(|[counts, totals]| TablesLaunch { counts: bind(counts), totals: bind(totals) });
+        let arguments = ScatterLaunch {
+            keys: keys.lines(&mut launch),
+            tags: lines(tags, &mut launch),
+            results: to.args(&mut launch),
+            tables: tables.into(),
+            segments,
+            pass,
+            config,
+        };
+        // SAFETY: the tables were sized for these segments, and a key is written only within its row.
+        unsafe { launch.run::<Scatter>(Grid { cubes, units: config.units }, arguments) }
     }
 
-    fn count(&self, pass: usize, keys: &Rows, [counts, totals]: &[Tensor; 2]) {
+    fn count(&self, pass: usize, keys: &Rows, [counts, totals]: &[Tensor; 2]) -> Result<()> {
         let (job, config) = (self.job, self.plan.config);
-        let capabilities = job.capabilities();
         let looks_back = config.offsets == Offsets::LookBack;
         if looks_back {
-            fill(&job.lead, 0, totals);
+            fill(&job.lead, 0, totals)?;
         }
-        let (segments, cubes) = self.segments(self.plan.segment);
+        let mut launch = job.launch();
+        let (segments, cubes) = self.segments(&mut launch, self.plan.segment);
+        let arguments = CountLaunch {
+            keys: keys.lines(&mut launch),
+            counts: launch.words_mut(counts),
+            totals: looks_back.then(|| launch.atomics(totals)).into(),
+            segments,
+            pass,
+            config,
+        };
         // SAFETY: the tables were sized for these segments.
-        unsafe {
-            count::launch_unchecked(
-                job.lead.client(),
-                grid(capabilities, cubes),
-                cube(config.units),
-                job.addresses(),
-                keys.lines(capabilities),
-                counts.buffer(),
-                looks_back.then(|| totals.buffer()).into(),
-                segments,
-                pass,
-                config,
-            );
-            if config.offsets == Offsets::Scanned {
-                scan::launch_unchecked(
-                    job.lead.client(),
-                    grid(capabilities, job.rows() * DIGITS),
-                    cube(capabilities.units()),
-                    job.addresses(),
-                    counts.buffer(),
-                    totals.buffer(),
-                    self.segments(self.plan.segment).0,
-                    capabilities.units(),
-                    config.plane,
-                );
-            }
+        unsafe { launch.run::<Count>(Grid { cubes, units: config.units }, arguments) }?;
+        if config.offsets != Offsets::Scanned {
+            return Ok(());
         }
+        let (mut launch, units) = (job.launch(), job.capabilities().units());
+        let arguments = ScanLaunch {
+            counts: launch.words_mut(counts),
+            totals: launch.words_mut(totals),
+            segments: self.segments(&mut launch, self.plan.segment).0,
+            units,
+            plane: config.plane,
+        };
+        // SAFETY: the same.
+        unsafe { launch.run::<Scan>(Grid { cubes: job.rows() * DIGITS, units }, arguments) }
     }
 }
 

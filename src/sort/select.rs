@@ -13,9 +13,12 @@ use crate::{
     Algorithm, DType, Result,
     kernels::{
         fold::Rule,
-        sort::{key::Key, select::gather_groups},
+        sort::{
+            key::Key,
+            select::{GatherGroups, GatherGroupsLaunch},
+        },
     },
-    launch::{cube, grid},
+    launch::Grid,
     reduce::fold,
 };
 
@@ -26,8 +29,7 @@ pub(super) const SHORT_ROW: usize = 4096;
 
 pub(super) fn run(job: &Job) -> Result<()> {
     if few::takes(job) {
-        few::select(job);
-        return Ok(());
+        return few::select(job);
     }
     let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
 
@@ -90,22 +92,18 @@ fn select_groups(job: &Job, size: usize) -> Result<()> {
 
     let len = k * size + job.len() % size;
     let (first, rest) = job.in_two_rounds(len)?;
-    // SAFETY: the chosen groups are positions in `best`, so they lie within the row.
-    unsafe {
-        gather_groups::launch_unchecked(
-            job.lead.client(),
-            grid(capabilities, (job.rows() * len).div_ceil(capabilities.units())),
-            cube(capabilities.units()),
-            job.addresses(),
-            job.keys.lines(capabilities),
-            by_position.lines(capabilities),
-            first.outputs.args(capabilities),
-            job.rows(),
-            len,
-            k,
-            size.ilog2() as usize,
-            groups * size,
-        );
-    }
+    let mut launch = job.launch();
+    let arguments = GatherGroupsLaunch {
+        keys: job.keys.lines(&mut launch),
+        chosen: by_position.lines(&mut launch),
+        results: first.outputs.args(&mut launch),
+        rows: job.rows(),
+        candidates: len,
+        groups: k,
+        bits: size.ilog2() as usize,
+        tail: groups * size,
+    };
+    // SAFETY: positions are clamped to the row, and units past the last row do nothing.
+    unsafe { launch.run::<GatherGroups>(Grid::covering(job.rows() * len, capabilities.units()), arguments) }?;
     run(&rest)
 }

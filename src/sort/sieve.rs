@@ -5,9 +5,9 @@ use crate::{
     Algorithm, Capabilities, Result,
     kernels::sort::{
         radix::DIGITS,
-        sieve::{Config, MOST_WINNERS, PartsLaunch, sieve},
+        sieve::{Config, MOST_WINNERS, PartsLaunch, Sieve, SieveLaunch},
     },
-    launch::{cube, grid},
+    launch::Grid,
 };
 
 /// The most units in a cube, and keys in a unit.
@@ -31,32 +31,27 @@ pub(super) fn select(job: &Job) -> Result<()> {
     let (units, items) = largest(job.capabilities());
     let parts = job.len().div_ceil(units * items);
     if parts == 1 {
-        launch(job, 1);
-        return Ok(());
+        return launch(job, 1);
     }
     let (first, rest) = job.in_two_rounds(parts * job.outputs.keep)?;
-    launch(&first, parts);
+    launch(&first, parts)?;
     select(&rest)
 }
 
-fn launch(job: &Job, parts: usize) {
+fn launch(job: &Job, parts: usize) -> Result<()> {
     let capabilities = job.capabilities();
     let slots = job.len().div_ceil(parts).next_power_of_two();
     // The work between the passes is the same for every unit, so few units with many keys each are quickest.
     let (most_units, most_items) = largest(capabilities);
     let units = (slots / most_items).clamp(DIGITS, most_units);
     let config = Config { key: job.key, units, items: (slots / units).max(4), plane: capabilities.plane };
+    let mut launch = job.launch();
+    let arguments = SieveLaunch {
+        keys: job.keys.lines(&mut launch),
+        results: job.outputs.args(&mut launch),
+        parts: PartsLaunch { rows: job.rows(), per_row: parts, len: job.len() / parts, longer: job.len() % parts },
+        config,
+    };
     // SAFETY: the parts tile each row, and the outputs have room for `k` winners from each.
-    unsafe {
-        sieve::launch_unchecked(
-            job.lead.client(),
-            grid(capabilities, job.rows() * parts),
-            cube(units),
-            job.addresses(),
-            job.keys.lines(capabilities),
-            job.outputs.args(capabilities),
-            PartsLaunch::new(job.rows(), parts, job.len() / parts, job.len() % parts),
-            config,
-        );
-    }
+    unsafe { launch.run::<Sieve>(Grid { cubes: job.rows() * parts, units }, arguments) }
 }

@@ -1,9 +1,14 @@
-//! Choosing a device at run time.
+//! Choosing a device at run time, and what it can do.
+
+mod capabilities;
+mod probe;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cubecl::{Device, device::WgpuBackend};
 
+pub use self::capabilities::Capabilities;
+pub(crate) use self::capabilities::NARROW_ADDRESSES;
 use crate::{Activation, BinaryOp, Client, Error, Result, Tensor, binary};
 
 /// A device of this machine.
@@ -171,9 +176,16 @@ fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
     };
     let cause = match catch_unwind(AssertUnwindSafe(trial)) {
         Ok(Ok((client, y))) if (y - 1.0 / (1.0 + (-1f32).exp())).abs() < 1e-4 => return Ok((info, client)),
+        Ok(Err(error @ Error::BelowMinimum { .. })) => return Err(error),
         Ok(Ok(_)) => "a trial kernel gave a wrong result".into(),
         Ok(Err(error)) => error.to_string(),
         Err(_) => "its runtime failed to start".into(),
     };
     Err(failed(cause))
+}
+
+/// The device that `CUBEOPS_DEVICE` names.
+#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
+pub(crate) fn for_tests() -> (DeviceInfo, Client) {
+    find(&std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into())).unwrap()
 }

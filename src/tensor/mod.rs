@@ -1,11 +1,21 @@
 //! [`Tensor`]: a view of a CubeCL buffer.
 
-use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
+mod buffer;
+mod read;
+mod window;
 
-use cubecl::{bytes::Bytes, future::block_on, ir::ElemType, server::Handle, std::tensor::TensorHandle};
+use std::{
+    borrow::Cow,
+    fmt,
+    ops::Range,
+    sync::{Arc, atomic::AtomicBool},
+};
 
+use cubecl::bytes::Bytes;
+
+use self::buffer::Buffer;
 use crate::{
-    Capabilities, Client, DType, Element, Error, Result, contiguous,
+    Capabilities, Client, DType, Element, Error, Result,
     geometry::{Geometry, MAX_RANK, count, resolve_axes, resolve_permutation},
     kernels::memory::QUAD,
 };
@@ -30,12 +40,16 @@ struct Context {
 #[derive(Clone)]
 pub struct Tensor {
     context: Arc<Context>,
-    /// Starts at an offset that the device can bind.
-    pub(crate) handle: Handle,
+    buffer: Arc<Buffer>,
+    /// See [`window`].
+    window: Range<u64>,
     pub(crate) dtype: DType,
+    /// Its offset counts from the window's start.
     pub(crate) geometry: Geometry,
     /// The buffer holds `f16`, which its bindings convert to and from this view's `f32`.
     pub(crate) converts: bool,
+    /// Present within a call that rewrites the whole window, and true until its first launch.
+    rewrite: Option<Arc<AtomicBool>>,
 }
 
 impl fmt::Debug for Tensor {
@@ -45,8 +59,10 @@ impl fmt::Debug for Tensor {
 }
 
 impl Context {
-    fn new(client: &Client) -> Arc<Self> {
-        Arc::new(Self { client: client.clone(), capabilities: Capabilities::of(client) })
+    fn new(client: &Client) -> Result<Arc<Self>> {
+        let capabilities = Capabilities::of(client);
+        capabilities.expect_minimum()?;
+        Ok(Arc::new(Self { client: client.clone(), capabilities }))
     }
 
     /// The bytes of a dense tensor, if the device can hold it.
@@ -74,15 +90,15 @@ impl Context {
 
     fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, geometry: Geometry) -> Result<Tensor> {
         let bytes = self.bytes(op, dtype, &geometry.shape)?;
-        let handle = self.client.empty(bytes.max(1));
-        Ok(Tensor { context: self, handle, dtype, geometry, converts: false })
+        let buffer = Buffer::new(self.client.empty(bytes.max(1)));
+        Ok(Tensor::of(self, buffer, dtype, geometry))
     }
 }
 
 impl Tensor {
     /// A row-major tensor with unspecified contents.
     pub fn empty(client: &Client, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Context::new(client).allocate("empty", dtype, Geometry::contiguous(shape.as_ref()))
+        Context::new(client)?.allocate("empty", dtype, Geometry::contiguous(shape.as_ref()))
     }
 
     /// Uploads row-major elements.
@@ -92,65 +108,19 @@ impl Tensor {
 
     /// Uploads the little-endian bytes of row-major elements.
     pub fn from_bytes(client: &Client, mut bytes: Vec<u8>, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let (op, context, geometry) = ("upload", Context::new(client), Geometry::contiguous(shape.as_ref()));
+        let (op, context, geometry) = ("upload", Context::new(client)?, Geometry::contiguous(shape.as_ref()));
         if context.bytes(op, dtype, &geometry.shape)? != bytes.len() {
             return Err(Self::no_view(op, &geometry, bytes.len() / dtype.size()));
         }
         bytes.resize(bytes.len().max(1), 0);
-        Ok(Self { handle: client.create(Bytes::from_bytes_vec(bytes)), context, dtype, geometry, converts: false })
-    }
-
-    /// A view of a CubeCL tensor, with no copy. `ElemType::Bool` stands for one byte an element.
-    pub fn from_handle(client: &Client, tensor: TensorHandle) -> Result<Self> {
-        let op = "from_handle";
-        let dtype = DType::ALL.into_iter().find(|&dtype| ElemType::from(dtype) == tensor.dtype);
-        let dtype = dtype.ok_or_else(|| Error::option(op, "dtype", tensor.dtype, "one of the thirteen types"))?;
-        let mut handle = tensor.handle.clone();
-        if handle.service != client.service_id() {
-            return Err(Error::ForeignTensor { op, name: "tensor" });
-        }
-        if tensor.metadata.is_tiled() {
-            return Err(Error::option(op, "tiling", &tensor.metadata.tiling, "absent"));
-        }
-        let start = handle.offset_start.unwrap_or(0);
-        for (bytes, alignment) in [(start, dtype.size() as u64), (handle.size(), QUAD as u64)] {
-            if !bytes.is_multiple_of(alignment) {
-                return Err(Error::Misaligned { op, bytes, alignment });
-            }
-        }
-        let (shape, strides) = (&tensor.shape()[..], &tensor.strides()[..]);
-        if start.saturating_add(handle.offset_end.unwrap_or(0)) > handle.size() {
-            return Err(Self::no_view(op, &Geometry { shape: shape.into(), strides: strides.into(), offset: 0 }, 0));
-        }
-        let lead = start % client.properties().memory.alignment.max(QUAD as u64);
-        handle.offset_start = Some(start - lead);
-        let buffer = Self {
-            context: Context::new(client),
-            handle,
-            dtype,
-            geometry: Geometry::contiguous(&[0]),
-            converts: false,
-        };
-        buffer.checked(
-            op,
-            Geometry { shape: shape.into(), strides: strides.into(), offset: lead as usize / dtype.size() },
-        )
-    }
-
-    /// This view as a CubeCL tensor, with no copy. Its offset must be one that the device can bind.
-    pub fn to_handle(&self) -> Result<TensorHandle> {
-        let bytes = if self.is_empty() { 0 } else { (self.offset() * self.dtype.size()) as u64 };
-        let alignment = self.client().properties().memory.alignment;
-        if !bytes.is_multiple_of(alignment) {
-            return Err(Error::Misaligned { op: "to_handle", bytes, alignment });
-        }
-        let handle = self.handle.clone().offset_start(bytes);
-        Ok(TensorHandle::new(handle, self.shape(), self.strides(), ElemType::from(self.dtype)))
+        let buffer = Buffer::new(client.create(Bytes::from_bytes_vec(bytes)));
+        buffer.allocation.history.note_write();
+        Ok(Self::of(context, buffer, dtype, geometry))
     }
 
     /// Any view of the same buffer. `offset` counts from the buffer's start.
     pub fn view(&self, shape: impl AsRef<[usize]>, strides: impl AsRef<[usize]>, offset: usize) -> Result<Self> {
-        self.checked("view", Geometry { shape: shape.as_ref().into(), strides: strides.as_ref().into(), offset })
+        self.checked_view("view", Geometry { shape: shape.as_ref().into(), strides: strides.as_ref().into(), offset })
     }
 
     /// A range of one axis.
@@ -159,7 +129,7 @@ impl Tensor {
         if range.start > range.end || range.end > self.shape()[axis] {
             return Err(Error::option("slice", "range", range, "within the axis"));
         }
-        Ok(self.with(self.geometry.narrow(axis, range.start, range.len())))
+        Ok(self.with(self.geometry.narrow(axis, range.start, range.len())).trimmed())
     }
 
     /// The view whose axis `i` is this one's `axes[i]`. [`permute`](crate::permute) also moves the data.
@@ -169,7 +139,8 @@ impl Tensor {
 
     /// The view repeated to `shape`, by NumPy's rules.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        self.checked("broadcast_to", self.geometry.broadcast("broadcast_to", shape.as_ref())?)
+        let geometry = self.geometry.broadcast("broadcast_to", shape.as_ref())?;
+        self.checked_view("broadcast_to", Geometry { offset: self.offset(), ..geometry })
     }
 
     /// A contiguous tensor's elements in another shape.
@@ -181,7 +152,7 @@ impl Tensor {
         if count(shape) != self.len() {
             return Err(Error::ShapeMismatch { op, name: "x", shape: self.shape().to_vec(), expected: shape.to_vec() });
         }
-        self.checked(op, Geometry { offset: self.offset(), ..Geometry::contiguous(shape) })
+        self.checked_view(op, Geometry { offset: self.offset(), ..Geometry::contiguous(shape) })
     }
 
     /// This view, planned for as if its device had other capabilities. That reaches, on one adapter, the kernels that
@@ -207,7 +178,7 @@ impl Tensor {
 
     /// The first element's place in the buffer, in elements.
     pub fn offset(&self) -> usize {
-        self.geometry.offset
+        self.byte_range().start.saturating_sub(self.buffer.start()) as usize / self.stored_size()
     }
 
     /// The elements' type.
@@ -245,61 +216,39 @@ impl Tensor {
         &self.context.capabilities
     }
 
-    /// Waits for the device, and reports a failed allocation or launch behind this tensor.
-    pub fn sync(&self) -> Result<()> {
-        Ok(block_on(self.client().sync_buffers([&self.handle]))?)
+    /// A dense view from the start of a buffer.
+    fn of(context: Arc<Context>, buffer: Arc<Buffer>, dtype: DType, geometry: Geometry) -> Self {
+        let window = 0..(geometry.len() * dtype.size()) as u64;
+        Self { context, buffer, window, dtype, geometry, converts: false, rewrite: None }
     }
 
-    /// Reads the elements back, in row-major order.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        block_on(self.to_vec_async())
+    /// A new tensor, on a device whose capabilities are not yet proved.
+    pub(crate) fn assuming(client: &Client, capabilities: Capabilities, dtype: DType, shape: &[usize]) -> Result<Self> {
+        capabilities.expect_minimum()?;
+        Arc::new(Context { client: client.clone(), capabilities }).allocate("empty", dtype, Geometry::contiguous(shape))
     }
 
-    /// As [`to_vec`](Self::to_vec), without blocking.
-    pub async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
-        self.expect_dtype("to_vec", "tensor", T::DTYPE)?;
-        self.read(T::from_bytes).await
-    }
-
-    /// Reads the elements' little-endian bytes back, in row-major order.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        block_on(self.read(<[u8]>::to_vec))
-    }
-
-    async fn read<T>(&self, convert: fn(&[u8]) -> Vec<T>) -> Result<Vec<T>> {
-        if self.is_empty() {
-            return Ok(Vec::new());
-        }
-        let dense = if self.is_contiguous() { self.clone() } else { contiguous(self)? };
-        let Range { start, end } = dense.byte_range();
-        // Copies out of a buffer start on a word.
-        let lead = start % 4;
-        let mut handle = dense.handle;
-        (handle.offset_start, handle.offset_end) = (Some(start - lead), Some(handle.size() - end));
-        let bytes = self.client().read_async(vec![handle]).await?;
-        Ok(convert(&bytes[0][lead as usize..(lead + end - start) as usize]))
-    }
-
-    /// The bytes of the allocation from the view's first element to its last.
-    pub(crate) fn byte_range(&self) -> Range<u64> {
-        let byte = |index: usize| self.handle.offset_start.unwrap_or(0) + (index * self.dtype.size()) as u64;
-        byte(self.offset())..byte(self.geometry.end())
-    }
-
-    /// Another view of the buffer, which the caller knows to lie inside it.
+    /// Another view of the window, which the caller knows to lie inside it.
     pub(crate) fn with(&self, geometry: Geometry) -> Self {
         Self {
             context: self.context.clone(),
-            handle: self.handle.clone(),
+            buffer: self.buffer.clone(),
+            window: self.window.clone(),
             dtype: self.dtype,
             geometry,
             converts: self.converts,
+            rewrite: self.rewrite.clone(),
         }
     }
 
-    /// The same buffer and geometry, read as another type.
-    pub(crate) fn retyped(&self, dtype: DType) -> Self {
-        Self { dtype, ..self.clone() }
+    /// This view, with the capabilities of `lead`.
+    pub(crate) fn planned_as(self, lead: &Self) -> Self {
+        Self { context: lead.context.clone(), ..self }
+    }
+
+    /// Undoes [`for_arithmetic`](Self::for_arithmetic).
+    pub(crate) fn as_stored(&self) -> Self {
+        Self { dtype: if self.converts { DType::F16 } else { self.dtype }, converts: false, ..self.clone() }
     }
 
     /// The view that arithmetic uses: an `f16` one as `f32`, where the device converts `f16` but hides its bits.
@@ -331,9 +280,10 @@ impl Tensor {
         self.context.bytes(op, dtype, shape).map(drop)
     }
 
-    fn checked(&self, op: &'static str, mut geometry: Geometry) -> Result<Self> {
+    /// The view with a geometry whose offset counts from the buffer's start.
+    fn checked_view(&self, op: &'static str, mut geometry: Geometry) -> Result<Self> {
         self.context.check_shape(op, &geometry.shape)?;
-        let capacity = self.handle.size_in_used() as usize / self.dtype.size();
+        let capacity = self.buffer.handle.size_in_used() as usize / self.dtype.size();
         if geometry.strides.len() != geometry.shape.len() || geometry.end() > capacity {
             return Err(Self::no_view(op, &geometry, capacity));
         }
@@ -341,7 +291,8 @@ impl Tensor {
         if geometry.len() == 0 {
             geometry = Geometry::contiguous(&geometry.shape);
         }
-        Ok(self.with(geometry))
+        let start = self.buffer.start();
+        Ok(Self { window: start..start, ..self.with(geometry) }.trimmed())
     }
 
     fn no_view(op: &'static str, view: &Geometry, capacity: usize) -> Error {

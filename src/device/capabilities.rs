@@ -4,6 +4,7 @@ use cubecl::{
     features::Plane,
     ir::{AddressType, PciVendor, features::TypeUsage},
 };
+use cubecl_runtime::memory_management::EXCLUSIVE_MEMORY_ONLY;
 
 use crate::{Client, DType, Error, Result, kernels::element::Format};
 
@@ -24,6 +25,10 @@ pub struct Capabilities {
     pub max_cubes: u32,
     /// Bytes in one buffer.
     pub max_buffer: u64,
+    /// Buffers in one launch.
+    pub max_bindings: u32,
+    /// A launch may bind a buffer that it writes more than once, which the WebGPU standard forbids.
+    pub aliasing: bool,
     /// Cubes of 256 units that fill the device.
     pub parallelism: usize,
     /// The driver compiles long unrolled kernels quickly, and a unit has the registers for them.
@@ -46,16 +51,20 @@ pub struct Capabilities {
     pub wide_addresses: bool,
     /// A cube may wait for an earlier one of the same launch.
     pub look_back: bool,
+    /// The checked mode, for tests: each launch waits for its kernel, and fails if that accessed memory out of bounds.
+    /// It is on if the environment variable `CUBEOPS_CHECKED` is `1`.
+    pub checked: bool,
 }
 
 impl Capabilities {
-    /// The capabilities of a client's device.
-    pub fn of(client: &Client) -> Self {
+    /// What a client says of its device.
+    pub(super) fn claimed(client: &Client) -> Self {
         let properties = client.properties();
         let (hardware, features) = (&properties.hardware, &properties.features);
         let has =
             |dtype: DType| features.type_usage(dtype.into()).is_superset(TypeUsage::Conversion | TypeUsage::Buffer);
         let cuda = client.name() == "cuda";
+        let wgpu = client.name().starts_with("wgpu");
         let vendor = properties.identity.physical.as_ref().and_then(|card| card.vendor);
         let nvidia = cuda || vendor == Some(PciVendor::Nvidia);
         let fixed_planes = features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
@@ -68,11 +77,13 @@ impl Capabilities {
             max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
             max_cubes: x.min(y).min(z),
             max_buffer: properties.memory.max_page_size,
+            max_bindings: hardware.max_bindings,
+            aliasing: !(wgpu && EXCLUSIVE_MEMORY_ONLY),
             // Eight such cubes fill a multiprocessor. wgpu does not count those, so assume a large GPU.
             parallelism: 8 * hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
             // Software drivers take ten seconds over a wide sorting network. Like old GPUs, they offer no planes.
             unrolls: features.plane.contains(Plane::Ops),
-            free_arguments: !client.name().starts_with("wgpu"),
+            free_arguments: !wgpu,
             narrow: has(DType::U8) && has(DType::U16),
             // Under SPIR-V, CubeCL 0.11 indexes such a view by words.
             narrow_shared: cuda,
@@ -81,9 +92,10 @@ impl Capabilities {
             int64: has(DType::U64) && has(DType::I64),
             float64: has(DType::F64),
             float64_functions: has(DType::F64) && (cuda || client.name() == "hip"),
-            wide_addresses: features.supports_address(AddressType::U64) && !client.name().starts_with("wgpu"),
+            wide_addresses: features.supports_address(AddressType::U64) && !wgpu,
             // Only NVIDIA is known to keep a waiting cube's predecessors running.
             look_back: features.device_memory_scope && nvidia,
+            checked: std::env::var_os("CUBEOPS_CHECKED").is_some_and(|value| value == "1"),
         }
     }
 
@@ -133,6 +145,8 @@ impl Capabilities {
             max_units: 256,
             max_cubes: 65_535,
             max_buffer: 128 << 20,
+            max_bindings: 7,
+            aliasing: false,
             parallelism: 1024,
             unrolls: true,
             free_arguments: false,
@@ -144,6 +158,7 @@ impl Capabilities {
             float64_functions: false,
             wide_addresses: false,
             look_back: false,
+            checked: false,
         }
     }
 }

@@ -1,0 +1,25 @@
+//! Kernel arguments that several families take.
+
+use crate::{
+    DType,
+    geometry::Axis,
+    kernels::{element::NumberLaunch, index::WalkLaunch},
+};
+
+/// A walk over `axes`, whose offsets start at `origins`.
+pub(crate) fn walk<const N: usize>(axes: &[Axis<N>], origins: [usize; N]) -> WalkLaunch {
+    let extents = axes.iter().take(axes.len().saturating_sub(1)).map(|axis| axis.extent.max(1)).collect();
+    // The stride of an axis that is never stepped along may be any number, even one that no address can hold.
+    let strides = |which: usize| axes.iter().map(move |axis| if axis.extent > 1 { axis.strides[which] } else { 0 });
+    let terms = (0..N).flat_map(|which| [origins[which]].into_iter().chain(strides(which))).collect();
+    WalkLaunch { extents, terms, rank: axes.len(), offsets: N }
+}
+
+/// A number in the float type that `dtype` is computed in.
+pub(crate) fn number(value: f64, dtype: DType) -> NumberLaunch {
+    let (dtype, bits) = match dtype.size() {
+        8 => (DType::F64, value.to_bits()),
+        _ => (DType::F32, (value as f32).to_bits().into()),
+    };
+    NumberLaunch { low: bits as u32, high: (bits >> 32) as u32, dtype }
+}

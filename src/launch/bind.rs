@@ -1,0 +1,190 @@
+//! Binding tensors: which bytes, as which type, and without the aliasing that a device forbids.
+
+use cubecl::prelude::BufferArg;
+
+use super::Launch;
+use crate::{
+    DType, Result, Tensor,
+    kernels::memory::{BindingArgs, QUAD, SinkLaunch},
+    map::copy,
+};
+
+/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::memory::Binding).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Item {
+    Quad,
+    Pair,
+    Word,
+    Half,
+    Byte,
+    Atomic,
+    FloatQuad,
+    FloatWord,
+}
+
+impl Item {
+    /// For aligned runs of `bytes`. Runs that are not aligned count as 0.
+    fn of_runs(tensor: &Tensor, bytes: usize) -> Self {
+        match (bytes, tensor.converts) {
+            (QUAD.., true) => Self::FloatQuad,
+            (_, true) => Self::FloatWord,
+            (QUAD.., false) => Self::Quad,
+            (8, false) => Self::Pair,
+            (_, false) => Self::Word,
+        }
+    }
+
+    /// Bytes in memory.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Quad => QUAD,
+            Self::Pair | Self::FloatQuad => 8,
+            Self::Word | Self::Atomic => 4,
+            Self::Half | Self::FloatWord => 2,
+            Self::Byte => 1,
+        }
+    }
+
+    fn binding(self, buffer: BufferArg) -> BindingArgs {
+        match self {
+            Self::Quad => BindingArgs::Quads(buffer),
+            Self::Pair => BindingArgs::Pairs(buffer),
+            Self::Word => BindingArgs::Words(buffer),
+            Self::Half => BindingArgs::Halves(buffer),
+            Self::Byte => BindingArgs::Bytes(buffer),
+            Self::Atomic => BindingArgs::Atomics(buffer),
+            Self::FloatQuad => BindingArgs::FloatQuads(buffer),
+            Self::FloatWord => BindingArgs::FloatWords(buffer),
+        }
+    }
+}
+
+/// One buffer of a launch.
+pub(super) struct Slot {
+    pub tensor: Tensor,
+    pub item: Item,
+    pub writes: bool,
+}
+
+impl Slot {
+    pub fn argument(&self) -> BindingArgs {
+        // SAFETY: CubeCL takes a slice's length from the handle, and ignores this one.
+        self.item.binding(unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) })
+    }
+
+    /// Whether what the buffer holds afterwards depends on what it held before. WebGPU also has no read-only atomics.
+    pub fn updates(&self) -> bool {
+        self.writes && (self.item == Item::Atomic || !self.tensor.fills_window())
+    }
+}
+
+/// An output, and the scratch memory that a kernel writes in its place.
+pub(super) struct Staged {
+    scratch: Tensor,
+    out: Tensor,
+}
+
+impl Staged {
+    pub fn copy_back(self) -> Result<()> {
+        copy(&self.scratch.as_stored(), &self.out.as_stored())
+    }
+}
+
+impl Launch<'_> {
+    /// Adds a slot, and gives its number.
+    pub(super) fn add(&mut self, tensor: &Tensor, item: Item, writes: bool) -> usize {
+        self.slots.push(Slot { tensor: tensor.clone(), item, writes });
+        self.slots.len() - 1
+    }
+
+    fn bind(&mut self, tensor: &Tensor, item: Item, writes: bool) -> BindingArgs {
+        item.binding(slot(self.add(tensor, item, writes)))
+    }
+
+    /// For single elements of `size` bytes.
+    fn single(&self, tensor: &Tensor, size: usize) -> Item {
+        match size {
+            2 if self.lead.capabilities().narrow => Item::Half,
+            1 if self.lead.capabilities().narrow => Item::Byte,
+            _ => Item::of_runs(tensor, size),
+        }
+    }
+
+    /// An input that is read by aligned runs of `bytes`. Runs that are not aligned count as 0.
+    pub fn runs(&mut self, x: &Tensor, bytes: usize) -> BindingArgs {
+        self.bind(x, Item::of_runs(x, bytes), false)
+    }
+
+    /// An input that is read by single elements.
+    pub fn singles(&mut self, x: &Tensor) -> BindingArgs {
+        self.bind(x, self.single(x, x.dtype.size()), false)
+    }
+
+    /// A table that is read, as a `[u32]`.
+    pub fn words(&mut self, table: &Tensor) -> BufferArg {
+        slot(self.add(table, Item::Word, false))
+    }
+
+    /// A table that is written, as a `[u32]`.
+    pub fn words_mut(&mut self, table: &Tensor) -> BufferArg {
+        slot(self.add(table, Item::Word, true))
+    }
+
+    /// A table that is written, as an `[Atomic<u32>]`.
+    pub fn atomics(&mut self, table: &Tensor) -> BufferArg {
+        slot(self.add(table, Item::Atomic, true))
+    }
+
+    /// An output of aligned runs of `run` elements, and of single elements if `singles`.
+    pub fn sink(&mut self, out: &Tensor, run: usize, singles: bool) -> SinkLaunch {
+        self.sink_of(out, out.dtype.size(), run, singles)
+    }
+
+    /// As [`sink`](Self::sink), for elements of `size` bytes. Runs of one element, or of less than a word, are written
+    /// as single elements.
+    pub fn sink_of(&mut self, out: &Tensor, size: usize, run: usize, singles: bool) -> SinkLaunch {
+        let capabilities = self.lead.capabilities();
+        let runs = (run > 1 && run * size >= 4).then(|| Item::of_runs(out, run * size));
+        let single = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.single(out, size) };
+        let (runs, singles) = match runs {
+            None => (BindingArgs::Absent, self.bind(out, single, true)),
+            Some(runs) if !singles => (self.bind(out, runs, true), BindingArgs::Absent),
+            Some(runs) if capabilities.aliasing => (self.bind(out, runs, true), self.bind(out, single, true)),
+            Some(_) => {
+                let both = if size < 4 { Item::Atomic } else { single };
+                let number = self.add(out, both, true);
+                (both.binding(slot(number)), both.binding(slot(number)))
+            }
+        };
+        SinkLaunch { runs, singles, size }
+    }
+
+    /// Where the device allows a written buffer only one binding, moves the others to copies.
+    pub(super) fn stage_aliases(&mut self) -> Result<Vec<Staged>> {
+        let mut outputs = Vec::new();
+        if self.lead.capabilities().aliasing {
+            return Ok(outputs);
+        }
+        for number in 0..self.slots.len() {
+            let tensor = &self.slots[number].tensor;
+            let clashes =
+                |(other, slot): (usize, &Slot)| other != number && slot.writes && slot.tensor.shares_allocation(tensor);
+            if !self.slots.iter().enumerate().any(clashes) {
+                continue;
+            }
+            super::failure::recover_now(&self.slots[number])?;
+            let words = tensor.window_as_words();
+            let scratch = self.lead.allocate("copy", DType::U32, words.shape())?;
+            copy(&words.planned_as(self.lead), &scratch)?;
+            let scratch = tensor.moved_to(&scratch);
+            let original = std::mem::replace(&mut self.slots[number].tensor, scratch.clone());
+            outputs.extend(self.slots[number].writes.then_some(Staged { scratch, out: original }));
+        }
+        Ok(outputs)
+    }
+}
+
+/// The argument that points to a slot.
+fn slot(number: usize) -> BufferArg {
+    BufferArg::alias(number, 0)
+}

@@ -1,0 +1,61 @@
+//! Keeping the failures that CubeCL records true, and adding those that it only logs.
+//!
+//! CubeCL marks the bytes that a failed launch bound for writing, skips any launch that reads marked bytes, and clears
+//! those that a successful launch bound for writing. So a kernel that writes only some of its binding is
+//! [declared](super::bind::Slot::updates) to read it too: it is skipped, and does not clear its neighbours' marks.
+
+use std::sync::{Mutex, PoisonError};
+
+use cubecl::server::ServerError;
+use cubecl_common::device::ServiceId;
+use cubecl_environment::backtrace::BackTrace;
+
+use super::{Grid, Launch, bind::Slot};
+use crate::{
+    Client, Result, Tensor,
+    kernels::launch::{Claim, ClaimLaunch},
+};
+
+/// Clears the marks of each output that its call wholly rewrites, unless this launch will.
+pub(super) fn recover(slots: &[Slot]) -> Result<()> {
+    slots.iter().filter(|slot| slot.updates()).try_for_each(recover_now)?;
+    for slot in slots.iter().filter(|slot| slot.writes) {
+        slot.tensor.begins_rewrite();
+    }
+    Ok(())
+}
+
+/// Clears the marks of an output, if this is the first launch of a call that wholly rewrites it.
+pub(super) fn recover_now(slot: &Slot) -> Result<()> {
+    // A graph's replay clears all that it writes anyway.
+    if slot.writes && slot.tensor.begins_rewrite() && !slot.tensor.client().is_capturing() {
+        claim(&slot.tensor.window_as_bytes())?;
+    }
+    Ok(())
+}
+
+/// Launches a kernel that changes nothing, but counts as a write of a dense tensor.
+pub(super) fn claim(tensor: &Tensor) -> Result<()> {
+    let mut launch = Launch::new(tensor);
+    let words = launch.words_mut(tensor);
+    // SAFETY: its only cube does nothing.
+    unsafe { launch.run::<Claim>(Grid { cubes: 1, units: 1 }, ClaimLaunch { words }) }
+}
+
+/// The devices that have panicked in a launch, and in which kernel's. CubeCL marks nothing then, and may drop others.
+static LOST: Mutex<Vec<(ServiceId, &str)>> = Mutex::new(Vec::new());
+
+pub(super) fn lose(device: ServiceId, kernel: &'static str) {
+    let mut lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
+    if lost.iter().all(|&(other, _)| other != device) {
+        lost.push((device, kernel));
+    }
+}
+
+/// Fails if a launch on this device was ever lost. Call it after waiting.
+pub(crate) fn expect_none_lost(client: &Client) -> Result<()> {
+    let lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
+    let Some((_, kernel)) = lost.iter().find(|&&(device, _)| device == client.service_id()) else { return Ok(()) };
+    let reason = format!("CubeCL panicked while launching {kernel}, so nothing on this device can be trusted since");
+    Err(ServerError::Generic { reason, backtrace: BackTrace::capture() }.into())
+}

@@ -1,0 +1,59 @@
+//! Waiting for a tensor, and reading it back.
+
+use std::ops::Range;
+
+use cubecl::future::block_on;
+
+use super::Tensor;
+use crate::{
+    Element, Result, contiguous,
+    launch::{failure::expect_none_lost, order::Turn},
+};
+
+impl Tensor {
+    /// Waits for the calls that write this tensor, and reports a failed allocation or launch behind it.
+    pub fn sync(&self) -> Result<()> {
+        let turn = Turn::take(self, [(self, false)])?;
+        turn.queued();
+        let Range { start, end } = self.byte_range();
+        block_on(self.client().sync_buffers([&self.buffer.handle_of(start, end)]))?;
+        turn.finished();
+        expect_none_lost(self.client())
+    }
+
+    /// Reads the elements back, in row-major order.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        block_on(self.to_vec_async())
+    }
+
+    /// As [`to_vec`](Self::to_vec), without waiting for the device. It gives what the tensor held at the call, however
+    /// late it is awaited.
+    pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send {
+        let read = self.expect_dtype("to_vec", "tensor", T::DTYPE).and_then(|()| self.start_reading(T::from_bytes));
+        async move { read?.await }
+    }
+
+    /// Reads the elements' little-endian bytes back, in row-major order.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        block_on(self.start_reading(<[u8]>::to_vec)?)
+    }
+
+    /// Queues the copy to the host.
+    fn start_reading<T>(&self, convert: fn(&[u8]) -> Vec<T>) -> Result<impl Future<Output = Result<Vec<T>>> + Send> {
+        let dense = if self.is_contiguous() { self.clone() } else { contiguous(self)? };
+        let Range { start, end } = dense.byte_range();
+        // Copies out of a buffer start on a word.
+        let lead = start % 4;
+        let turn = Turn::take(self, [(self, false)])?;
+        let copy =
+            (!self.is_empty()).then(|| self.client().read_async(vec![dense.buffer.handle_of(start - lead, end)]));
+        turn.queued();
+        Ok(async move {
+            let Some(copy) = copy else { return Ok(Vec::new()) };
+            let bytes = copy.await?;
+            turn.finished();
+            expect_none_lost(self.client())?;
+            Ok(convert(&bytes[0][lead as usize..(lead + end - start) as usize]))
+        })
+    }
+}
