@@ -1,14 +1,16 @@
 //! Case files: safetensors files that hold a job and, for `verify`, its answers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use cubeops::DType;
 use cubeops::reference::{Array, Tolerance};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
 use crate::job::{Job, Operand};
@@ -24,23 +26,60 @@ pub struct Case {
     pub refused: bool,
 }
 
+/// A case with a tensor that the device cannot hold.
+#[derive(Debug)]
+pub struct Oversized {
+    name: String,
+    bytes: usize,
+    limit: u64,
+    /// Whether the case is one that must be refused.
+    pub refused: bool,
+}
+
+impl fmt::Display for Oversized {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` has {} bytes, which is past the limit of {} in a buffer", self.name, self.bytes, self.limit)
+    }
+}
+
+const INVALID: &str = "not a valid safetensors file";
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+
+/// The header of a safetensors file, without reading its tensors.
+fn header(path: &Path) -> Result<Metadata> {
+    let (mut file, mut length) = (File::open(path)?, [0; 8]);
+    file.read_exact(&mut length).context(INVALID)?;
+    let mut json = Vec::new();
+    file.take(u64::from_le_bytes(length).min(MAX_HEADER)).read_to_end(&mut json)?;
+    serde_json::from_slice(&json).context(INVALID)
+}
+
 impl Case {
-    /// Reads a case file. `fallback` serves one whose metadata names no operation.
-    pub fn read(path: &Path, fallback: Option<&Op>) -> Result<Self> {
-        ensure!(fs::metadata(path)?.is_file(), "not a file");
-        let bytes = fs::read(path)?;
-        let (_, header) = SafeTensors::read_metadata(&bytes).context("not a valid safetensors file")?;
+    /// Reads a case file, unless a tensor has more than `max_buffer` bytes. `fallback` serves one whose metadata names no
+    /// operation.
+    pub fn read(path: &Path, fallback: Option<&Op>, max_buffer: u64) -> Result<Self> {
+        let file = fs::metadata(path)?;
+        ensure!(file.is_file(), "not a file");
+        let header = header(path)?;
         // The reader's own check of this can wrap around.
-        ensure!(header.data_len() <= bytes.len(), "not a valid safetensors file: its tensors pass its end");
+        ensure!(header.data_len() as u64 <= file.len(), "{INVALID}: its tensors pass its end");
+        ensure!(file.len() - header.data_len() as u64 <= 8 + MAX_HEADER, "{INVALID}: it goes on past its tensors");
         let metadata = header.metadata().clone().unwrap_or_default();
+        let refused = metadata.contains_key("refused");
+        let sizes = header.tensors().into_iter().map(|(name, info)| (info.data_offsets.1 - info.data_offsets.0, name));
+        if let Some((bytes, name)) = sizes.max().filter(|&(bytes, _)| bytes as u64 > max_buffer) {
+            bail!(Oversized { name, bytes, limit: max_buffer, refused });
+        }
 
         let op = match metadata.get("op") {
             Some(json) => serde_json::from_str(json).context("metadata `op`")?,
             None => fallback.cloned().context("the metadata has no `op` (`run` takes one from --op)")?,
         };
 
+        let bytes = fs::read(path)?;
         let (mut operands, mut answers) = (BTreeMap::new(), BTreeMap::new());
-        for (name, tensor) in SafeTensors::deserialize(&bytes)?.tensors() {
+        for (name, tensor) in SafeTensors::deserialize(&bytes).context(INVALID)?.tensors() {
             let Some(dtype) = DType::ALL.into_iter().find(|&dtype| stored_as(dtype) == tensor.dtype()) else {
                 bail!("`{name}` has the unknown type {:?}", tensor.dtype());
             };
@@ -61,7 +100,7 @@ impl Case {
             (None, None) => None,
             (rtol, atol) => Some(Tolerance { rtol: rtol.unwrap_or(0.0), atol: atol.unwrap_or(0.0) }),
         };
-        Ok(Self { job: Job::new(op, operands)?, answers, tolerance, refused: metadata.contains_key("refused") })
+        Ok(Self { job: Job::new(op, operands)?, answers, tolerance, refused })
     }
 }
 

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use anyhow::{Result, bail};
 use cubeops::{Capabilities, Client, DType};
 
+use crate::text;
+
 /// A connected device.
 pub struct Device {
     /// What `--device` takes, such as `cuda:0`.
@@ -42,7 +44,7 @@ impl Device {
             for info in cubeops::devices() {
                 match Self::open(&info.name) {
                     Ok(device) => devices.push(device),
-                    Err(error) => eprintln!("skipped: {error}"),
+                    Err(error) => text::note(format_args!("skipped: {error}")),
                 }
             }
         }
@@ -51,6 +53,11 @@ impl Device {
             devices.push(Self::open("auto")?);
         }
         Ok(devices)
+    }
+
+    /// Bytes in one buffer.
+    pub fn max_buffer(&self) -> u64 {
+        Capabilities::of(&self.client).max_buffer
     }
 
     /// The driver's name for it.

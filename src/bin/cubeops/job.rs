@@ -159,3 +159,8 @@ pub fn upload(client: &Client, array: &Array) -> cubeops::Result<Tensor> {
 pub fn download(tensor: &Tensor) -> cubeops::Result<Array> {
     Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.to_bytes()? })
 }
+
+/// Whether a job failed only because its device lacks a type or a function.
+pub fn is_unsupported(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(cubeops::Error::Unsupported { .. }))
+}

@@ -6,6 +6,7 @@ mod check;
 mod devices;
 mod job;
 mod op;
+mod outputs;
 mod run;
 mod shrink;
 mod suite;
@@ -96,7 +97,7 @@ fn main() -> ExitCode {
         Ok(false) => {}
         // The reader has left, as `head` does.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {}
-        Err(error) => eprintln!("error: {}", text::reason(&error)),
+        Err(error) => text::note(format_args!("error: {}", text::reason(&error))),
     }
     ExitCode::FAILURE
 }

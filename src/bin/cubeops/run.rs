@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, Result, bail, ensure};
-use cubeops::Client;
 
 use crate::case::{self, Case};
 use crate::devices::Device;
 use crate::job::download;
 use crate::op::Op;
-use crate::text;
+use crate::{outputs, text};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -31,9 +31,11 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let op: Option<Op> = arguments.op.as_deref().map(serde_json::from_str).transpose().context("--op")?;
-    let device = Device::one(devices)?;
     let dir = arguments.out_dir.as_path();
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let partial = dir.join(format!(".cubeops-{}.partial", process::id()));
+    outputs::check([partial.as_path()], []).with_context(|| format!("cannot write in {}", dir.display()))?;
+    let device = Device::one(devices)?;
 
     let inputs = arguments.cases.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let mut targets = Targets { dir, inputs, claims: HashMap::new() };
@@ -41,12 +43,14 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let mut succeeded = true;
     for path in &arguments.cases {
         let written = targets.claim(path).and_then(|target| {
-            let bytes = results(path, op.as_ref(), &device.client)?;
-            write_whole(&target, &bytes).with_context(|| format!("cannot write {}", target.display()))
+            let write = |bytes: Vec<u8>| {
+                write_whole(&partial, &target, &bytes).with_context(|| format!("cannot write {}", target.display()))
+            };
+            results(path, op.as_ref(), &device).and_then(write).or_else(|error| discard(&target, error))
         });
         if let Err(error) = written {
             succeeded = false;
-            progress.suspend(|| eprintln!("{}: {}", path.display(), text::reason(&error)));
+            progress.suspend(|| text::note(format_args!("{}: {}", path.display(), text::reason(&error))));
         }
         progress.inc(1);
     }
@@ -69,6 +73,7 @@ impl<'a> Targets<'a> {
         let target = self.dir.join(name);
         let is_input = target.canonicalize().is_ok_and(|target| self.inputs.contains(&target));
         ensure!(!is_input, "its results would overwrite the input {}: choose another --out-dir", target.display());
+        ensure!(!target.is_dir(), "cannot write {}: it is a folder", target.display());
         let first = *self.claims.entry(name).or_insert(case);
         if first != case {
             bail!("its results would overwrite those of {}, which has the same file name", first.display());
@@ -77,18 +82,27 @@ impl<'a> Targets<'a> {
     }
 }
 
-fn results(path: &Path, op: Option<&Op>, client: &Client) -> Result<Vec<u8>> {
-    let job = Case::read(path, op)?.job;
-    let results = job.upload(client)?.allocating()?;
+fn results(path: &Path, op: Option<&Op>, device: &Device) -> Result<Vec<u8>> {
+    let job = Case::read(path, op, device.max_buffer())?.job;
+    let results = job.upload(&device.client)?.allocating()?;
     let arrays = results.iter().map(download).collect::<cubeops::Result<Vec<_>>>()?;
     case::serialize(job.op().results(), &arrays)
 }
 
+/// Removes an earlier run's result, which would pass for that of a case that failed with `error`.
+fn discard(target: &Path, error: anyhow::Error) -> Result<()> {
+    match fs::remove_file(target) {
+        Err(stays) if stays.kind() != io::ErrorKind::NotFound => {
+            Err(error.context(format!("{} is from an earlier run, and cannot be removed ({stays})", target.display())))
+        }
+        _ => Err(error),
+    }
+}
+
 /// Writes by way of a rename, so that a failure leaves no part of a file, and nothing goes through a link.
-fn write_whole(target: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let partial = target.with_file_name(format!(".cubeops-{}.partial", process::id()));
-    fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, target)).inspect_err(|_| {
+fn write_whole(partial: &Path, target: &Path, bytes: &[u8]) -> io::Result<()> {
+    fs::write(partial, bytes).and_then(|()| fs::rename(partial, target)).inspect_err(|_| {
         // The first error is the one to report.
-        let _ = fs::remove_file(&partial);
+        let _ = fs::remove_file(partial);
     })
 }

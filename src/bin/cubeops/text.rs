@@ -1,7 +1,8 @@
 //! Text that several commands read or print.
 
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +27,11 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// A user's text with a space for each line break or other control character.
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// Prints a line on stderr. If nobody reads that any more, the work goes on.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// An error and its causes, on one line.

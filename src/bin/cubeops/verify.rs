@@ -7,14 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 use cubeops::{Client, Error, Tensor};
 use walkdir::WalkDir;
 
-use crate::case::Case;
+use crate::case::{Case, Oversized};
 use crate::devices::Device;
-use crate::job::{POISON, download};
+use crate::job::{POISON, download, is_unsupported};
 use crate::workload::Workload;
 use crate::{check, suite, text};
 
 pub fn run(paths: &[PathBuf], device: &Device) -> Result<bool> {
-    eprintln!("on {} ({})", device.name, device.adapter());
+    text::note(format_args!("on {} ({})", device.name, device.adapter()));
     if paths.is_empty() {
         let suite = suite::workloads();
         return tally(suite.iter().map(|workload| (workload.name.clone(), built_in(workload))), &device.client);
@@ -23,7 +23,10 @@ pub fn run(paths: &[PathBuf], device: &Device) -> Result<bool> {
     for path in paths {
         files.extend(search(path)?);
     }
-    tally(files.iter().map(|file| (file.display().to_string(), Case::read(file, None))), &device.client)
+    tally(
+        files.iter().map(|file| (file.display().to_string(), Case::read(file, None, device.max_buffer()))),
+        &device.client,
+    )
 }
 
 /// The case files under a folder, in order of name. Any other path is taken for a case file itself.
@@ -60,7 +63,8 @@ fn tally(cases: impl ExactSizeIterator<Item = (String, Result<Case>)>, client: &
         progress.set_message(name.clone());
         match case.and_then(|case| verify(&case, client)) {
             Ok(()) => passed += 1,
-            Err(error) if matches!(error.downcast_ref::<Error>(), Some(Error::Unsupported { .. })) => unsupported += 1,
+            Err(error) if error.downcast_ref::<Oversized>().is_some_and(|case| case.refused) => passed += 1,
+            Err(error) if is_unsupported(&error) => unsupported += 1,
             Err(error) => {
                 failed += 1;
                 progress.suspend(|| writeln!(io::stdout(), "FAILED {name}: {}", text::reason(&error)))?;
@@ -77,8 +81,10 @@ fn verify(case: &Case, client: &Client) -> Result<()> {
     if case.refused {
         return match case.job.upload(client).and_then(|call| call.allocating()) {
             Ok(_) => bail!("the call succeeded, but must be refused"),
-            // Neither is a verdict on the arguments.
-            Err(error @ (Error::Device(_) | Error::Unsupported { .. })) => Err(error.into()),
+            // None is a verdict on the arguments.
+            Err(error @ (Error::Device(_) | Error::OutOfBounds { .. } | Error::Unsupported { .. })) => {
+                Err(error.into())
+            }
             Err(_) => Ok(()),
         };
     }

@@ -30,7 +30,7 @@ pub struct Workload {
 }
 
 /// A random tensor: normal for floats, uniform for integers.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
     pub dtype: DType,

@@ -19,7 +19,7 @@ use self::report::{Report, Row};
 use self::sweep::{Plan, Sweep};
 pub use self::timing::measure;
 use crate::devices::Device;
-use crate::workload;
+use crate::{outputs, text, workload};
 
 /// The size of an input on a software adapter, where a call then takes milliseconds.
 pub const SOFTWARE_ELEMENTS: usize = 1 << 18;
@@ -58,16 +58,9 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let selects = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter.as_str()));
     let nothing = || format!("no workload's name holds any of {filters:?}");
     let peers = report::read(&arguments.peers)?;
-    let real = |path: &PathBuf| path.canonicalize().ok();
-    let inputs: Vec<_> =
-        arguments.workloads.iter().chain(&arguments.from).chain(&arguments.peers).filter_map(real).collect();
-    for output in [&arguments.json, &arguments.markdown, &arguments.chart].into_iter().flatten() {
-        ensure!(
-            real(output).is_none_or(|path| !inputs.contains(&path)),
-            "{} is an input, and would be overwritten",
-            output.display()
-        );
-    }
+    let inputs = arguments.workloads.iter().chain(&arguments.from).chain(&arguments.peers);
+    let files = [&arguments.json, &arguments.markdown, &arguments.chart].into_iter().flatten();
+    outputs::check(files.map(PathBuf::as_path), inputs.map(PathBuf::as_path))?;
 
     let (rows, succeeded) = if arguments.from.is_empty() {
         let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
@@ -88,18 +81,20 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let unmatched =
         peers.iter().map(|row| row.device.as_str()).filter(|&name| report.peers.iter().all(|peer| peer.name != name));
     for name in unmatched.collect::<BTreeSet<_>>() {
-        eprintln!("warning: the peer {name:?} has no time for any of these workloads");
+        text::note(format_args!("warning: the peer {name:?} has no time for any of these workloads"));
     }
     let table = table::render(&report);
     // Measurements are dear, so one destination that fails does not cost the others.
-    let outcomes = [
-        io::stdout().write_all(table.as_bytes()).map_err(anyhow::Error::from),
+    let saved = [
         save(arguments.json.as_deref(), || Ok(serde_json::to_string_pretty(&rows)? + "\n")),
         save(arguments.markdown.as_deref(), || Ok(table.clone())),
         save(arguments.chart.as_deref(), || chart::render(&report)),
     ];
-    outcomes.into_iter().collect::<Result<()>>()?;
-    Ok(succeeded)
+    for error in saved.iter().filter_map(|outcome| outcome.as_ref().err()) {
+        text::note(format_args!("error: {}", text::reason(error)));
+    }
+    io::stdout().write_all(table.as_bytes())?;
+    Ok(succeeded && saved.iter().all(Result::is_ok))
 }
 
 fn save(path: Option<&Path>, contents: impl FnOnce() -> Result<String>) -> Result<()> {

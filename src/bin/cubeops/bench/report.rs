@@ -1,7 +1,7 @@
 //! Measurements, as they are stored and as the table and the chart look them up.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub struct Row {
     pub first_call_millis: Option<f64>,
     /// Whether graph replays were timed.
     pub captured: Option<bool>,
-    /// Whether the workload was cut down for a software adapter.
+    /// Whether this workload was cut down for a software adapter.
     #[serde(default)]
     pub shrunk: bool,
 }
@@ -36,22 +36,51 @@ impl Row {
     }
 }
 
-/// The rows of several JSON files.
+/// The rows of several JSON files, with at most one for a workload and a device.
+///
+/// A device's rows join those of earlier files, unless they are of another adapter or time some workload again. Then the
+/// device is named after its file.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
+    let mut rows: Vec<Row> = Vec::new();
     for path in paths {
-        for row in text::read_json::<Vec<Row>>(path)? {
-            ensure!(row.micros > 0.0, "{}: `micros` of `{}` must be above 0", path.display(), row.workload);
-            rows.push(row);
+        for mut run in runs(path)? {
+            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+            let (device, workloads) =
+                (run[0].device.clone(), run.iter().map(|row| &row.workload).collect::<HashSet<_>>());
+            let is_free = |name: &String| {
+                let mut column = rows.iter().filter(|row| row.device == *name);
+                column.all(|row| row.adapter == run[0].adapter && !workloads.contains(&row.workload))
+            };
+            let names = [device.clone(), format!("{device} ({stem})")];
+            let mut names = names.into_iter().chain((2_usize..).map(|number| format!("{device} ({stem}, {number})")));
+            let name = names.find(is_free).expect("the names never end");
+            run.iter_mut().for_each(|row| row.device.clone_from(&name));
+            rows.append(&mut run);
         }
     }
     Ok(rows)
 }
 
+/// A file's rows, in groups of one device and adapter that time no workload twice.
+fn runs(path: &Path) -> Result<Vec<Vec<Row>>> {
+    let mut runs: Vec<Vec<Row>> = Vec::new();
+    let (mut repeats, mut places) = (HashMap::new(), HashMap::new());
+    for row in text::read_json::<Vec<Row>>(path)? {
+        ensure!(row.micros > 0.0, "{}: `micros` of `{}` must be above 0", path.display(), row.workload);
+        let device = (row.device.clone(), row.adapter.clone());
+        let repeat: &mut usize = repeats.entry((device.clone(), row.workload.clone())).or_default();
+        *repeat += 1;
+        let place = *places.entry((device, *repeat)).or_insert(runs.len());
+        runs.resize_with(runs.len().max(place + 1), Vec::new);
+        runs[place].push(row);
+    }
+    Ok(runs)
+}
+
 /// The times of one device or peer.
 pub struct Column<'a> {
     pub name: &'a str,
-    /// By workload. Of two rows for one workload, the later stands.
+    /// By workload.
     pub rows: HashMap<&'a str, &'a Row>,
 }
 

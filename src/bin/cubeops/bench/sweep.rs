@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
-use cubeops::{Capabilities, DType, Tensor};
+use cubeops::{DType, Tensor};
 use indicatif::ProgressBar;
 
 use super::bare::{self, CallTimer};
@@ -92,16 +92,18 @@ impl Sweep {
     fn target<'a>(&mut self, device: &'a Device) -> Option<Target<'a>> {
         let name = &device.name;
         if device.software {
-            self.progress.suspend(|| eprintln!("{name} is a software adapter, so its workloads are shrunk"));
+            self.progress.suspend(|| {
+                text::note(format_args!("{name} is a software adapter, so its large workloads are shrunk"))
+            });
         }
         self.progress.set_message(format!("the floor of {name}"));
         let rate = bare::streaming_rate(device).inspect_err(|error| self.fail("the floor", name, error)).ok()?;
-        self.progress.suspend(|| eprintln!("{name} streams {} GB/s", text::figure(rate / 1e3)));
+        self.progress.suspend(|| text::note(format_args!("{name} streams {} GB/s", text::figure(rate / 1e3))));
         Some(Target { device, rate })
     }
 
     fn workloads(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
-        let limits = targets.iter().map(|target| Capabilities::of(&target.device.client).max_buffer);
+        let limits = targets.iter().map(|target| target.device.max_buffer());
         let max_buffer = limits.max().unwrap_or(0);
         let workloads = plan.workloads.as_slice();
         thread::scope(|scope| {
@@ -110,15 +112,16 @@ impl Sweep {
             scope.spawn(move || {
                 for workload in workloads {
                     let sized = if software { shrink(workload, SOFTWARE_ELEMENTS) } else { workload.clone() };
-                    if sender.send(sized.generate(max_buffer).map(Arc::new)).is_err() {
+                    let shrunk = sized.inputs != workload.inputs;
+                    if sender.send((sized.generate(max_buffer).map(Arc::new), shrunk)).is_err() {
                         break;
                     }
                 }
             });
-            for (workload, job) in workloads.iter().zip(jobs) {
+            for (workload, (job, shrunk)) in workloads.iter().zip(jobs) {
                 for target in targets {
                     match &job {
-                        Ok(job) => self.time(&workload.name, job, target, None),
+                        Ok(job) => self.time(&workload.name, job, shrunk, target, None),
                         Err(error) => self.fail(&workload.name, &target.device.name, error),
                     }
                     self.release(target.device);
@@ -136,7 +139,7 @@ impl Sweep {
         for target in targets {
             let outcome = job::upload(&target.device.client, &buffer).map_err(anyhow::Error::from).and_then(|x| {
                 for permutation in plan.permutations.iter().map(|sizes| &sizes[usize::from(software)]) {
-                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)?), target, Some(&x));
+                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)?), software, target, Some(&x));
                     self.release(target.device);
                 }
                 Ok(())
@@ -158,7 +161,7 @@ impl Sweep {
         }
     }
 
-    fn time(&mut self, name: &str, job: &Arc<Job>, target: &Target<'_>, resident: Option<&Tensor>) {
+    fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, target: &Target<'_>, resident: Option<&Tensor>) {
         let device = target.device;
         self.progress.set_message(format!("{} on {}", text::one_line(name), device.name));
         match measure(device, job, resident) {
@@ -168,7 +171,7 @@ impl Sweep {
                     floor_micros: Some(timing.bytes as f64 / target.rate),
                     first_call_millis: Some(timing.first_call_millis),
                     captured: Some(timing.captured),
-                    shrunk: device.software,
+                    shrunk,
                     ..row(name, device, timing.micros)
                 };
                 let job = Arc::clone(job);
@@ -194,22 +197,31 @@ impl Sweep {
     /// Gives the driver back the memory of finished workloads.
     fn release(&self, device: &Device) {
         if let Err(error) = device.client.memory_cleanup() {
-            self.progress.suspend(|| eprintln!("warning: {} kept its memory: {error}", device.name));
+            self.progress.suspend(|| text::note(format_args!("warning: {} kept its memory: {error}", device.name)));
         }
     }
 
     fn record(&mut self, row: Row) {
         self.progress.inc(1);
         if self.progress.is_hidden() {
-            eprintln!("{} on {}: {} µs", text::one_line(&row.workload), row.device, text::figure(row.micros));
+            text::note(format_args!(
+                "{} on {}: {} µs",
+                text::one_line(&row.workload),
+                row.device,
+                text::figure(row.micros)
+            ));
         }
         self.rows.push(row);
     }
 
+    /// Reports a workload without a time. One that the device cannot compute is no failure.
     fn fail(&mut self, name: &str, device: &str, error: &anyhow::Error) {
-        self.succeeded = false;
+        let level = if job::is_unsupported(error) { "unsupported" } else { "error" };
+        self.succeeded &= job::is_unsupported(error);
         self.progress.inc(1);
-        self.progress.suspend(|| eprintln!("error: {} on {device}: {}", text::one_line(name), text::reason(error)));
+        self.progress.suspend(|| {
+            text::note(format_args!("{level}: {} on {device}: {}", text::one_line(name), text::reason(error)))
+        });
     }
 }
 

@@ -51,7 +51,7 @@ fn line(cells: &[String], widths: &[usize]) -> String {
 fn adapter(device: &Column<'_>) -> Option<String> {
     let adapter = device.rows.values().filter_map(|row| row.adapter.as_deref()).min()?;
     let shrunk = device.rows.values().any(|row| row.shrunk);
-    let note = if shrunk { ", a software adapter, so its workloads were shrunk" } else { "" };
+    let note = if shrunk { ", a software adapter, so its large workloads were shrunk" } else { "" };
     Some(format!("- {} is {}{note}.", escape(device.name), escape(adapter)))
 }
 
