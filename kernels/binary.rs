@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::{
     dtype::DType,
     element::{Bits, Format, Real, decode, element, encode, one, wrap},
-    functions::{activate, angle, power},
+    functions::{activate, angle, mul_silu, power},
     math,
     memory::{copy_words, set_lane, words},
     operator::{Activation, BinaryOp},
@@ -17,6 +17,8 @@ pub struct Function {
     pub op: Option<BinaryOp>,
     pub activation: Option<Activation>,
     pub input: Format,
+    /// Which operand is a host number that is finer than the inputs: its run is one `f32`.
+    pub single: Option<usize>,
     pub output: DType,
 }
 
@@ -24,6 +26,12 @@ impl Function {
     pub fn is_copy(&self) -> bool {
         self.op.is_none() && self.activation.is_none()
     }
+}
+
+/// The value of element `j` of operand number `which`.
+#[cube]
+fn operand(run: &Array<u32>, #[comptime] j: usize, #[comptime] which: usize, #[comptime] function: Function) -> Bits {
+    if comptime!(function.single == Some(which)) { Bits::cast_from(run[0]) } else { decode(run, j, function.input) }
 }
 
 /// The results for `count` elements of `a` and `b`.
@@ -47,9 +55,9 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
         let mut values = Sequence::<Bits>::new();
         #[unroll]
         for j in 0..count {
-            let x = decode(a, j, format);
+            let x = operand(a, j, 0usize, function);
             let value = if comptime!(function.op.is_some()) {
-                operate(x, decode(b, j, format), comptime!(function.op.unwrap()), dtype)
+                operate(x, operand(b, j, 1usize, function), comptime!(function.op.unwrap()), dtype)
             } else {
                 x
             };
@@ -99,7 +107,7 @@ pub fn operate(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DT
         BinaryOp::Min => math::extreme(a, b, false, dtype),
         BinaryOp::Max => math::extreme(a, b, true, dtype),
         BinaryOp::Atan2 => angle(a, b, dtype),
-        BinaryOp::MulSilu => math::mul(a, activate(b, Activation::Silu, dtype), dtype),
+        BinaryOp::MulSilu => mul_silu(a, b, dtype),
         BinaryOp::And => a & b,
         BinaryOp::Or => a | b,
         BinaryOp::Xor => a ^ b,

@@ -6,6 +6,7 @@
 use cubecl::prelude::*;
 
 use super::{
+    dtype::DType,
     element::{Bits, bits, join},
     fold::States,
 };
@@ -21,8 +22,20 @@ pub struct Team {
 
 /// States that one unit takes from others at each level of a reduction in shared memory.
 const FAN_IN: usize = 8;
-/// States of each unit that are in shared memory at once: 12 KiB at most.
-const AT_ONCE: usize = 4;
+/// Bytes of each unit's states that are in shared memory at once, and the most states.
+const AT_ONCE: (usize, usize) = (32, 4);
+
+/// The value of the unit whose number differs by the bits of `distance`.
+#[cube]
+fn shuffle(value: Bits, distance: u32, #[comptime] dtype: DType) -> Bits {
+    let low = plane_shuffle_xor(u32::cast_from(value), distance);
+    let high = if comptime!(dtype.size() == 8) {
+        plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance)
+    } else {
+        low
+    };
+    join(low, high, dtype)
+}
 
 /// Reduces each of `count` states across a team, in a fixed order. The team's first unit holds the results.
 #[cube]
@@ -35,23 +48,17 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
         let distance = comptime!((team.stride << level) as u32);
         #[unroll]
         for i in 0..count {
-            let value = states.values[i];
-            let low = plane_shuffle_xor(u32::cast_from(value), distance);
-            let high = if comptime!(fold.dtype.size() == 8) {
-                plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance)
-            } else {
-                low
-            };
-            let position =
-                if comptime!(fold.has_positions()) { plane_shuffle_xor(states.positions[i], distance) } else { low };
-            states.absorb(i, join(low, high, fold.dtype), position);
+            let value = shuffle(states.values[i], distance, fold.dtype);
+            let extra =
+                if comptime!(fold.has_extras()) { shuffle(states.extras[i], distance, fold.dtype) } else { value };
+            states.absorb(i, value, extra);
         }
     }
     if comptime!(in_plane < team.size) {
-        let at_once = comptime!(count.min(AT_ONCE));
+        let at_once = comptime!(count.min(AT_ONCE.0 / fold.state_size()).min(AT_ONCE.1));
         let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * team.units));
-        let mut positions =
-            Shared::<[u32]>::new_slice(comptime!(if fold.has_positions() { at_once * team.units } else { 1 }));
+        let mut extras =
+            Shared::<[Bits]>::new_slice(comptime!(if fold.has_extras() { at_once * team.units } else { 1 }));
         let unit = UNIT_POS as usize;
         let member = unit / team.stride % team.size;
         #[unroll]
@@ -68,8 +75,8 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
                 #[unroll]
                 for i in 0..these {
                     values[i * team.units + unit] = states.values[first + i];
-                    if comptime!(fold.has_positions()) {
-                        positions[i * team.units + unit] = states.positions[first + i];
+                    if comptime!(fold.has_extras()) {
+                        extras[i * team.units + unit] = states.extras[first + i];
                     }
                 }
                 sync_cube();
@@ -79,8 +86,8 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
                         #[unroll]
                         for i in 0..these {
                             let at = unit + comptime!(i * team.units + other * apart * team.stride);
-                            let position = if comptime!(fold.has_positions()) { positions[at] } else { 0u32.runtime() };
-                            states.absorb(comptime!(first + i), values[at], position);
+                            let extra = if comptime!(fold.has_extras()) { extras[at] } else { bits(0u64) };
+                            states.absorb(comptime!(first + i), values[at], extra);
                         }
                     }
                 }

@@ -11,6 +11,7 @@ use cubecl::{
 use half::f16;
 
 use super::{
+    cast::cast,
     dtype::DType,
     memory::{lane, mask, set_lane, words},
 };
@@ -89,19 +90,47 @@ pub const fn one(dtype: DType) -> u64 {
 /// The value of element `j` of a run.
 #[cube]
 pub fn decode(run: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format) -> Bits {
+    decode_as(run, j, format, format)
+}
+
+/// The value of element `j` of a run, [cast] to the type of `to`.
+#[cube]
+pub fn decode_as(run: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format, #[comptime] to: Format) -> Bits {
+    let element = lane(run, j, format.dtype.size());
+    let (low, high) = (widen_word(element[0], format), element[comptime!(words(1, format.dtype.size()) - 1)]);
+    let (low, high) = if comptime!(format.dtype == to.dtype) { (low, high) } else { cast(low, high, format.dtype, to) };
+    join(low, high, to.dtype)
+}
+
+/// The low word of the value of an element, which has zeros above it.
+#[cube]
+pub fn widen_word(element: u32, #[comptime] format: Format) -> u32 {
     let dtype = format.dtype;
-    let element = lane(run, j, dtype.size());
-    let low = element[0];
-    if comptime!(dtype.size() == 8) {
-        join(low, element[1], dtype)
-    } else if comptime!(dtype == DType::F16) {
-        Bits::cast_from(widen_half(low, format.native))
+    if comptime!(dtype == DType::F16) {
+        widen_half(element, format.native)
     } else if comptime!(dtype == DType::BF16) {
-        Bits::cast_from(low << 16)
+        element << 16
     } else if comptime!(dtype == DType::Bool) {
-        Bits::cast_from(min(low, 1u32))
+        min(element, 1u32)
+    } else if comptime!(dtype.is_signed() && dtype.size() < 4) {
+        let spare = comptime!(32 - dtype.bits());
+        u32::reinterpret(i32::reinterpret(element << spare) >> comptime!(spare as i32))
     } else {
-        wrap(Bits::cast_from(low), dtype)
+        element
+    }
+}
+
+/// The first word of the element for a value's low word: floats round to nearest even, and integers wrap.
+#[cube]
+pub fn round_word(low: u32, #[comptime] format: Format) -> u32 {
+    if comptime!(format.dtype == DType::F16) {
+        round_half(low, format.native)
+    } else if comptime!(format.dtype == DType::BF16) {
+        select(low & 0x7fff_ffff > 0x7f80_0000, 0x7fc0u32, (low + 0x7fff + ((low >> 16) & 1)) >> 16)
+    } else if comptime!(format.dtype.size() < 4) {
+        low & comptime!(mask(format.dtype.size()))
+    } else {
+        low
     }
 }
 
@@ -130,22 +159,9 @@ pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32>
 
 #[cube]
 fn encode_lane(run: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
-    let dtype = format.dtype;
-    let size = dtype.size();
-    let mut element = Array::new(comptime!(words(1, size)));
-    let low = u32::cast_from(value);
-    if size == 8 {
-        element[0] = low;
-        element[1] = u32::cast_from(value >> bits(32u64));
-    } else if comptime!(dtype == DType::F16) {
-        element[0] = round_half(low, format.native);
-    } else if comptime!(dtype == DType::BF16) {
-        let rounded = (low + 0x7fff + ((low >> 16) & 1)) >> 16;
-        element[0] = select(low & 0x7fff_ffff > 0x7f80_0000, 0x7fc0u32, rounded);
-    } else {
-        element[0] = low & comptime!(mask(size));
-    }
-    set_lane(run, j, &element, size);
+    let size = format.dtype.size();
+    let high = if size == 8 { u32::cast_from(value >> bits(32u64)) } else { 0u32.runtime() };
+    set_lane(run, j, &element(round_word(u32::cast_from(value), format), high, size), size);
 }
 
 /// An element of `size` bytes with the given bits, whatever the width of [`Bits`].
@@ -174,11 +190,9 @@ pub fn join(low: u32, high: u32, #[comptime] dtype: DType) -> Bits {
 pub fn wrap(value: Bits, #[comptime] dtype: DType) -> Bits {
     if comptime!(dtype.size() >= 4 || !dtype.is_integer()) {
         value
-    } else if comptime!(dtype.is_signed()) {
-        let spare = bits(comptime!(32 - dtype.bits() as u64));
-        Bits::reinterpret(Signed::reinterpret(value << spare) >> Signed::reinterpret(spare))
     } else {
-        value & bits(comptime!(mask(dtype.size()) as u64))
+        let format = comptime!(Format { dtype, native: false });
+        Bits::cast_from(widen_word(round_word(u32::cast_from(value), format), format))
     }
 }
 

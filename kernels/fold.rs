@@ -4,25 +4,33 @@ use cubecl::prelude::*;
 
 use super::{
     dtype::DType,
-    element::{Bits, bits, one},
-    math,
+    element::{Bits, Real, bits, one, real},
+    math, scaled,
 };
 
-/// How values combine.
+/// How values combine. Some rules keep an *extra* beside each value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     Sum,
+    /// A sum that may overflow. Its extra is the same sum times [`DOWN`], which cannot.
+    GuardedSum,
+    /// Of integers.
     Product,
-    /// The greatest or the least. Its state is a score, of which the highest wins.
+    /// Of floats, as [`scaled`] numbers. Its extra is the scale.
+    ScaledProduct,
+    /// The greatest or the least. Its value is a score, of which the highest wins.
     Extreme {
         greatest: bool,
         nan_wins: bool,
     },
-    /// As `Extreme`, with the first winner's position.
+    /// As `Extreme`. Its extra is the first winner's position.
     Winner {
         greatest: bool,
     },
 }
+
+/// Less than one over the most terms that a sum has. Terms that it flushes are far below those that overflowed.
+const DOWN: f64 = 1.0 / (1u64 << 50) as f64;
 
 /// A rule for values of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,14 +43,23 @@ impl Fold {
     pub fn has_positions(&self) -> bool {
         matches!(self.rule, Rule::Winner { .. })
     }
+
+    pub fn has_extras(&self) -> bool {
+        matches!(self.rule, Rule::GuardedSum | Rule::ScaledProduct | Rule::Winner { .. })
+    }
+
+    /// Bytes in a value and its extra.
+    pub fn state_size(&self) -> usize {
+        self.dtype.widened().size() * (1 + usize::from(self.has_extras()))
+    }
 }
 
 /// Several reductions in progress.
 #[derive(CubeType)]
 pub struct States {
     pub values: Array<Bits>,
-    /// Unused unless the rule has positions.
-    pub positions: Array<u32>,
+    /// Unused unless the rule has extras.
+    pub extras: Array<Bits>,
     #[cube(comptime)]
     pub fold: Fold,
 }
@@ -52,26 +69,36 @@ impl States {
     /// `count` reductions over nothing.
     pub fn new(#[comptime] count: usize, #[comptime] fold: Fold) -> States {
         let mut values = Array::new(count);
-        let mut positions = Array::new(count);
+        let mut extras = Array::new(count);
+        let (value, extra) = identity(fold);
         #[unroll]
         for i in 0..count {
-            values[i] = identity(fold);
-            positions[i] = u32::MAX;
+            values[i] = value;
+            extras[i] = extra;
         }
-        States { values, positions, fold }
+        States { values, extras, fold }
     }
 
     /// Folds another state into state `i`.
-    pub fn absorb(&mut self, #[comptime] i: usize, value: Bits, position: u32) {
+    pub fn absorb(&mut self, #[comptime] i: usize, value: Bits, extra: Bits) {
         let fold = comptime!(self.fold);
         let held = self.values[i];
         match fold.rule {
             Rule::Sum => self.values[i] = math::add(held, value, fold.dtype),
+            Rule::GuardedSum => {
+                self.values[i] = math::add(held, value, fold.dtype);
+                self.extras[i] = math::add(self.extras[i], extra, fold.dtype);
+            }
             Rule::Product => self.values[i] = math::mul(held, value, fold.dtype),
+            Rule::ScaledProduct => {
+                let (product, scale) = scaled::mul((held, self.extras[i]), (value, extra), fold.dtype);
+                self.values[i] = product;
+                self.extras[i] = scale;
+            }
             Rule::Extreme { .. } => self.values[i] = max(held, value),
             Rule::Winner { .. } => {
-                let first = self.positions[i];
-                self.positions[i] = select(value > held || (value == held && position < first), position, first);
+                let first = self.extras[i];
+                self.extras[i] = select(value > held || (value == held && extra < first), extra, first);
                 self.values[i] = max(held, value);
             }
         }
@@ -80,17 +107,26 @@ impl States {
 
 /// The state of a reduction over nothing.
 #[cube]
-pub fn identity(#[comptime] fold: Fold) -> Bits {
-    bits(comptime!(if fold.rule == Rule::Product { one(fold.dtype.widened()) } else { 0 }))
+pub fn identity(#[comptime] fold: Fold) -> (Bits, Bits) {
+    let multiplies = comptime!(matches!(fold.rule, Rule::Product | Rule::ScaledProduct));
+    (
+        bits(comptime!(if multiplies { one(fold.dtype.widened()) } else { 0 })),
+        bits(comptime!(if fold.has_positions() { u64::MAX } else { 0 })),
+    )
 }
 
 /// The state of a reduction over one value.
 #[cube]
-pub fn lift(value: Bits, #[comptime] fold: Fold) -> Bits {
+pub fn lift(value: Bits, position: u32, #[comptime] fold: Fold) -> (Bits, Bits) {
     match fold.rule {
-        Rule::Extreme { .. } => score(math::total_rank(value, fold.dtype), value, fold),
-        Rule::Winner { .. } => score(math::rank(value, fold.dtype), value, fold),
-        _ => value,
+        Rule::GuardedSum => {
+            // Setting the sign again changes nothing. It stops Mesa from adding the terms first and scaling their sum.
+            (value, Bits::reinterpret(Real::reinterpret(value) * real(DOWN)) | (value & math::sign_bit(fold.dtype)))
+        }
+        Rule::ScaledProduct => scaled::of(value, fold.dtype),
+        Rule::Extreme { .. } => (score(math::total_rank(value, fold.dtype), value, fold), bits(0u64)),
+        Rule::Winner { .. } => (score(math::rank(value, fold.dtype), value, fold), Bits::cast_from(position)),
+        _ => (value, bits(0u64)),
     }
 }
 
@@ -110,14 +146,39 @@ fn direction(#[comptime] fold: Fold) -> Bits {
 
 /// The value that a state stands for. A float's two outermost scores both give a NaN.
 #[cube]
-pub fn lower(state: Bits, #[comptime] fold: Fold) -> Bits {
+pub fn lower(value: Bits, extra: Bits, #[comptime] fold: Fold) -> Bits {
     let dtype = fold.dtype;
-    let rank = state ^ direction(fold);
-    if comptime!(!matches!(fold.rule, Rule::Extreme { .. })) {
-        state
+    let rank = value ^ direction(fold);
+    if comptime!(fold.rule == Rule::ScaledProduct) {
+        scaled::value(value, extra, dtype)
+    } else if comptime!(!matches!(fold.rule, Rule::Extreme { .. })) {
+        value
     } else if comptime!(dtype.is_float()) {
         rank ^ select(rank >= math::sign_bit(dtype), math::sign_bit(dtype), bits(u64::MAX))
     } else {
         math::rank(rank, dtype)
     }
+}
+
+/// The mean of the `count` terms of a sum's state.
+#[cube]
+pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] fold: Fold) -> Bits {
+    let dtype = fold.dtype;
+    let mut result = quotient(sum, count, dtype);
+    if comptime!(fold.rule == Rule::GuardedSum) {
+        if !math::is_finite(sum, dtype) {
+            let large = Bits::reinterpret(Real::reinterpret(quotient(extra, count, dtype)) * real(1.0 / DOWN));
+            // Only rounding can take a mean of finite terms past the greatest number, which is just below infinity.
+            result = select(math::is_finite(extra, dtype) && !math::is_finite(large, dtype), large - bits(1u64), large);
+        }
+    }
+    result
+}
+
+/// `sum / count`. A second step makes a shader's approximate division exact where the quotient is.
+#[cube]
+fn quotient(sum: Bits, count: Real, #[comptime] dtype: DType) -> Bits {
+    let rough = Real::reinterpret(sum) / count;
+    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) / count);
+    select(math::is_finite(refined, dtype), refined, Bits::reinterpret(rough))
 }

@@ -1,6 +1,7 @@
 //! Transcendental functions and activations, with C's special cases.
 //!
-//! Shader languages promise little of `pow`, `atan` and `tanh`, so in `f32` these rest on series and `exp`.
+//! Shader languages promise little of `pow`, `atan` and `tanh`, and lose bits of `exp` as its argument grows. So in `f32`
+//! these rest on series.
 //! `f64` uses the compiler's own, and plans ask for it only where it has them.
 
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
@@ -32,18 +33,18 @@ const ODD_RECIPROCALS: &[f64] = &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.
 const EXP: &[f64] = &[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 /// `tanh(x) / x` in `x²`.
 const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
-/// `ln(erfc(z) / t) + z²` in `t = 2 / (2 + z)`, to 1.2e-7: the Chebyshev fit of Numerical Recipes.
-const ERFC: &[f64] = &[
-    -1.265_512_23,
-    1.000_023_68,
-    0.374_091_96,
-    0.096_784_18,
-    -0.186_288_06,
-    0.278_868_07,
-    -1.135_203_98,
-    1.488_515_87,
-    -0.822_152_23,
-    0.170_872_77,
+/// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the least
+/// relative error for `x` up to 14, which is 9e-8.
+const TAIL: &[f64] = &[
+    0.132_954_881,
+    0.133_575_127,
+    0.112_417_966,
+    0.119_916_216,
+    -0.053_371_645_5,
+    0.218_954_891,
+    -0.271_278_143,
+    0.129_594_758,
+    -0.022_764_004_8,
 ];
 
 /// The logarithm of the normal distribution's tail past `x`, to 1e-4: a least-squares fit up to 13.7, where a `bf16`
@@ -134,6 +135,10 @@ pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     if whole {
         // The first power is exact, and the square as good as a product.
         size = select(b == unit, x, select(exponent == real(2.0f64), mul(x, x, dtype), size));
+        if exponent > real(2.0f64) && exponent < real(24.0f64) && Real::reinterpret(x).floor() == Real::reinterpret(x) {
+            let product = Bits::reinterpret(repeated_product(Real::reinterpret(x), u32::cast_from(exponent)));
+            size = select(product <= Bits::reinterpret(real(16_777_216.0f64)), product, size);
+        }
         result = size | sign_of_whole_power(a, exponent, dtype);
     }
     // Less 1, a zero wraps around to join the infinity and the NaNs.
@@ -145,6 +150,17 @@ pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
         result = select(y == zero || a == unit, unit, select(undefined, nan(dtype), signed));
     }
     result
+}
+
+/// `base` to a power below 32, by squaring. It is exact if both are whole and the result has at most 24 bits.
+#[cube]
+fn repeated_product(base: Real, exponent: u32) -> Real {
+    let mut product = real(1.0f64);
+    #[unroll]
+    for i in 0..5u32 {
+        product = product * product * select(exponent & comptime!(16u32 >> i) == 0, real(1.0f64), base);
+    }
+    product
 }
 
 /// The sign bit of `a` if a whole `exponent` is odd.
@@ -176,10 +192,48 @@ pub fn angle(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     select(large > infinity(dtype), nan(dtype), Bits::reinterpret(half_turn) | (a & sign_bit(dtype)))
 }
 
+/// Past this `exp(-x)` vanishes, even times `x` and the greatest number.
+const fn vanishing(dtype: DType) -> f64 {
+    if dtype.size() == 8 { 1500.0 } else { 208.0 }
+}
+
+/// `exp(-(x + rest))` as `f * h * h`, for an `x` that is not negative and a small `rest`. Whole, it can be subnormal where
+/// its product with another number is not.
 #[cube]
-fn sigmoid(x: Real) -> Real {
-    let small = (-x.abs()).exp();
+fn decay(x: Real, rest: Real, #[comptime] dtype: DType) -> (Real, Real) {
+    if comptime!(dtype == DType::F32) {
+        let x = f32::cast_from(min(x, real(comptime!(vanishing(dtype)))));
+        let halvings = (x * comptime!(LOG2_E as f32) + 0.5).floor();
+        // The product with the upper bits of ln 2 is exact.
+        let upper = comptime!(f32::from_bits((LN_2 as f32).to_bits() & 0xffff_f000));
+        let reduced = exact(halvings * upper - x) + halvings * comptime!((LN_2 - f64::from(upper)) as f32);
+        let fraction = u32::reinterpret(polynomial(Real::cast_from(reduced) - rest, EXP));
+        let each = min(u32::cast_from(halvings) / 2, 100u32);
+        (
+            Real::reinterpret(fraction - ((u32::cast_from(halvings) - 2 * each) << 23)),
+            Real::reinterpret((127 - each) << 23),
+        )
+    } else {
+        (real(1.0f64), ((x + rest) * real(-0.5f64)).exp())
+    }
+}
+
+#[cube]
+fn sigmoid(x: Real, #[comptime] dtype: DType) -> Real {
+    let (f, h) = decay(x.abs(), real(0.0f64), dtype);
+    let small = f * h * h;
     select(x < real(0.0f64), small, real(1.0f64)) / (real(1.0f64) + small)
+}
+
+/// `a * silu(b)`.
+#[cube]
+pub fn mul_silu(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
+    let x = Real::reinterpret(b);
+    let (f, h) = decay(x.abs(), real(0.0f64), dtype);
+    let denominator = real(1.0f64) + f * h * h;
+    let (f, h) = (select(x < real(0.0f64), f, real(1.0f64)), select(x < real(0.0f64), h, real(1.0f64)));
+    let gate = Real::reinterpret(select(x < real(comptime!(-vanishing(dtype))), sign_bit(dtype), b));
+    Bits::reinterpret((Real::reinterpret(a) * h) * (gate * f / denominator) * h)
 }
 
 /// The hyperbolic tangent of a magnitude.
@@ -193,31 +247,39 @@ fn tanh(x: Real, #[comptime] dtype: DType) -> Real {
     }
 }
 
-/// The complementary error function of a magnitude.
+/// The complementary error function of a magnitude, in `f64`.
 #[cube]
-fn erfc(z: Real, #[comptime] dtype: DType) -> Real {
-    if comptime!(dtype == DType::F64) {
-        // The series of erf below 2 and the continued fraction of erfc above both converge within 80 terms.
-        let z = min(z, real(30.0f64));
-        let mut series = real(1.0f64);
-        let mut fraction = z + real(1.0f64);
-        for i in 0..80u32 {
-            let n = Real::cast_from(80 - i) * real(0.5f64);
-            series = real(1.0f64) + series * z * z / (n + n + real(0.5f64));
-            fraction = z + n / fraction;
-        }
-        let scale = (-(z * z)).exp() * real(FRAC_2_SQRT_PI);
-        select(z < real(2.0f64), real(1.0f64) - scale * z * series, scale * real(0.5f64) / fraction)
-    } else {
-        let t = real(2.0f64) / (real(2.0f64) + z);
-        t * (polynomial(t, ERFC) - z * z).exp()
+fn erfc(z: Real) -> Real {
+    // The series of erf below 2 and the continued fraction of erfc above both converge within 80 terms.
+    let mut series = real(1.0f64);
+    let mut fraction = z + real(1.0f64);
+    for i in 0..80u32 {
+        let n = Real::cast_from(80 - i) * real(0.5f64);
+        series = real(1.0f64) + series * z * z / (n + n + real(0.5f64));
+        fraction = z + n / fraction;
     }
+    let scale = (-(z * z)).exp() * real(FRAC_2_SQRT_PI);
+    select(z < real(2.0f64), real(1.0f64) - scale * z * series, scale * real(0.5f64) / fraction)
 }
 
-/// The `product` of `x` and a weight that falls to 0 with it, so that -inf gives -0.
 #[cube]
-fn gated(x: Bits, product: Real, #[comptime] dtype: DType) -> Bits {
-    select(x == infinity(dtype) | sign_bit(dtype), sign_bit(dtype), Bits::reinterpret(product))
+fn gelu(x: Bits, #[comptime] dtype: DType) -> Bits {
+    // From here on the tail is 0 in any type.
+    let distance = min(Real::reinterpret(x).abs(), real(comptime!(if dtype == DType::F64 { 42.0 } else { 15.0 })));
+    // The normal distribution's tail is the product of these two.
+    let (tail, last) = if comptime!(dtype == DType::F64) {
+        (erfc(distance * real(FRAC_1_SQRT_2)), real(0.5f64))
+    } else if comptime!(dtype == DType::F32) {
+        let upper = Real::cast_from(upper_half(f32::cast_from(distance)));
+        let lower = Real::cast_from(exact(f32::cast_from(distance - upper)));
+        let (f, h) = decay(upper * upper * real(0.5f64), lower * (distance + upper) * real(0.5f64), dtype);
+        let u = real(3.0f64) / (real(3.0f64) + distance);
+        (u * polynomial(u, TAIL) * f * h, h)
+    } else {
+        (polynomial(distance, LOG_TAIL).exp(), real(1.0f64))
+    };
+    let below = Bits::reinterpret(distance * tail * last) | sign_bit(dtype);
+    select(is_negative(x, dtype), below, Bits::reinterpret(Real::reinterpret(x) * (real(1.0f64) - tail * last)))
 }
 
 /// An activation of `x`. A NaN passes through.
@@ -229,26 +291,12 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
             let six = if comptime!(dtype.is_float()) { Bits::reinterpret(real(6.0f64)) } else { bits(6u64) };
             select(is_negative(x, dtype), bits(0u64), select(rank(x, dtype) > rank(six, dtype), six, x))
         }
-        Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x))),
+        Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x), dtype)),
         Activation::Tanh => {
             Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype))
         }
-        Activation::Silu => {
-            // The exponential comes in two halves, since whole it can be subnormal where the result is not.
-            let value = Real::reinterpret(x);
-            let half = (value.abs() * real(-0.5f64)).exp();
-            let factor = select(value < real(0.0f64), half, real(1.0f64));
-            gated(x, value * factor / (real(1.0f64) + half * half) * factor, dtype)
-        }
-        Activation::Gelu => {
-            let distance = Real::reinterpret(x).abs();
-            let tail = if comptime!(dtype.size() == 2) {
-                polynomial(distance, LOG_TAIL).exp()
-            } else {
-                erfc(distance * real(FRAC_1_SQRT_2), dtype) * real(0.5f64)
-            };
-            gated(x, Real::reinterpret(x) * select(is_negative(x, dtype), tail, real(1.0f64) - tail), dtype)
-        }
+        Activation::Silu => mul_silu(bits(comptime!(one(dtype.widened()))), x, dtype),
+        Activation::Gelu => gelu(x, dtype),
     };
     select(is_nan(x, dtype), x, result)
 }

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// Bits after the binary point in the float that `dtype` is computed in.
-const fn mantissa(dtype: DType) -> u64 {
+pub const fn mantissa(dtype: DType) -> u64 {
     if dtype.size() == 8 { 52 } else { 23 }
 }
 
@@ -40,6 +40,12 @@ pub fn magnitude(x: Bits, #[comptime] dtype: DType) -> Bits {
 #[cube]
 pub fn is_nan(x: Bits, #[comptime] dtype: DType) -> bool {
     if comptime!(dtype.is_float()) { magnitude(x, dtype) > infinity(dtype) } else { false.runtime() }
+}
+
+/// Whether a float is neither infinite nor a NaN.
+#[cube]
+pub fn is_finite(x: Bits, #[comptime] dtype: DType) -> bool {
+    magnitude(x, dtype) < infinity(dtype)
 }
 
 /// Whether a signed integer or a float has its sign bit set.

@@ -13,6 +13,7 @@
 )]
 
 pub mod binary;
+pub mod cast;
 pub mod cube;
 pub mod dtype;
 pub mod element;
@@ -27,4 +28,5 @@ pub mod memory;
 pub mod operator;
 pub mod reduce;
 pub mod resize;
+pub mod scaled;
 pub mod sort;

@@ -121,11 +121,11 @@ impl Activation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ReduceOp {
-    /// The sum: 0 over no elements. Integers wrap.
+    /// The sum: 0 over no elements. Narrow integers and `bool` give 32 bits, and integers wrap.
     Sum,
     /// The mean, for floats: NaN over no elements.
     Mean,
-    /// The product: 1 over no elements. Integers wrap.
+    /// The product: 1 over no elements. Narrow integers give 32 bits, and integers wrap.
     Prod,
     /// The least element. A NaN wins.
     Min,

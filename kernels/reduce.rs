@@ -9,8 +9,8 @@ use cubecl::{prelude::*, std::FastDivmod};
 use super::{
     binary::{finish, operate},
     cube::{Team, reduce_team},
-    element::{Bits, Format, Number, Real, compute_in, decode, element, encode},
-    fold::{Fold, States, identity, lift, lower},
+    element::{Bits, Format, Number, bits, compute_in, decode, decode_as, element, encode},
+    fold::{Fold, States, identity, lift, lower, mean},
     index::Walk,
     launch::{Kernel, KernelExpand},
     math,
@@ -27,15 +27,20 @@ pub const BIAS: usize = 3;
 /// What the inputs are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
-    /// `a` holds the values.
-    Values,
+    /// `a` holds the values, once they are cast to this.
+    Values(Format),
     /// The values are `a op b`.
     Combined(BinaryOp),
-    /// `a` holds partial states, and `b` their positions if the rule has them.
+    /// `a` holds partial states, and `b` their extras if the rule has them.
     Partials,
 }
 
 impl Stage {
+    /// What the elements of an input in `format` are read as.
+    fn cast(self, format: Format) -> Format {
+        if let Self::Values(to) = self { to } else { format }
+    }
+
     fn operator(self) -> Option<BinaryOp> {
         if let Self::Combined(op) = self { Some(op) } else { None }
     }
@@ -146,8 +151,8 @@ pub struct Epilogue {
 #[derive(CubeType, CubeLaunch)]
 pub struct Target {
     pub values: Sink,
-    /// For the positions of partial states.
-    pub positions: ComptimeOption<Sink>,
+    /// For the extras of partial states.
+    pub extras: ComptimeOption<Sink>,
     pub strides: Strides,
     /// Absent for partial states.
     pub epilogue: ComptimeOption<Epilogue>,
@@ -168,12 +173,12 @@ impl Source {
 #[cube]
 impl Epilogue {
     /// `lane` counts from the one whose bias is at `bias_at`, and wraps below it.
-    fn apply(&self, state: Bits, bias_at: usize, lane: usize, #[comptime] fold: Fold) -> Bits {
-        let mut value = lower(state, fold);
-        #[comptime]
-        if let ComptimeOption::Some(divisor) = &self.divisor {
-            value = mean(value, divisor.get(), fold);
-        }
+    fn apply(&self, state: (Bits, Bits), bias_at: usize, lane: usize, #[comptime] fold: Fold) -> Bits {
+        let mut value = #[comptime]
+        match &self.divisor {
+            ComptimeOption::Some(divisor) => mean(state.0, state.1, divisor.get(), fold),
+            ComptimeOption::None => lower(state.0, state.1, fold),
+        };
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
             let format = comptime!(bias.format);
@@ -182,14 +187,6 @@ impl Epilogue {
         }
         finish(value, comptime!(self.activation), fold.dtype)
     }
-}
-
-/// `sum / count`. A second step makes a shader's approximate division exact where the quotient is.
-#[cube]
-fn mean(sum: Bits, count: Real, #[comptime] fold: Fold) -> Bits {
-    let rough = Real::reinterpret(sum) / count;
-    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) / count);
-    select(math::magnitude(refined, fold.dtype) < math::infinity(fold.dtype), refined, Bits::reinterpret(rough))
 }
 
 /// A step whose loads are on their way.
@@ -210,26 +207,29 @@ impl Step {
         #[unroll]
         for j in 0..config.run {
             let within = comptime!(j / config.stack());
-            let first = decode(&self.a[comptime!(j % config.stack())], within, comptime!(a.format));
+            let format = comptime!(a.format);
+            let first =
+                decode_as(&self.a[comptime!(j % config.stack())], within, format, comptime!(config.stage.cast(format)));
             #[unroll]
             for row in 0..config.batch {
-                let mut position = (self.position + j / config.lanes) as u32;
-                let mut state = first;
-                match config.stage {
-                    Stage::Values => state = lift(first, fold),
+                let position = (self.position + j / config.lanes) as u32;
+                let (value, extra) = match config.stage {
+                    Stage::Values(_) => lift(first, position, fold),
                     Stage::Combined(_) => {
                         let op = comptime!(config.stage.operator().unwrap());
-                        state = operate(decode(&self.b[row], within, comptime!(b.format)), first, op, fold.dtype);
+                        lift(
+                            operate(decode(&self.b[row], within, comptime!(b.format)), first, op, fold.dtype),
+                            position,
+                            fold,
+                        )
                     }
                     Stage::Partials => {
-                        if comptime!(fold.has_positions()) {
-                            position = self.b[row][j];
-                        }
+                        (first, if comptime!(fold.has_extras()) { decode(&self.b[row], j, format) } else { bits(0u64) })
                     }
-                }
-                // A repeat has its own position, so it changes no winner.
-                let state = select(within >= self.overlap, state, identity(fold));
-                states.absorb(comptime!(row * config.lanes + j % config.lanes), state, position);
+                };
+                let (counts, nothing) = (within >= self.overlap, identity(fold));
+                let i = comptime!(row * config.lanes + j % config.lanes);
+                states.absorb(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
             }
         }
     }
@@ -249,7 +249,7 @@ fn accumulate(
 ) -> States {
     let count = comptime!(config.batch * config.lanes);
     let has_b = comptime!(
-        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_positions())
+        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_extras())
     );
     let run = comptime!(config.run / config.stack());
     let mut states = States::new(count, config.fold);
@@ -291,7 +291,7 @@ fn accumulate(
         }
         #[unroll]
         for i in 0..count {
-            states.absorb(i, round.values[i], round.positions[i]);
+            states.absorb(i, round.values[i], round.extras[i]);
         }
     }
     states
@@ -320,9 +320,14 @@ impl Target {
             match &self.epilogue {
                 ComptimeOption::Some(epilogue) => {
                     if comptime!(config.fold.has_positions()) {
-                        set_lane(&mut run, j, &element(states.positions[i], 0u32, size), size);
+                        set_lane(&mut run, j, &element(u32::cast_from(states.extras[i]), 0u32, size), size);
                     } else {
-                        values.push(epilogue.apply(states.values[i], at.1, j - overlap, config.fold));
+                        values.push(epilogue.apply(
+                            (states.values[i], states.extras[i]),
+                            at.1,
+                            j - overlap,
+                            config.fold,
+                        ));
                     }
                 }
                 ComptimeOption::None => values.push(states.values[i]),
@@ -340,9 +345,10 @@ impl Target {
                     let index = at.0 + j * self.strides.lane;
                     self.values.write(index, &lane(&run, j, size));
                     #[comptime]
-                    if let ComptimeOption::Some(positions) = &mut self.positions {
-                        positions
-                            .write(index, &element(states.positions[comptime!(row * config.lanes + j)], 0u32, 4usize));
+                    if let ComptimeOption::Some(extras) = &mut self.extras {
+                        let mut extra = Sequence::<Bits>::new();
+                        extra.push(states.extras[comptime!(row * config.lanes + j)]);
+                        extras.write(index, &encode(&extra, format));
                     }
                 }
             }

@@ -9,7 +9,8 @@ use crate::{
 const OP: &str = "binary";
 const NAMES: [&str; 2] = ["a", "b"];
 
-/// An operand of [`binary`]: a `&Tensor`, or a host number that takes the other operand's type.
+/// An operand of [`binary`]: a `&Tensor`, or a host number. That takes the other operand's type, except that arithmetic
+/// on a half type takes it as an `f32`.
 #[derive(Clone, Copy, Debug)]
 pub enum Operand<'a> {
     /// A tensor.
@@ -80,12 +81,25 @@ pub fn binary_into<'a>(
     call.launch(if call.tensors().any(|(_, tensor)| tensor.is_same_view(out)) { out } else { &rewritten })
 }
 
+/// A host number beside a tensor of `dtype`.
+fn host_number(kind: BinaryOp, name: &'static str, value: Scalar, dtype: DType) -> Result<Input<'static>> {
+    if let (BinaryOp::Div, Scalar::Float(value), true) = (kind, value, dtype.is_integer()) {
+        let expected =
+            "an integer in a division of integers, which drops the fraction: to keep it, cast the tensor to a float";
+        return Err(Error::option(OP, name, value, expected));
+    }
+    let is_single = dtype.is_float() && dtype.size() == 2 && !kind.is_comparison();
+    let bits =
+        value.to_bits(if is_single { DType::F32 } else { dtype }).ok_or(Error::Scalar { op: OP, value, dtype })?;
+    Ok(if is_single { Input::Single(f32::from_bits(bits as u32)) } else { Input::Scalar(bits) })
+}
+
 /// Operands that suit their operator.
 struct Call<'a> {
     op: Binary,
     operands: [Operand<'a>; 2],
-    /// The bits of those that are scalars.
-    scalars: [u64; 2],
+    /// Those that are scalars.
+    scalars: [Input<'static>; 2],
     /// The first tensor among them.
     lead: &'a Tensor,
     shape: Dims,
@@ -105,10 +119,10 @@ impl<'a> Call<'a> {
             [_, Operand::Scalar(b)] => return Err(Error::option(OP, "b", b, "a tensor when `a` is a scalar")),
         };
         let dtype = lead.dtype;
-        let mut scalars = [0; 2];
-        for (bits, operand) in scalars.iter_mut().zip(operands) {
+        let mut scalars = [Input::Absent; 2];
+        for ((input, operand), name) in scalars.iter_mut().zip(operands).zip(NAMES) {
             if let Operand::Scalar(value) = operand {
-                *bits = value.to_bits(dtype).ok_or(Error::Scalar { op: OP, value, dtype })?;
+                *input = host_number(op.kind, name, value, dtype)?;
             }
         }
         let (holds, expected) = match op.kind {
@@ -144,7 +158,7 @@ impl<'a> Call<'a> {
 
     fn launch(&self, out: &Tensor) -> Result<()> {
         let mut views = [None, None];
-        let mut inputs = self.scalars.map(Input::Scalar);
+        let mut inputs = self.scalars;
         for ((input, view), operand) in inputs.iter_mut().zip(&mut views).zip(self.operands) {
             match operand {
                 Operand::Tensor(tensor) if tensor.is_same_view(out) => *input = Input::Output,

@@ -155,12 +155,15 @@ pub struct Reduce {
     /// Keep each reduced axis, with extent 1.
     #[serde(default)]
     pub keep_dims: bool,
+    /// For `Sum`, `Prod` and `Mean`: the result's type, to which each element is cast first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<DType>,
 }
 
 impl ReduceOp {
     /// This reduction over `axes`, which are dropped from the shape.
     pub fn over(self, axes: impl Into<Vec<isize>>) -> Reduce {
-        Reduce { kind: self, axes: axes.into(), keep_dims: false }
+        Reduce { kind: self, axes: axes.into(), keep_dims: false, dtype: None }
     }
 }
 
@@ -168,6 +171,11 @@ impl Reduce {
     /// Keeps each reduced axis, with extent 1.
     pub fn keep_dims(self) -> Self {
         Self { keep_dims: true, ..self }
+    }
+
+    /// Casts each element to `dtype`, and gives the result in that type.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
     }
 }
 

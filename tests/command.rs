@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -78,14 +78,16 @@ impl Folder {
         <f32 as cubeops::Element>::from_bytes(tensors.tensor(name).unwrap().data())
     }
 
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cubeops"));
+        let device = std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".to_owned());
+        command.args(arguments).env("CUBEOPS_DEVICE", device).current_dir(self.0.path());
+        command
+    }
+
     /// Runs the command on one device. It must exit with `code`, and not by a panic.
     fn cubeops(&self, arguments: &[&str], code: i32) -> Output {
-        let output = Command::new(env!("CARGO_BIN_EXE_cubeops"))
-            .args(arguments)
-            .env("CUBEOPS_DEVICE", std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".to_owned()))
-            .current_dir(self.0.path())
-            .output()
-            .unwrap();
+        let output = self.command(arguments).output().unwrap();
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text).into_owned());
         assert_eq!(output.status.code(), Some(code), "{stdout}\n{stderr}");
         assert!(!stderr.contains("panicked"), "{stderr}");
@@ -353,4 +355,85 @@ fn bench_warns_of_a_peer_that_matches_no_workload() {
     let output = folder.cubeops(&["bench", "--from", "ours.json", "--peers", "peers.json"], 0);
     assert_holds(&output.stdout, "Near");
     assert_eq!(output.stderr.trim(), r#"warning: the peer "Far" has no time for any of these workloads"#);
+}
+
+#[test]
+fn bench_keeps_two_files_of_one_device_name_apart() {
+    let folder = Folder::new();
+    let row = |workload, adapter, micros| json!({"workload": workload, "device": "vulkan:0", "adapter": adapter, "micros": micros});
+    folder.write("desk.json", json!([row("a", "Card", 111.0)]).to_string());
+    folder.write("more.json", json!([row("b", "Card", 222.0)]).to_string());
+    folder.write("again.json", json!([row("a", "Card", 333.0), row("a", "Card", 444.0)]).to_string());
+    folder.write("laptop.json", json!([row("c", "Chip", 555.0)]).to_string());
+    let files = ["desk.json", "more.json", "again.json", "laptop.json"];
+    let table = folder.cubeops(&[&["bench", "--json", "all.json", "--from"], &files[..]].concat(), 0).stdout;
+    ["111", "222", "333", "444", "555"].iter().for_each(|time| assert_holds(&table, time));
+    let devices: Vec<Value> = folder.rows("all.json").iter().map(|row| row["device"].clone()).collect();
+    assert_eq!(devices, ["vulkan:0", "vulkan:0", "vulkan:0 (again)", "vulkan:0 (again, 2)", "vulkan:0 (laptop)"]);
+}
+
+#[test]
+fn bench_saves_its_times_when_nobody_reads_its_output() {
+    let folder = Folder::new();
+    folder.write("mine.json", json!([add_workload("add")]).to_string());
+    let mut command = folder.command(&["bench", "--workloads", "mine.json", "--json", "times.json"]);
+    let [stdout, stderr] = [(); 2].map(|()| Stdio::from(std::io::pipe().unwrap().1));
+    assert_eq!(command.stdout(stdout).stderr(stderr).status().unwrap().code(), Some(1));
+    assert_eq!(folder.rows("times.json").len(), 1);
+}
+
+#[rstest]
+#[case::no_folder(&["--json", "absent/times.json"], "cannot write")]
+#[case::a_folder(&["--chart", "."], "cannot write")]
+#[case::repeated(&["--json", "out", "--markdown", "./out"], "another output")]
+#[case::hard_link(&["--json", "link.json"], "is an input")]
+fn bench_refuses_a_bad_output_before_it_measures(#[case] outputs: &[&str], #[case] message: &str) {
+    let folder = Folder::new();
+    folder.write("mine.json", json!([add_workload("add")]).to_string());
+    fs::hard_link(folder.path("mine.json"), folder.path("link.json")).unwrap();
+    let stderr = folder.cubeops(&[&["bench", "--workloads", "mine.json"], outputs].concat(), 1).stderr;
+    assert_holds(&stderr, message);
+    assert_eq!(stderr.lines().count(), 1, "{stderr}");
+    assert_eq!(folder.rows("mine.json"), [add_workload("add")]);
+    assert!(!folder.path("out").exists());
+}
+
+/// wgpu has no `pow` in `f64`, and only a software adapter shrinks anything.
+#[test]
+fn bench_skips_what_is_unsupported_and_marks_only_what_it_shrank() {
+    let folder = Folder::new();
+    let workload = |name, kind, dtype, len: usize| {
+        let input = json!({"dtype": dtype, "shape": [len]});
+        json!({"name": name, "op": {"op": "binary", "kind": kind}, "inputs": {"a": input, "b": input}})
+    };
+    let workloads = [workload("pow", "pow", "f64", 8), add_workload("small"), workload("large", "add", "f32", 1 << 20)];
+    folder.write("mine.json", json!(workloads).to_string());
+    let stderr = folder.cubeops(&["bench", "--workloads", "mine.json", "--json", "times.json"], 0).stderr;
+    let rows = folder.rows("times.json");
+    let [.., small, large] = &rows[..] else { panic!("{rows:?}") };
+    assert_eq!(rows.len() == 2, stderr.contains("unsupported: pow"), "{stderr}");
+    assert_eq!((&small["shrunk"], &large["shrunk"]), (&json!(false), &json!(large["bytes"] != 12 << 20)));
+}
+
+#[test]
+fn run_leaves_no_old_result_of_a_case_that_fails() {
+    let folder = Folder::new();
+    folder.write("case.safetensors", good_case());
+    folder.cubeops(&["run", "case.safetensors", "--out-dir", "out"], 0);
+    folder.write("case.safetensors", case(&[A], &[("op", ADD)]));
+    folder.cubeops(&["run", "case.safetensors", "--out-dir", "out"], 1);
+    assert_eq!(fs::read_dir(folder.path("out")).unwrap().count(), 0);
+}
+
+/// The file is sparse, and larger than the machine's memory.
+#[test]
+fn a_case_past_the_devices_limit_is_refused_by_its_header() {
+    let (folder, len) = (Folder::new(), 1u64 << 38);
+    let tensor = json!({"dtype": "U8", "shape": [len], "data_offsets": [0, len]});
+    let header = json!({"__metadata__": {"op": r#"{"op": "sort"}"#}, "x": tensor}).to_string();
+    folder.write("huge.safetensors", [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat());
+    let file = fs::File::options().write(true).open(folder.path("huge.safetensors")).unwrap();
+    file.set_len(8 + header.len() as u64 + len).unwrap();
+    assert_holds(&folder.cubeops(&["verify", "huge.safetensors"], 1).stdout, "past the limit");
+    assert_holds(&folder.cubeops(&["run", "huge.safetensors", "--out-dir", "out"], 1).stderr, "past the limit");
 }

@@ -32,6 +32,8 @@ pub enum Input {
     Absent,
     /// The two words of a host scalar.
     Scalar(u32, u32),
+    /// The bits of a host scalar in `f32`, beside inputs of a half type.
+    Single(u32),
     /// The output itself.
     Output,
     View(Operand),
@@ -95,6 +97,7 @@ impl Input {
         match self {
             Input::Absent => {}
             Input::Scalar(low, high) => splat(run, &element(*low, *high, size), count, size),
+            Input::Single(bits) => run[0] = *bits,
             Input::Output => {
                 copy_words(&output.read_run(spot.address, count, size, true), run, comptime!(words(count, size)))
             }

@@ -227,7 +227,8 @@ pub struct Stream {
 #[cube]
 impl Kernel for Stream {
     fn run(&mut self) {
-        let (job, out, batch) = (&self.job, &mut self.out, comptime!(self.batch));
+        let (job, out) = (&self.job, &mut self.out);
+        let batch = comptime!(self.batch);
         compute_in(comptime!(job.function.input.dtype));
         stage_in(4usize);
         let no_tile = Array::<Word>::new(1usize);

@@ -49,7 +49,8 @@ pub struct Transposed {
 impl Kernel for Transposed {
     fn run(&mut self) {
         let (x, other, out, squares) = (&self.x, &self.other, &mut self.out, &self.squares);
-        let (function, lead) = (comptime!(self.function), comptime!(self.lead));
+        let function = comptime!(self.function);
+        let lead = comptime!(self.lead);
         compute_in(function.input.dtype);
         stage_in(4usize);
         let size = function.input.dtype.size();

@@ -130,7 +130,8 @@ pub struct Tiled {
 impl Kernel for Tiled {
     fn run(&mut self) {
         let (job, out, tiling) = (&self.job, &mut self.out, &self.tiling);
-        let (lead, turns) = (comptime!(self.lead), comptime!(self.turns));
+        let lead = comptime!(self.lead);
+        let turns = comptime!(self.turns);
         let first = CUBE_POS * turns;
         if first >= tiling.tiles {
             terminate!();

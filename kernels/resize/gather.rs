@@ -62,7 +62,7 @@ pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
     select(weight == real(0.0f64), sum, sum + weight * value)
 }
 
-/// The run of `count` results. Bytes round to nearest even, then clamp.
+/// The run of `count` results. Integers round to nearest even, then clamp.
 #[cube]
 pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
     let mut results = Sequence::<Bits>::new();
@@ -71,10 +71,13 @@ pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format:
         if comptime!(format.dtype.is_float()) {
             results.push(Bits::reinterpret(values[j]));
         } else {
-            // Near 3072 an f32 counts in 1/4096ths. Snapping to those keeps a tie a tie, however the device rounded on
-            // the way to it. Near 2^23 it counts in ones, with the byte at the bottom of its bits.
-            let least = comptime!(if format.dtype.is_signed() { 3072.0f32 - 128.0 } else { 3072.0f32 });
-            let snapped = clamp(f32::cast_from(values[j]) + 3072.0, least, comptime!(least + 255.0));
+            // Near 3072 an f32 counts in 1/4096ths, and near 196,608 in 1/64ths. Snapping to those keeps a tie a tie,
+            // however the device rounded on the way to it. Near 2^23 it counts in ones, with the integer at the bottom
+            // of its bits.
+            let values_of_type = comptime!((1u32 << format.dtype.bits()) as f32);
+            let zero = comptime!(if format.dtype.size() == 1 { 3072.0f32 } else { 196_608.0f32 });
+            let least = comptime!(if format.dtype.is_signed() { zero - values_of_type / 2.0 } else { zero });
+            let snapped = clamp(f32::cast_from(values[j]) + zero, least, comptime!(least + values_of_type - 1.0));
             // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
             results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
         }
@@ -263,7 +266,8 @@ pub struct Shrink {
 impl Kernel for Shrink {
     fn run(&mut self) {
         let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
-        let (line, patch, output) = (&self.line, &self.patch, comptime!(self.output));
+        let (line, patch) = (&self.line, &self.patch);
+        let output = comptime!(self.output);
         let (down, across) = patch.across.div_mod(CUBE_POS);
         let (first_row, first_column) = (down * patch.row_count, across * patch.columns);
         if first_row >= grid.count {

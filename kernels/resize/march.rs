@@ -14,7 +14,7 @@ use crate::kernels::{
     dtype::DType,
     element::{Bits, Format, Real, compute_in, real},
     launch::{Kernel, KernelExpand},
-    math::{infinity, magnitude},
+    math::is_finite,
     memory::{Sink, copy_words, lane, set_lane, unwrapping, words},
 };
 
@@ -305,9 +305,7 @@ impl Lanes {
                 values.push(value);
             }
         }
-        if comptime!(!x.format.dtype.is_float())
-            || magnitude(Bits::reinterpret(check), comptime!(x.format.dtype)) < infinity(comptime!(x.format.dtype))
-        {
+        if comptime!(!x.format.dtype.is_float()) || is_finite(Bits::reinterpret(check), comptime!(x.format.dtype)) {
             self.filter(&values, window, comptime!(x.run), false, config);
         } else {
             self.filter(&values, window, comptime!(x.run), true, config);
@@ -360,7 +358,8 @@ pub struct March {
 impl Kernel for March {
     fn run(&mut self) {
         let (x, out, table) = (&self.x, &mut self.out, &self.table);
-        let (line, strips, outer, config) = (&self.line, &self.strips, &self.outer, comptime!(self.config));
+        let (line, strips, outer) = (&self.line, &self.strips, &self.outer);
+        let config = comptime!(self.config);
         let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
         let (plane, strip) = strips.count.div_mod(rest);
         // Units that trade elements all take the same turns, even past the end of their strips.

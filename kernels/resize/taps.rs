@@ -51,6 +51,9 @@ pub struct Filter {
     /// The inputs in one unit of a widened filter, and the cubic's `a`.
     pub width: Number,
     pub a: Number,
+    /// For a widened filter, three distances of three words each, from the lowest, with 64 bits after the point: just
+    /// short of its end, and just short of and just past one unit.
+    pub zeros: Sequence<u32>,
     #[cube(comptime)]
     pub kind: Kind,
 }
@@ -138,6 +141,21 @@ impl Filter {
         self.side(0 - last, 0 - first, fraction) + self.side(first - 1, last - 1, real(1.0f64) - fraction)
     }
 
+    /// Whether a distance has reached number `which` of the `zeros`.
+    fn reaches(&self, distance: (u32, u32, u32), #[comptime] which: usize) -> bool {
+        let (low, high) = (self.zeros[comptime!(3 * which)], self.zeros[comptime!(3 * which + 1)]);
+        let whole = self.zeros[comptime!(3 * which + 2)];
+        distance.2 > whole || (distance.2 == whole && (distance.1 > high || (distance.1 == high && distance.0 >= low)))
+    }
+
+    /// Whether a widened filter is exactly 0 over the taps from `first` to `last`, which rounding would not show.
+    fn vanishes(&self, first: i32, last: i32, high: u32, low: u32) -> bool {
+        let after = first > 0;
+        let nearest = (select(after, !low, low), select(after, !high, high), select(after, first - 1, 0 - last) as u32);
+        let at_one = first == last && self.reaches(nearest, 1usize) && !self.reaches(nearest, 2usize);
+        (after || last <= 0) && (self.reaches(nearest, 0usize) || at_one)
+    }
+
     /// The weight of input `i`, which is among the inputs of output `o`.
     fn weight_of(&self, o: u32, i: u32) -> Real {
         let kind = comptime!(self.kind);
@@ -154,7 +172,10 @@ impl Filter {
                 let (tap, reach) = (i as i32 - whole, self.reach as i32);
                 let first = if kind.drops { tap } else { select(i == 0, 0 - reach, tap) };
                 let last = if kind.drops { tap } else { select(i + 1 == self.inputs, reach, tap) };
-                let own = self.mass(first, last, fraction);
+                let mut own = self.mass(first, last, fraction);
+                if kind.widened {
+                    own = select(self.vanishes(first, last, high, low), real(0.0f64), own);
+                }
                 if comptime!(kind.drops || kind.widened) {
                     let first = if kind.drops { 0 - whole } else { 0 - reach };
                     let last = if kind.drops { self.inputs as i32 - 1 - whole } else { reach };
@@ -303,7 +324,8 @@ pub struct Tabulate {
 #[cube]
 impl Kernel for Tabulate {
     fn run(&mut self) {
-        let (table, entries, dtype) = (&mut self.table, &self.entries, comptime!(self.dtype));
+        let (table, entries) = (&mut self.table, &self.entries);
+        let dtype = comptime!(self.dtype);
         compute_in(dtype);
         #[unroll]
         for axis in 0..entries.len() {

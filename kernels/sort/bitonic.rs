@@ -191,7 +191,9 @@ pub struct SortTiles {
 impl Kernel for SortTiles {
     fn run(&mut self) {
         let (keys, records, results, tiles) = (&self.keys, &mut self.records, &mut self.results, &self.tiles);
-        let (key, network, phase) = (comptime!(self.key), comptime!(self.network), comptime!(self.phase));
+        let key = comptime!(self.key);
+        let network = comptime!(self.network);
+        let phase = comptime!(self.phase);
         let tile = tiles.own(comptime!(network.tile()));
         let merges = phase.first || self.half < tiles.length.get();
         let idle = tile.is_empty();
@@ -279,7 +281,8 @@ pub struct MergeAcross {
 impl Kernel for MergeAcross {
     fn run(&mut self) {
         let (records, low) = (&mut self.records, self.low);
-        let (network, mirrored) = (comptime!(self.network), comptime!(self.mirrored));
+        let network = comptime!(self.network);
+        let mirrored = comptime!(self.mirrored);
         let count = network.block;
         let len = self.length.get();
         let (row, part) = self.cubes.div_mod(CUBE_POS);

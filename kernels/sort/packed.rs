@@ -74,8 +74,11 @@ pub struct SortPacked {
 impl Kernel for SortPacked {
     fn run(&mut self) {
         let (keys, results, tiles, tails) = (&self.keys, &mut self.results, &self.tiles, &self.tails);
-        let (key, network, packing) = (comptime!(self.key), comptime!(self.network), comptime!(self.packing));
-        let (across, early) = (comptime!(self.across), comptime!(self.early));
+        let key = comptime!(self.key);
+        let network = comptime!(self.network);
+        let packing = comptime!(self.packing);
+        let across = comptime!(self.across);
+        let early = comptime!(self.early);
         let tile = tiles.own(comptime!(network.tile()));
         if tile.is_empty() {
             terminate!();

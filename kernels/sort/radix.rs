@@ -123,7 +123,8 @@ pub struct Count {
 impl Kernel for Count {
     fn run(&mut self) {
         let (keys, counts, totals, segments) = (&self.keys, &mut self.counts, &self.totals, &self.segments);
-        let (pass, config) = (self.pass, comptime!(self.config));
+        let pass = self.pass;
+        let config = comptime!(self.config);
         let (row, segment) = segments.per_row.div_mod(CUBE_POS);
         let first = segment * segments.size;
         let end = min(first + segments.size, segments.length.get());
@@ -196,7 +197,8 @@ pub struct Scan {
 impl Kernel for Scan {
     fn run(&mut self) {
         let (counts, totals, segments) = (&mut self.counts, &mut self.totals, &self.segments);
-        let (units, plane) = (comptime!(self.units), comptime!(self.plane));
+        let units = comptime!(self.units);
+        let plane = comptime!(self.plane);
         let row = CUBE_POS / DIGITS;
         if row >= segments.rows {
             terminate!();
@@ -384,7 +386,8 @@ pub struct Scatter {
 impl Kernel for Scatter {
     fn run(&mut self) {
         let (keys, tags, results, tables) = (&self.keys, &self.tags, &mut self.results, &self.tables);
-        let (segments, pass, config) = (&self.segments, self.pass, comptime!(self.config));
+        let (segments, pass) = (&self.segments, self.pass);
+        let config = comptime!(self.config);
         let look_back = comptime!(config.offsets == Offsets::LookBack);
         let (size, groups, each) =
             (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
@@ -513,9 +516,13 @@ impl Kernel for Scatter {
                 #[comptime]
                 match tables {
                     ComptimeOption::Some(tables) => {
-                        if look_back && segment != 0 {
-                            starts[i] = tables.look_back(state + i, segment, config);
-                            publish(&tables.counts, state + i, RUNNING_COUNT + starts[i] + counts[i]);
+                        // Apart, because a comptime condition that is joined to a run-time one is compiled in.
+                        #[allow(clippy::collapsible_if)]
+                        if look_back {
+                            if segment != 0 {
+                                starts[i] = tables.look_back(state + i, segment, config);
+                                publish(&tables.counts, state + i, RUNNING_COUNT + starts[i] + counts[i]);
+                            }
                         }
                     }
                     ComptimeOption::None => starts[i] = places[i],

@@ -61,7 +61,9 @@ pub struct Tournament {
 impl Kernel for Tournament {
     fn run(&mut self) {
         let (keys, results, tiles, k) = (&self.keys, &mut self.results, &self.tiles, &self.k);
-        let (key, slots, units) = (comptime!(self.key), comptime!(self.slots), comptime!(self.units));
+        let key = comptime!(self.key);
+        let slots = comptime!(self.slots);
+        let units = comptime!(self.units);
         let tile = tiles.own(slots);
         if tile.is_empty() {
             terminate!();
@@ -175,7 +177,8 @@ pub struct GatherCodes {
 impl Kernel for GatherCodes {
     fn run(&mut self) {
         let (keys, indices, codes, copy) = (&self.keys, &self.indices, &mut self.codes, &mut self.copy);
-        let (key, coded) = (comptime!(self.key), comptime!(self.coded));
+        let key = comptime!(self.key);
+        let coded = comptime!(self.coded);
         for place in range_stepped(ABSOLUTE_POS, self.length.get(), CUBE_COUNT * CUBE_DIM as usize) {
             let index = indices.word(0usize, place);
             let mut code = Array::new(coded.stored);

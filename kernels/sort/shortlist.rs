@@ -65,7 +65,8 @@ pub struct Shortlist {
 #[cube]
 impl Kernel for Shortlist {
     fn run(&mut self) {
-        let (keys, results, tiles, config) = (&self.keys, &mut self.results, &self.tiles, comptime!(self.config));
+        let (keys, results, tiles) = (&self.keys, &mut self.results, &self.tiles);
+        let config = comptime!(self.config);
         let tile = tiles.own(comptime!(config.units * config.items));
         if tile.is_empty() {
             terminate!();

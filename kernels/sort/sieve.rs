@@ -110,7 +110,8 @@ pub struct Sieve {
 #[cube]
 impl Kernel for Sieve {
     fn run(&mut self) {
-        let (keys, results, parts, config) = (&self.keys, &mut self.results, &self.parts, comptime!(self.config));
+        let (keys, results, parts) = (&self.keys, &mut self.results, &self.parts);
+        let config = comptime!(self.config);
         let (row, part) = parts.per_row.div_mod(CUBE_POS);
         if row >= parts.rows {
             terminate!();

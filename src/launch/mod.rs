@@ -14,7 +14,7 @@ mod checked;
 pub(crate) mod failure;
 mod kernel;
 pub(crate) mod order;
-#[cfg(test)]
+#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
 mod tests;
 
 use cubecl::prelude::{

@@ -29,6 +29,8 @@ pub(crate) enum Input<'a> {
     Absent,
     /// The bits of one element.
     Scalar(u64),
+    /// A number beside inputs of a half type, which would round it.
+    Single(f32),
     /// The output itself.
     Output,
     View(&'a Tensor, &'a Geometry),
@@ -92,6 +94,7 @@ impl Problem {
         let tensor = match input {
             Input::Absent => return InputArgs::Absent,
             Input::Scalar(bits) => return InputArgs::Scalar(bits as u32, (bits >> 32) as u32),
+            Input::Single(value) => return InputArgs::Single(value.to_bits()),
             Input::Output => return InputArgs::Output,
             Input::View(tensor, _) => tensor,
         };
@@ -194,8 +197,13 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     /// A call that moves the bits of `input`.
     fn copying(lead: &'a Tensor, input: Input<'a>, out: &'a Tensor) -> Self {
-        let function =
-            Function { op: None, activation: None, input: lead.capabilities().format(out.dtype), output: out.dtype };
+        let function = Function {
+            op: None,
+            activation: None,
+            input: lead.capabilities().format(out.dtype),
+            single: None,
+            output: out.dtype,
+        };
         Self { lead, inputs: [input, Input::Absent], out, function }
     }
 
@@ -250,7 +258,8 @@ pub(crate) fn map<'a>(
         }
         (input, _) => input,
     });
-    let function = Function { op, activation, input: capabilities.format(lead.dtype), output: out.dtype };
+    let single = inputs.iter().position(|input| matches!(input, Input::Single(_)));
+    let function = Function { op, activation, input: capabilities.format(lead.dtype), single, output: out.dtype };
     Call { lead: &lead, inputs, out: &out, function }.launch()
 }
 

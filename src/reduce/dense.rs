@@ -2,7 +2,9 @@
 
 use super::{
     engine::{Inputs, Reduction},
+    mean_rule,
     plan::Problem,
+    total_type,
 };
 use crate::{
     BinaryOp, Combine, DType, Dense, Pool, Result, Scalar, Tensor,
@@ -18,7 +20,8 @@ const OP: &str = "dense";
 
 /// `out[b, m, l] = activation(reduce over n of combine(x[b, n, l], weights[m, n, l]) + bias[m, l])`.
 ///
-/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` lanes never mix.
+/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` lanes never mix. Narrow integers give 32 bits,
+/// and may have a bias of that type.
 ///
 /// ```
 /// use cubeops::{Dense, Tensor, dense};
@@ -30,17 +33,17 @@ const OP: &str = "dense";
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn dense(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense) -> Result<Tensor> {
-    let out = x.allocate(OP, x.dtype, &validate(x, weights, bias, options)?)?;
+    let out = x.allocate(OP, total_type(x.dtype), &validate(x, weights, bias, options)?)?;
     run(x, weights, bias, options, &out)?;
     Ok(out)
 }
 
-/// As [`dense`], into `out`.
+/// As [`dense`], into `out`. If that has the type of narrow integer inputs, the result wraps before its activation.
 pub fn dense_into(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
     let shape = validate(x, weights, bias, options)?;
     let out = out.expect_output(
         OP,
-        x.dtype,
+        if out.dtype == x.dtype { x.dtype } else { total_type(x.dtype) },
         &shape,
         [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))),
     )?;
@@ -56,7 +59,8 @@ fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense)
     for (name, tensor, shape) in operands {
         if let Some(tensor) = tensor {
             tensor.expect_beside(OP, name, x)?;
-            tensor.expect_dtype(OP, name, x.dtype)?;
+            let wide = name == "bias" && tensor.dtype == total_type(x.dtype);
+            tensor.expect_dtype(OP, name, if wide { tensor.dtype } else { x.dtype })?;
             tensor.expect_shape(OP, name, shape)?;
         }
     }
@@ -72,7 +76,7 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     if out.is_empty() || (n == 0 && mean) {
         return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
     }
-    let capabilities = x.capabilities();
+    let (capabilities, rule) = (x.capabilities(), if mean { mean_rule(x.dtype, x.dtype) } else { Rule::Sum });
     let [x, weights, out] = [x, weights, out].map(|tensor| tensor.for_arithmetic(capabilities));
     let bias = bias.map(|bias| bias.for_arithmetic(capabilities));
     let (x, weights, bias, out) = (&*x, &*weights, bias.as_deref(), &*out);
@@ -88,11 +92,11 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     kept.extend((!shares_weights).then_some(batch));
     let reduced = Axes::from_slice(&[Axis { extent: n, strides: [w[1], xs[1]] }]);
     let batch = if shares_weights { batch } else { Axis::UNIT };
-    let problem = Problem::new(kept, reduced, batch, weights.dtype.size(), weights.stored_size());
 
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
-    let fold = Fold { rule: Rule::Sum, dtype: x.dtype };
+    let fold = Fold { rule, dtype: out.dtype };
     let reduction =
         Reduction { op: OP, lead: x, fold, divisor: mean.then_some(n), bias, activation: options.activation, out };
+    let problem = Problem::new(kept, reduced, batch, reduction.sizes(weights));
     reduction.run(Inputs { stage, a: weights, b: Some(x) }, &problem, options.strategy)
 }

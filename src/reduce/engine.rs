@@ -38,17 +38,22 @@ pub(super) struct Inputs<'a> {
 /// Where one launch writes.
 struct Outputs<'a> {
     values: &'a Tensor,
-    positions: Option<&'a Tensor>,
+    extras: Option<&'a Tensor>,
     /// The stride between chunks, if these are partial states.
     chunk: Option<usize>,
 }
 
 impl Reduction<'_> {
+    /// The sizes of a [`Problem`] over `a`.
+    pub fn sizes(&self, a: &Tensor) -> [usize; 3] {
+        [a.dtype.size(), a.stored_size(), self.fold.state_size()]
+    }
+
     pub fn run(&self, inputs: Inputs, problem: &Problem, strategy: Strategy) -> Result<()> {
         let mut plan = Plan::new(problem, strategy, self.lead.capabilities());
         let chunks = plan.chunks;
         if chunks == 1 {
-            return self.launch(inputs, problem, &plan, Outputs { values: self.out, positions: None, chunk: None });
+            return self.launch(inputs, problem, &plan, Outputs { values: self.out, extras: None, chunk: None });
         }
         // Partial states are dense: in the order of the kept axes, then by batch, then by chunk.
         let mut first = problem.clone();
@@ -60,21 +65,16 @@ impl Reduction<'_> {
             states *= axis.extent;
         }
         let values = self.lead.allocate(self.op, self.fold.dtype.widened().unsigned(), &[chunks, states])?;
-        let positions =
-            self.fold.has_positions().then(|| self.lead.allocate(self.op, DType::U32, values.shape())).transpose()?;
+        let extras =
+            self.fold.has_extras().then(|| self.lead.allocate(self.op, values.dtype, values.shape())).transpose()?;
         for (group, moved) in plan.groups.iter_mut().zip(grouped(&first.kept, plan.lanes)) {
             group.strides = moved.strides;
         }
-        self.launch(
-            inputs,
-            &first,
-            &plan,
-            Outputs { values: &values, positions: positions.as_ref(), chunk: Some(states) },
-        )?;
+        self.launch(inputs, &first, &plan, Outputs { values: &values, extras: extras.as_ref(), chunk: Some(states) })?;
 
         let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
-        let rest = Problem::new(kept, reduced, Axis::UNIT, values.dtype.size(), values.stored_size());
-        self.run(Inputs { stage: Stage::Partials, a: &values, b: positions.as_ref() }, &rest, Strategy::Auto)
+        let rest = Problem::new(kept, reduced, Axis::UNIT, self.sizes(&values));
+        self.run(Inputs { stage: Stage::Partials, a: &values, b: extras.as_ref() }, &rest, Strategy::Auto)
     }
 
     fn launch(&self, inputs: Inputs, problem: &Problem, plan: &Plan, outputs: Outputs) -> Result<()> {
@@ -92,7 +92,7 @@ impl Reduction<'_> {
         let whole_runs = !ragged_lanes
             && plan.grain.is_none()
             && kept.strides[OUT] == 1
-            && outputs.positions.is_none()
+            && outputs.extras.is_none()
             && starts.chain([out.geometry.offset]).chain(outputs.chunk).all(|start| start.is_multiple_of(plan.lanes));
         let bias = self.bias.filter(|_| outputs.chunk.is_none());
         let epilogue = outputs.chunk.is_none().then(|| {
@@ -102,7 +102,7 @@ impl Reduction<'_> {
         });
         let target = TargetLaunch {
             values: launch.sink(out, if whole_runs { plan.lanes } else { 1 }, false),
-            positions: outputs.positions.map(|positions| launch.sink(positions, 1, true)).into(),
+            extras: outputs.extras.map(|extras| launch.sink(extras, 1, true)).into(),
             strides: StridesLaunch {
                 lane: kept.strides[OUT],
                 row: batch.strides[OUT],

@@ -21,7 +21,7 @@ use crate::{
 
 const OP: &str = "reduce";
 
-/// Reduces `x` over some axes. Half types accumulate in `f32`, and repeated runs give the same bits.
+/// Reduces `x` over some axes. Half types accumulate in `f32`, sums and products of narrow integers have 32 bits, and repeated runs give the same bits.
 ///
 /// ```
 /// use cubeops::{ReduceOp, Tensor, reduce};
@@ -32,32 +32,57 @@ const OP: &str = "reduce";
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn reduce(x: &Tensor, options: &Reduce) -> Result<Tensor> {
-    let (axes, shape) = validate(x, options)?;
-    let out = x.allocate(OP, if options.kind.is_arg() { DType::U32 } else { x.dtype }, &shape)?;
+    let (axes, shape, dtype) = validate(x, options)?;
+    let out = x.allocate(OP, dtype, &shape)?;
     run(x, options.kind, &axes, &out)?;
     Ok(out)
 }
 
-/// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`.
+/// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps into
+/// an `out` of their own type.
 pub fn reduce_into(x: &Tensor, options: &Reduce, out: &Tensor) -> Result<()> {
-    let (axes, shape) = validate(x, options)?;
+    let (axes, shape, dtype) = validate(x, options)?;
     if options.kind.is_arg() {
         out.expect_index_type(OP, "out", x.shape()[axes[0]])?;
     }
-    let out = out.expect_output(OP, if options.kind.is_arg() { out.dtype } else { x.dtype }, &shape, [("x", x)])?;
-    run(x, options.kind, &axes, &out)
+    let wraps = options.dtype.is_none() && x.dtype.is_integer() && out.dtype == x.dtype;
+    let dtype = if options.kind.is_arg() || wraps { out.dtype } else { dtype };
+    run(x, options.kind, &axes, &out.expect_output(OP, dtype, &shape, [("x", x)])?)
 }
 
-/// The reduced axes and the result's shape.
-fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
+/// The type of a sum or a product.
+fn total_type(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { dtype.widened() }
+}
+
+/// The rule for a mean of `x` in `dtype`. Sums of integers or of `f16` cannot overflow.
+fn mean_rule(x: DType, dtype: DType) -> Rule {
+    if x.is_float() && x != DType::F16 && dtype != DType::F16 { Rule::GuardedSum } else { Rule::Sum }
+}
+
+/// The reduced axes, and the result's shape and type.
+fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims, DType)> {
     let axes = resolve_axes(OP, &options.axes, x.rank())?;
-    match options.kind {
-        ReduceOp::Mean => x.expect_type(OP, "x", x.dtype.is_float(), "a float to have a mean")?,
-        ReduceOp::Sum | ReduceOp::Prod => x.expect_type(OP, "x", x.dtype != DType::Bool, "a number")?,
-        _ => {
-            x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?
+    let dtype = match (options.kind, options.dtype) {
+        (ReduceOp::Mean, None) => {
+            x.expect_type(OP, "x", x.dtype.is_float(), "a float to have a mean, unless `dtype` names one")?;
+            x.dtype
         }
-    }
+        (ReduceOp::Prod, None) if x.dtype == DType::Bool => {
+            return Err(Error::Type { op: OP, name: "x", dtype: x.dtype, expected: "a number" });
+        }
+        (ReduceOp::Sum | ReduceOp::Prod, None) => total_type(x.dtype),
+        (ReduceOp::Mean, Some(dtype)) if dtype.is_float() => dtype,
+        (ReduceOp::Sum | ReduceOp::Prod, Some(dtype)) if dtype != DType::Bool => dtype,
+        (_, Some(dtype)) => {
+            let expected = "a number for a sum or a product, a float for a mean, and otherwise absent";
+            return Err(Error::option(OP, "dtype", format_args!("{dtype}"), expected));
+        }
+        (kind, None) => {
+            x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?;
+            if kind.is_arg() { DType::U32 } else { x.dtype }
+        }
+    };
     if options.kind.is_arg() {
         if axes.len() != 1 {
             return Err(Error::Axes { op: OP, axes: options.axes.clone(), rank: x.rank(), expected: "exactly one" });
@@ -65,14 +90,15 @@ fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims)> {
         x.expect_positions(OP, axes[0])?;
     }
     x.capabilities().require(OP, x.dtype, false)?;
+    x.capabilities().require(OP, dtype, false)?;
     let extent =
         |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(x.shape()[axis]) };
     let shape = (0..x.rank()).filter_map(extent).collect();
-    Ok((axes, shape))
+    Ok((axes, shape, dtype))
 }
 
 fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
-    if axes.is_empty() {
+    if axes.is_empty() && x.dtype == out.dtype {
         return copy(x, out);
     }
     if x.is_empty() {
@@ -80,7 +106,9 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
         return fill(x, value.to_bits(out.dtype).unwrap_or_default(), out);
     }
     let rule = match kind {
-        ReduceOp::Sum | ReduceOp::Mean => Rule::Sum,
+        ReduceOp::Sum => Rule::Sum,
+        ReduceOp::Mean => mean_rule(x.dtype, out.dtype),
+        ReduceOp::Prod if out.dtype.is_float() => Rule::ScaledProduct,
         ReduceOp::Prod => Rule::Product,
         ReduceOp::Min | ReduceOp::Max => Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true },
         ReduceOp::ArgMin | ReduceOp::ArgMax => Rule::Winner { greatest: kind == ReduceOp::ArgMax },
@@ -89,7 +117,7 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
     fold(OP, x, rule, divisor, axes, out)
 }
 
-/// Folds a tensor that is not empty over `axes`. `out` has all the other axes, and either all of these or none.
+/// Folds a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the other axes, and either all of these or none.
 pub(crate) fn fold(
     op: &'static str,
     x: &Tensor,
@@ -98,14 +126,16 @@ pub(crate) fn fold(
     axes: &[usize],
     out: &Tensor,
 ) -> Result<()> {
+    let cast = (!matches!(rule, Rule::Winner { .. }) && out.dtype != x.dtype).then_some(out.dtype);
     let (x, out) = (&*x.for_arithmetic(x.capabilities()), &*out.for_arithmetic(x.capabilities()));
     let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).enumerate().map(|(index, axis)| {
         let out_axis = if out.rank() == x.rank() { axis } else { index };
         Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }
     });
     let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
-    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, x.dtype.size(), x.stored_size());
-    let reduction =
-        Reduction { op, lead: x, fold: Fold { rule, dtype: x.dtype }, divisor, bias: None, activation: None, out };
-    reduction.run(Inputs { stage: Stage::Values, a: x, b: None }, &problem, Strategy::Auto)
+    let fold = Fold { rule, dtype: if cast.is_some() { out.dtype } else { x.dtype } };
+    let reduction = Reduction { op, lead: x, fold, divisor, bias: None, activation: None, out };
+    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, reduction.sizes(x));
+    let stage = Stage::Values(x.capabilities().format(cast.unwrap_or(x.dtype)));
+    reduction.run(Inputs { stage, a: x, b: None }, &problem, Strategy::Auto)
 }

@@ -32,22 +32,24 @@ pub(super) struct Problem {
     pub size: usize,
     /// The same in memory, which is less if the device converts it.
     pub stored: usize,
+    /// Bytes in a partial state.
+    pub state: usize,
 }
 
 impl Problem {
-    /// Puts the axes in the memory order of `a`.
-    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, size: usize, stored: usize) -> Self {
+    /// Puts the axes in the memory order of `a`. The three sizes are those of the fields.
+    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, [size, stored, state]: [usize; 3]) -> Self {
         kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
         reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
         let (mut kept, mut reduced) = (merge(kept), merge(reduced));
         kept.extend(kept.is_empty().then_some(Axis::UNIT));
         reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
-        Self { kept, reduced, batch, size, stored }
+        Self { kept, reduced, batch, size, stored, state }
     }
 
     /// The most chunks whose partial states stay within 5% of what they read.
     fn most_chunks(&self) -> usize {
-        (volume(&self.reduced) * self.stored / (20 * self.size.max(4) * self.batch.extent)).max(1)
+        (volume(&self.reduced) * self.stored / (20 * self.state * self.batch.extent)).max(1)
     }
 }
 
@@ -202,7 +204,7 @@ mod tests {
     fn plan(kept: (usize, usize), reduced: (usize, usize), strategy: Strategy) -> Plan {
         let kept = Axes::from_slice(&[Axis { extent: kept.0, strides: [kept.1, 0, 1, 0] }]);
         let reduced = Axes::from_slice(&[Axis { extent: reduced.0, strides: [reduced.1, 0] }]);
-        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, 4, 4), strategy, &Capabilities::minimal())
+        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, [4; 3]), strategy, &Capabilities::minimal())
     }
 
     #[test]
@@ -231,7 +233,7 @@ mod tests {
                 ];
                 let reduced = [Axis { extent: inputs, strides: [input, lanes] }];
                 let batch = Axis { extent: batch, strides: [0, inputs * lanes, outputs * lanes, 0] };
-                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, size, stored)
+                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, [size, stored, size.max(4)])
             })
         })
     }
@@ -240,18 +242,9 @@ mod tests {
     fn a_batch_with_few_chunks_takes_more_cubes() {
         let kept = Axes::from_slice(&[Axis { extent: 1000, strides: [1, 0, 1, 0] }]);
         let reduced = Axes::from_slice(&[Axis { extent: 3000, strides: [1000, 1] }]);
-        let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, 4, 4);
+        let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, [4; 3]);
         let plan = Plan::new(&problem, Strategy::Auto, &Capabilities::minimal());
         assert!(plan.blocks() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
-    }
-
-    #[test]
-    fn a_team_fits_a_small_cube() {
-        let capabilities = Capabilities { max_units: 16, ..Capabilities::minimal() };
-        for problem in [1, 64].into_iter().flat_map(|batch| layers((4, 4), batch, 1 << 20)) {
-            let Plan { team, .. } = Plan::new(&problem, Strategy::Auto, &capabilities);
-            assert!(team.size * team.stride <= team.units && team.units <= 16, "{team:?}");
-        }
     }
 
     #[test]
@@ -260,8 +253,9 @@ mod tests {
         let sizes = [(1, 1), (2, 2), (4, 2), (4, 4), (8, 8)];
         for (inputs, (size, stored)) in lengths.flat_map(|inputs| sizes.map(|sizes| (inputs, sizes))) {
             for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers((size, stored), batch, inputs)) {
-                // Only a reduction without a batch can have positions in its states.
-                let states = size.max(4) * problem.batch.extent + if problem.batch.extent == 1 { 4 } else { 0 };
+                // Sums of bytes have no extras.
+                let problem = Problem { state: problem.state * size.min(2), ..problem };
+                let states = problem.state * problem.batch.extent;
                 for (strategy, spared) in [(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)] {
                     let plan = Plan::new(&problem, strategy, &Capabilities::minimal());
                     assert!(

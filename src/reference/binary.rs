@@ -109,7 +109,7 @@ fn on_floats(op: BinaryOp, dtype: DType, a: f64, b: f64) -> f64 {
         Max => maximum(a, b),
         Pow => libm::pow(a, b),
         Atan2 => libm::atan2(a, b),
-        MulSilu => a * working_precision(dtype, activate(Activation::Silu, b)),
+        MulSilu => a * activate(Activation::Silu, b),
         _ => panic!("{op:?} does not take floats"),
     }
 }

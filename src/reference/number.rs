@@ -52,6 +52,32 @@ pub fn encode(dtype: DType, value: Scalar) -> u64 {
     }
 }
 
+/// A number as a value of another type. Floats round once; integers wrap, or from a float are cut and saturate.
+pub(super) fn cast(dtype: DType, value: Scalar) -> Scalar {
+    let single = match value {
+        Scalar::Int(value) => value as f32,
+        Scalar::Float(value) => value as f32,
+    };
+    let error = match value {
+        Scalar::Int(value) => (single as i128 - value) as f64,
+        Scalar::Float(value) => f64::from(single) - value,
+    };
+    let values = 1 << width(dtype);
+    let least = if dtype.is_signed() { -values / 2 } else { 0 };
+    let nearest = match (dtype, value) {
+        // Of an inexact value's two neighbours in f32, the odd one is no tie between halves.
+        (DType::F16 | DType::BF16, _) if error.is_normal() && single.to_bits() % 2 == 0 => {
+            Scalar::from(if error > 0.0 { single.next_down() } else { single.next_up() })
+        }
+        (DType::F16 | DType::BF16 | DType::F32, _) => single.into(),
+        (_, Scalar::Float(value)) if dtype.is_integer() => {
+            Scalar::Int((value as i128).clamp(least, least + values - 1))
+        }
+        _ => value,
+    };
+    decode(dtype, encode(dtype, nearest))
+}
+
 pub(super) fn float(value: Scalar) -> f64 {
     match value {
         Scalar::Float(value) => value,

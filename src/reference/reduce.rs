@@ -4,15 +4,17 @@ use core::ops::Range;
 
 use super::array::{Expected, View, count, ravel, unravel};
 use super::binary::{apply, finish, holds};
-use super::number::{encode, float};
+use super::number::{cast, encode, float};
 use crate::{BinaryOp, Combine, DType, Dense, Pool, Reduce, ReduceOp, Scalar};
 
 /// The result of [`reduce`](crate::reduce). The arg kinds give `u32`.
 pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
-    if options.axes.is_empty() {
+    let (kind, axes) = (options.kind, 0..x.shape().len());
+    let widens = matches!(kind, ReduceOp::Sum | ReduceOp::Prod);
+    let dtype = options.dtype.unwrap_or(if widens { total_type(x.dtype()) } else { x.dtype() });
+    if options.axes.is_empty() && dtype == x.dtype() {
         return x.into();
     }
-    let (kind, dtype, axes) = (options.kind, x.dtype(), 0..x.shape().len());
     let reduced: Vec<usize> = options.axes.iter().map(|&axis| x.axis(axis)).collect();
     let kept: Vec<usize> = axes.clone().filter(|axis| !reduced.contains(axis)).collect();
     let extent = |axis| if kept.contains(&axis) { Some(x.shape()[axis]) } else { options.keep_dims.then_some(1) };
@@ -22,10 +24,11 @@ pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
     let x = x.permuted(&[kept.as_slice(), &reduced].concat());
     let len = count(&x.shape()[kept.len()..]);
     Expected::new(if kind.is_arg() { DType::U32 } else { dtype }, shape, move |i| {
-        let element = |j| x.get(i * len + j);
+        let element = |j| cast(dtype, x.get(i * len + j));
         let value = match kind {
             ReduceOp::Sum => tree(BinaryOp::Add, dtype, 0..len, &element),
             ReduceOp::Mean => mean(dtype, len, &element),
+            ReduceOp::Prod if dtype.is_float() => product((0..len).map(|j| float(element(j)))).into(),
             ReduceOp::Prod => tree(BinaryOp::Mul, dtype, 0..len, &element),
             ReduceOp::Min => tree(BinaryOp::Min, dtype, 0..len, &element),
             ReduceOp::Max => tree(BinaryOp::Max, dtype, 0..len, &element),
@@ -41,7 +44,7 @@ pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options
     let (&[batch, inputs, lanes], &[.., outputs, _, _]) = (x.shape(), weights.shape()) else {
         panic!("{x:?} and {weights:?} are not a layer's operands")
     };
-    let (dtype, shape, population) = (x.dtype(), [batch, outputs, lanes], [batch, outputs, inputs, lanes]);
+    let (dtype, shape, population) = (total_type(x.dtype()), [batch, outputs, lanes], [batch, outputs, inputs, lanes]);
     let weights = weights.broadcast(&population);
     let combine = match options.combine {
         Combine::Add => BinaryOp::Add,
@@ -62,6 +65,24 @@ pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options
     })
 }
 
+/// The type of a sum or a product.
+fn total_type(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool | DType::U8 | DType::U16 => DType::U32,
+        DType::I8 | DType::I16 => DType::I32,
+        wide => wide,
+    }
+}
+
+/// A product whose exponent is kept apart until the end.
+fn product(factors: impl Iterator<Item = f64>) -> f64 {
+    let (fraction, exponent) = factors.map(libm::frexp).fold((1.0, 0), |(fraction, exponent), (factor, power)| {
+        let (fraction, carry) = libm::frexp(fraction * factor);
+        (fraction, exponent + i64::from(power + carry))
+    });
+    libm::ldexp(fraction, exponent.clamp(-5000, 5000) as i32)
+}
+
 /// Combines the elements by halves, which keeps even an `f64` sum accurate.
 fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &impl Fn(usize) -> Scalar) -> Scalar {
     match range.len() {
@@ -76,7 +97,11 @@ fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &impl Fn(usize
 }
 
 fn mean(dtype: DType, len: usize, element: &impl Fn(usize) -> Scalar) -> Scalar {
-    Scalar::Float(float(tree(BinaryOp::Add, dtype, 0..len, element)) / len as f64)
+    let scaled = |scale: f64| {
+        let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| Scalar::Float(float(element(j)) * scale));
+        float(sum) / len as f64 / scale
+    };
+    Some(scaled(1.0)).filter(|mean| mean.is_finite()).unwrap_or_else(|| scaled(0.5f64.powi(64))).into()
 }
 
 /// The position of the first NaN, or else of the first element that no other `beats`.

@@ -85,7 +85,7 @@ fn saturate(dtype: DType, value: f64) -> u64 {
         return encode(dtype, Scalar::Float(value));
     }
     // Weights such as 1/6 are inexact, which must not move a sum off a tie.
-    const GRID: f64 = (1u64 << 36) as f64;
+    const GRID: f64 = (1u64 << 30) as f64;
     let rounded = ((value * GRID).round() / GRID).round_ties_even() as i128;
     let values = 1 << width(dtype);
     let least = if dtype.is_signed() { -values / 2 } else { 0 };
@@ -128,7 +128,7 @@ fn resize_axes(shape: &[usize], options: &Resize) -> Vec<Axis> {
 
 /// The output extent and the scale of each axis that the options name.
 fn targets(extents: &[usize], options: &Resize) -> Vec<(usize, BigRational)> {
-    let Some(sizes) = &options.sizes else {
+    let Some(sizes) = options.sizes.as_ref().filter(|sizes| !sizes.is_empty() || options.scales.is_none()) else {
         let scales = options.scales.as_ref().expect("there are scales or sizes");
         return extents.iter().zip(scales).map(|(&n, &scale)| (scaled(n, scale.into()), exact(scale))).collect();
     };
@@ -165,6 +165,7 @@ fn resize_axis(n: usize, m: usize, scale: BigRational, roi: [f32; 2], options: &
             CoordinateMode::HalfPixelSymmetric => half_pixel() + (whole(n) - whole(m) / &scale) * half(),
             CoordinateMode::AlignCorners => whole(o) * whole(n - 1) / whole(m - 1),
             CoordinateMode::Asymmetric => whole(o) / &scale,
+            CoordinateMode::TfHalfPixelForNn => (whole(o) + half()) / &scale,
             CoordinateMode::TfCropAndResize => {
                 let [start, end] = roi.map(exact);
                 let along = if m == 1 { half() } else { whole(o) / whole(m - 1) };

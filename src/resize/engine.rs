@@ -17,7 +17,7 @@ const MOST_TAPS: usize = 2048;
 
 /// Scratch memory of this many bytes is always allowed.
 const LEAST_SCRATCH: usize = 1 << 20;
-/// The most partial sums of one axis. Only the gradient of an extreme crop comes near it.
+/// The most partial sums of one axis. Only the gradient of an extreme antialiased crop comes near it.
 const MOST_PARTS: usize = 1 << 32;
 
 /// Resizes `x` to `out` by a filter for each axis that changes. Neither is empty.
@@ -56,8 +56,8 @@ fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tenso
     }
     let slab = (budget / weight_type(x.dtype).size() / sums).max(1);
     for first in (0..results).step_by(slab) {
-        let len = slab.min(results - first);
-        let resized = resize_axis(op, x, axis, &Filter { slab: Some(first..first + len), ..filter.clone() }, parts)?;
+        let (len, start) = (slab.min(results - first), filter.slab.as_ref().map_or(0, |slab| slab.start) + first);
+        let resized = resize_axis(op, x, axis, &Filter { slab: Some(start..start + len), ..filter.clone() }, parts)?;
         passes(op, &resized, &others, &out.with(out.geometry.narrow(axis, first, len)), budget)?;
     }
     Ok(())

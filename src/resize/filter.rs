@@ -89,8 +89,8 @@ pub(super) struct Filter {
     pub origin: Exact,
     pub step: Exact,
     pub shape: Shape,
-    /// The inputs in one unit of a linear or cubic filter: above 1 to antialias.
-    pub width: f64,
+    /// The inputs in one unit of a linear or cubic filter, if it is widened to antialias.
+    pub width: Option<(Exact, f64)>,
     pub a: f64,
     pub drops: bool,
     pub transposed: bool,
@@ -100,7 +100,17 @@ pub(super) struct Filter {
 
 impl Filter {
     pub fn new(inputs: usize, outputs: usize, origin: Exact, step: Exact, shape: Shape) -> Self {
-        Self { inputs, outputs, origin, step, shape, width: 1.0, a: 0.0, drops: false, transposed: false, slab: None }
+        Self { inputs, outputs, origin, step, shape, width: None, a: 0.0, drops: false, transposed: false, slab: None }
+    }
+
+    /// The filter for antialiasing, when so many inputs make an output.
+    pub fn widened(self, width: Exact) -> Self {
+        let rounded = width.to_f64();
+        Self { width: (rounded > 1.0).then_some((width, rounded)), ..self }
+    }
+
+    fn unit(&self) -> f64 {
+        self.width.as_ref().map_or(1.0, |width| width.1)
     }
 
     pub fn at(&self, o: usize) -> Exact {
@@ -129,6 +139,15 @@ impl Filter {
         Self { outputs: outputs.len(), origin: self.at(outputs.start), ..self.clone() }
     }
 
+    /// A range that holds every input that an output reads.
+    pub fn inputs_read(&self) -> Range<usize> {
+        let [first, last] = [0, self.outputs - 1].map(|o| self.at(o).to_f64());
+        let margin = (self.window() + 1) as f64;
+        let start = ((first.min(last) - margin) as usize).min(self.inputs - 1);
+        let exact = self.shape != Shape::PickRounded;
+        if exact { start..((first.max(last) + margin) as usize).clamp(start + 1, self.inputs) } else { 0..self.inputs }
+    }
+
     pub fn picks(&self) -> bool {
         matches!(self.shape, Shape::Pick | Shape::PickRounded) && !self.transposed
     }
@@ -146,8 +165,8 @@ impl Filter {
     /// Taps on each side of a linear or cubic filter's coordinate.
     pub fn reach(&self) -> usize {
         match self.shape {
-            Shape::Linear => self.width.ceil() as usize,
-            Shape::Cubic => (2.0 * self.width).ceil() as usize,
+            Shape::Linear => self.unit().ceil() as usize,
+            Shape::Cubic => (2.0 * self.unit()).ceil() as usize,
             _ => 0,
         }
     }
@@ -218,16 +237,24 @@ impl Filter {
         } else {
             (self.origin.fixed(), self.step.fixed())
         };
-        FilterLaunch::new(
-            origin.into(),
-            step.into(),
-            self.inputs as u32,
-            self.outputs as u32,
-            self.slab.as_ref().map_or(0, |slab| slab.start as u32),
-            self.reach() as u32,
-            number(self.width, dtype),
-            number(self.a, dtype),
-            Kind { shape, widened: self.width > 1.0, drops, reversed, transposed },
-        )
+        let zeros = self.width.iter().flat_map(|(width, _)| {
+            let (end, hair) =
+                (width.times(&Exact::whole(if shape == Shape::Cubic { 2 } else { 1 })), Exact::of(0.5f64.powi(60)));
+            [end.minus(&hair), width.minus(&hair), width.plus(&hair)]
+                .into_iter()
+                .flat_map(|at| at.fixed().into_iter().skip(1))
+        });
+        FilterLaunch {
+            origin: origin.into(),
+            step: step.into(),
+            inputs: self.inputs as u32,
+            outputs: self.outputs as u32,
+            skip: self.slab.as_ref().map_or(0, |slab| slab.start as u32),
+            reach: self.reach() as u32,
+            width: number(self.unit(), dtype),
+            a: number(self.a, dtype),
+            zeros: zeros.collect(),
+            kind: Kind { shape, widened: self.width.is_some(), drops, reversed, transposed },
+        }
     }
 }

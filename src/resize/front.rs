@@ -41,8 +41,12 @@ impl Mapping {
             return Err(Error::option(op, "size", outputs, "0 along an axis that is empty"));
         }
         let exact = filter.shape != Shape::PickRounded || inputs <= 1 << 23;
-        let same =
-            inputs == outputs && window == (0..outputs) && filter.step.equals(1) && filter.width == 1.0 && exact && {
+        let same = inputs == outputs
+            && window == (0..outputs)
+            && filter.step.equals(1)
+            && filter.width.is_none()
+            && exact
+            && {
                 let start = filter.origin.to_f64();
                 if filter.picks() { (0.0..1.0).contains(&start) } else { filter.origin.equals(0) }
             };
@@ -141,7 +145,9 @@ impl FrontEnd for Resize {
 impl Resize {
     /// For each named axis, its output extent and one over its scale.
     fn targets(&self, op: &'static str, extents: &[usize]) -> Result<Vec<(usize, Exact)>> {
-        match (&self.scales, &self.sizes) {
+        // ONNX gives the input that it does not use as an empty tensor.
+        let scales = self.scales.as_ref().filter(|scales| !scales.is_empty() || self.sizes.is_none());
+        match (scales, self.sizes.as_ref().filter(|sizes| !sizes.is_empty() || scales.is_none())) {
             (Some(scales), None)
                 if scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
             {
@@ -176,7 +182,7 @@ impl Resize {
     /// An axis's filter, and the outputs that it makes. `step` is one over the scale.
     fn filter(&self, inputs: usize, outputs: usize, step: Exact, roi: [f32; 2]) -> (Filter, Range<usize>) {
         let (zero, half, last) = (Exact::whole(0), Exact::ratio(1, 2), Exact::whole(inputs.saturating_sub(1)));
-        let width = if self.antialias { step.to_f64().max(1.0) } else { 1.0 };
+        let width = if self.antialias { step.clone() } else { Exact::whole(1) };
         let (origin, step) = match self.coordinate_transformation_mode {
             CoordinateMode::PytorchHalfPixel if outputs == 1 => (zero, step),
             CoordinateMode::HalfPixel | CoordinateMode::PytorchHalfPixel => (half_pixel(&step), step),
@@ -186,6 +192,7 @@ impl Resize {
             }
             CoordinateMode::AlignCorners => (zero, corner_step(inputs, outputs)),
             CoordinateMode::Asymmetric => (zero, step),
+            CoordinateMode::TfHalfPixelForNn => (step.times(&half), step),
             CoordinateMode::TfCropAndResize => {
                 let [start, end] = roi.map(Exact::of);
                 let origin = if outputs == 1 { start.plus(&end).times(&half) } else { start.clone() };
@@ -199,10 +206,9 @@ impl Resize {
             ResizeMode::Cubic => Shape::Cubic,
         };
         let mut filter = Filter {
-            width,
             a: self.cubic_coeff_a.into(),
             drops: self.exclude_outside,
-            ..Filter::new(inputs, outputs, origin, step, shape)
+            ..Filter::new(inputs, outputs, origin, step, shape).widened(width)
         };
         let mut window = 0..outputs;
         if self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize {
@@ -292,7 +298,7 @@ impl Interpolate {
         };
         if self.antialias {
             // PyTorch's filter takes only its step from `align_corners`, and still reads at the pixels' centres.
-            Filter { width: step.to_f64().max(1.0), a: -0.5, drops: true, ..filter(half_pixel(&step), step, shape) }
+            Filter { a: -0.5, drops: true, ..filter(half_pixel(&step), step.clone(), shape).widened(step) }
         } else {
             Filter { a: -0.75, ..filter(if self.align_corners { zero } else { half_pixel(&step) }, step, shape) }
         }

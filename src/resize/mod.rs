@@ -7,6 +7,8 @@ mod options;
 mod pass;
 mod plan;
 
+use std::ops::Range;
+
 pub use self::options::*;
 use self::{
     filter::Filter,
@@ -126,25 +128,31 @@ fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out
 fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&Tensor>) -> Result<Tensor> {
     let mapping = options.mapping(op, x.shape())?;
     if !mapping.picks {
-        let filters = x.dtype.is_float() || matches!(x.dtype, DType::U8 | DType::I8);
-        x.expect_type(op, "x", filters, "a float or an 8-bit integer unless the mode is nearest")?;
+        let filters = x.dtype.is_float() || (x.dtype.is_integer() && x.dtype.size() <= 2);
+        x.expect_type(op, "x", filters, "a float or an 8- or 16-bit integer unless the mode is nearest")?;
         x.capabilities().require(op, x.dtype, false)?;
     }
     let out = output(op, ("x", x), &mapping.shape, out)?;
     if out.is_empty() {
         return Ok(out);
     }
-    let mut inside = out.geometry.clone();
-    for (axis, window) in mapping.windows.iter().enumerate() {
-        for outside in [0..window.start, window.end..inside.shape[axis]] {
-            fill(x, saturated(mapping.outside, x.dtype), &out.with(inside.narrow(axis, outside.start, outside.len())))?;
-        }
-        inside = inside.narrow(axis, window.start, window.len());
-    }
-    if inside.len() > 0 {
-        engine::run(op, x, &mapping.filters, &out.with(inside))?;
+    let inside = fill_around(x, saturated(mapping.outside, x.dtype), &mapping.windows, &out)?;
+    if !inside.is_empty() {
+        engine::run(op, x, &mapping.filters, &inside)?;
     }
     Ok(out)
+}
+
+/// Fills `out` outside a range of each axis, and gives the view inside them.
+fn fill_around(lead: &Tensor, bits: u64, ranges: &[Range<usize>], out: &Tensor) -> Result<Tensor> {
+    let mut inside = out.geometry.clone();
+    for (axis, range) in ranges.iter().enumerate() {
+        for outside in [0..range.start, range.end..inside.shape[axis]].into_iter().filter(|part| !part.is_empty()) {
+            fill(lead, bits, &out.with(inside.narrow(axis, outside.start, outside.len())))?;
+        }
+        inside = inside.narrow(axis, range.start, range.len());
+    }
+    Ok(out.with(inside))
 }
 
 fn backward(
@@ -160,15 +168,22 @@ fn backward(
     grad.expect_type(op, "grad", grad.dtype.is_float(), "a float")?;
     grad.capabilities().require(op, grad.dtype, false)?;
     let out = output(op, ("grad", grad), shape, out)?;
-    let narrow = |view: Geometry, (axis, window): (usize, &std::ops::Range<usize>)| {
-        view.narrow(axis, window.start, window.len())
-    };
+    let narrow = |view: Geometry, (axis, window): (usize, &Range<usize>)| view.narrow(axis, window.start, window.len());
     let inside = grad.with(windows.iter().enumerate().fold(grad.geometry.clone(), narrow));
     if inside.is_empty() {
         fill(grad, 0, &out)?;
     } else {
-        let filters: Vec<_> = filters.into_iter().map(|filter| Some(Filter { transposed: true, ..filter? })).collect();
-        engine::run(op, &inside, &filters, &out)?;
+        // The few inputs under a narrow crop have very many taps, which the others must not pay for.
+        let transposed = |filter: Filter| {
+            let slab = Some(filter.inputs_read()).filter(|read| 2 * read.len() < filter.inputs);
+            Filter { transposed: true, slab, ..filter }
+        };
+        let filters: Vec<_> = filters.into_iter().map(|filter| filter.map(transposed)).collect();
+        let read = |(filter, &extent): (&Option<Filter>, _)| {
+            filter.as_ref().and_then(|filter| filter.slab.clone()).unwrap_or(0..extent)
+        };
+        let ranges: Vec<_> = filters.iter().zip(shape).map(read).collect();
+        engine::run(op, &inside, &filters, &fill_around(grad, 0, &ranges, &out)?)?;
     }
     Ok(out)
 }

@@ -52,6 +52,8 @@ pub enum CoordinateMode {
     AlignCorners,
     /// `o / s`.
     Asymmetric,
+    /// `(o + 0.5) / s`, from opset 11.
+    TfHalfPixelForNn,
     /// Evenly over `roi`. Outputs that fall outside the input get `extrapolation_value`.
     TfCropAndResize,
 }
@@ -84,7 +86,7 @@ pub enum AspectPolicy {
     NotSmaller,
 }
 
-/// ONNX Resize 19. Give `scales` or `sizes`, not both.
+/// ONNX Resize 19. Give `scales` or `sizes`, not both. An empty one counts as absent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resize {

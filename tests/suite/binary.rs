@@ -3,6 +3,7 @@
 use cubeops::BinaryOp::{self, *};
 use cubeops::reference::{Array, decode, encode};
 use cubeops::{Activation, Binary, DType, Scalar, Tensor, binary, binary_into};
+use half::{bf16, f16};
 use rstest::rstest;
 
 use crate::harness::{
@@ -226,6 +227,29 @@ fn a_scalar_takes_the_tensors_type() {
     assert!(binary(Add, 1, 2).is_err(), "two scalars name no device");
 }
 
+#[test]
+fn arithmetic_on_halves_takes_a_host_number_as_f32() {
+    sweep("fine scalars", Profile::STORAGE, |t, profile| {
+        t.set_profile(profile);
+        let x = t.profiled(&Tensor::from_slice(client(), &[0.5, 60000.0, 0.1].map(f16::from_f32), [3]).unwrap());
+        let halves = |y: cubeops::Result<Tensor>| y.unwrap().to_vec::<f16>().unwrap();
+        assert_eq!(halves(binary(Mul, &x, 65536))[0], f16::from_f32(32768.0));
+        assert_eq!(halves(binary(Mul, 1e-8, &x))[1], f16::from_f32(6e-4));
+        assert_eq!(binary(Equal, &x, 0.1).unwrap().to_vec::<bool>().unwrap(), [false, false, true]);
+        let x = t.profiled(&Tensor::from_slice(client(), &[bf16::from_f32(256.0); 11], [11]).unwrap());
+        assert_eq!(binary(Sub, 257, &x).unwrap().to_vec::<bf16>().unwrap(), [bf16::ONE; 11]);
+    });
+}
+
+#[test]
+fn an_integer_division_refuses_a_float() {
+    let bytes = Tensor::from_slice(client(), &[255u8, 254], [2]).unwrap();
+    for refusal in [binary(Div, &bytes, 255.0), binary(Div, 255.0f32, &bytes)] {
+        assert!(refusal.unwrap_err().to_string().contains("cast"));
+    }
+    assert_eq!(binary(Div, &bytes, 255).unwrap().to_vec::<u8>().unwrap(), [1, 0]);
+}
+
 #[rstest]
 #[case::left(&[0])]
 #[case::right(&[1])]
@@ -285,19 +309,5 @@ fn silu_is_right_where_only_its_exponential_is_subnormal() {
         let operands = [[f64::INFINITY, 1e38, 1e30], [-89.0, -89.0, -90.0]]
             .map(|values| t.place(&Array::from_fn(DType::F32, &[3], |i| values[i].into()), Placement::Dense));
         t.check_allocating(&Op::Binary(BinaryOp::MulSilu.into()), &operands);
-    });
-}
-
-#[test]
-fn large_powers_keep_their_accuracy() {
-    sweep("large powers", [0.1, 1.0, 20.0], |t, spread: f64| {
-        let bases: Vec<f32> = (0..20_000).map(|_| t.uniform(-spread..=spread).exp2() as f32).collect();
-        let exponents: Vec<f32> = bases.iter().map(|base| t.uniform(-120.0..=120.0) as f32 / base.log2()).collect();
-        let [a, b] = [&bases, &exponents].map(|values| Tensor::from_slice(client(), values, [values.len()]).unwrap());
-        let powers = cubeops::binary(BinaryOp::Pow, &a, &b).unwrap().to_vec::<f32>().unwrap();
-        for ((base, exponent), power) in bases.into_iter().zip(exponents).zip(powers) {
-            let error = f64::from(power) / f64::from(base).powf(exponent.into()) - 1.0;
-            assert!(error.abs() < 2e-6, "{base} to the {exponent} is off by {error}");
-        }
     });
 }

@@ -147,7 +147,15 @@ fn reduce(t: &mut Trial, shape: Vec<usize>) -> Call {
     // A product of ordinary floats overflows or not according to its order.
     let kinds: Vec<_> = ReduceOp::ALL.into_iter().filter(|&kind| kind != ReduceOp::Prod).collect();
     let len = t.within(0..=shape.len());
-    (Op::Reduce(Reduce { kind: t.pick(&kinds), axes: axes(t, len, shape.len()), keep_dims: t.one_in(2) }), vec![shape])
+    (
+        Op::Reduce(Reduce {
+            kind: t.pick(&kinds),
+            axes: axes(t, len, shape.len()),
+            keep_dims: t.one_in(2),
+            dtype: None,
+        }),
+        vec![shape],
+    )
 }
 
 /// Whether the call could rightly gather billions of elements into a few, which the reference would never finish.

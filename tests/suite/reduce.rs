@@ -6,13 +6,15 @@ use cubeops::{Activation, Combine, DType, Dense, Pool, Reduce, Scalar, Strategy,
 use rstest::rstest;
 
 use crate::binary::activations;
-use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep};
+use crate::harness::{
+    FLOATS, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, sweep,
+};
 
 fn takes(kind: ReduceOp, dtype: DType) -> bool {
     match kind {
         Mean => dtype.is_float(),
-        Sum | Prod => dtype != DType::Bool,
-        Min | Max | ArgMin | ArgMax => true,
+        Prod => dtype != DType::Bool,
+        Sum | Min | Max | ArgMin | ArgMax => true,
     }
 }
 
@@ -46,7 +48,7 @@ fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] k
         axes.truncate(if kind.is_arg() { 1 } else { t.within(1..=shape.len()) });
         let over_nothing = axes.iter().any(|&axis| shape[axis] == 0);
         let axes = axes.into_iter().map(|axis| t.spell(axis, shape.len())).collect();
-        let options = Reduce { kind, axes, keep_dims: t.one_in(2) };
+        let options = Reduce { kind, axes, keep_dims: t.one_in(2), dtype: None };
         let placement = if t.one_in(8) { Placement::Broadcast } else { t.placement() };
         let x = operand(t, kind, dtype, &shape, placement);
         if over_nothing && !matches!(kind, Sum | Mean | Prod) {
@@ -141,6 +143,103 @@ fn sums_are_as_accurate_as_a_tree(
         let x = t.profiled(&one.tensor).broadcast_to([len]).unwrap();
         let got = cubeops::reduce(&x, &kind.over([0])).unwrap().to_bytes().unwrap();
         assert_eq!(got, encode(dtype, total.into()).to_le_bytes()[..dtype.size()]);
+    });
+}
+
+#[test]
+fn narrow_integers_sum_in_32_bits_unless_the_output_is_narrow() -> cubeops::Result<()> {
+    let ones = Tensor::from_slice(client(), &[1u8; 1000], [1, 1000, 1])?;
+    assert_eq!(cubeops::reduce(&ones, &Sum.over([1]))?.to_vec::<u32>()?, [1000]);
+    assert_eq!(cubeops::dense(&ones, &ones, None, Dense::linear())?.to_vec::<u32>()?, [1000]);
+    let bias = Tensor::from_slice(client(), &[70_000u32], [1, 1])?;
+    assert_eq!(cubeops::dense(&ones, &ones, Some(&bias), Dense::linear())?.to_vec::<u32>()?, [71_000]);
+    let wrapped = [(); 2].map(|()| blank(DType::U8, &[1, 1, 1]));
+    cubeops::reduce_into(&ones, &Sum.over([1]).keep_dims(), &wrapped[0])?;
+    cubeops::dense_into(&ones, &ones, None, Dense::linear(), &wrapped[1])?;
+    assert_eq!(wrapped.map(|out| out.to_vec::<u8>().unwrap()), [[232]; 2]);
+    Ok(())
+}
+
+/// Over no axes, a sum is the cast alone.
+#[rstest]
+fn elements_are_cast_to_the_dtype_first(#[values(0, 1, 2)] third: usize) {
+    let pairs = DType::ALL.into_iter().flat_map(|from| numbers().into_iter().map(move |to| (from, to)));
+    sweep(("casts", third), pairs.skip(third).step_by(3), |t, (from, to)| {
+        t.set_profile(Profile::STORAGE[(from as usize + to as usize) % 3]);
+        let mut bits = edge_cases(from);
+        // Just past a tie between two halves, by less than an f32 holds.
+        for (tie, hair) in [(1i128 << 22, 1), (1 << 19, 1), (1 << 22, -1)] {
+            let value = (1 << 30) + 2 * tie + tie * hair + hair;
+            bits.extend([Scalar::Int(value), Scalar::Float(value as f64 / 1048576.0)].map(|value| encode(from, value)));
+        }
+        let mut x = Array::from_bits(from, &[bits.len()], |i| bits[i]);
+        x.bytes.extend(
+            [Values::Bits, Values::Ordinary].into_iter().flat_map(|values| t.array(from, &[300], values).bytes),
+        );
+        x.shape[0] += 600;
+        let x = t.place(&x, Placement::Dense);
+        t.check_placed(&Op::Reduce(Sum.over([]).dtype(to)), &[x], Placement::Dense);
+    });
+}
+
+#[test]
+fn reductions_in_another_type() {
+    use DType::*;
+    let cases = [(Mean, U8, F32), (Mean, Bool, F16), (Sum, F16, F32), (Sum, I8, I64), (Sum, F32, F64), (Prod, I32, U8)];
+    sweep("dtype", cases, |t, (kind, from, to)| {
+        for (shape, axis) in [([7, 5001], 1), ([3000, 48], 0)] {
+            let x = match kind {
+                Mean => t.place(&Array::from_bits(from, &shape, |i| (i % 7 % 4) as u64), Placement::Dense),
+                _ => operand(t, kind, from, &shape, Placement::Dense),
+            };
+            t.check_placed(&Op::Reduce(kind.over([axis]).dtype(to)), &[x], Placement::Dense);
+        }
+    });
+}
+
+/// The largest numbers, the least normal ones, and factors whose running product leaves the type both ways.
+#[rstest]
+fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial)] profile: Profile) {
+    sweep("extremes", FLOATS, |t, dtype| {
+        t.set_profile(profile);
+        let infinity = encode(dtype, f64::INFINITY.into());
+        let (least, negative) = (1 << infinity.trailing_zeros(), 1 << (8 * dtype.size() - 1));
+        for len in [4, 70_000] {
+            let rows = Array::from_bits(dtype, &[4, len], |i| match (i / len, i % len) {
+                (0, _) => infinity - 1,
+                (1, column) => ((infinity - 1) | negative) * u64::from(column % 4 != 0),
+                (2, _) => least,
+                (_, column) => {
+                    if column == 1 {
+                        infinity
+                    } else {
+                        infinity - 1
+                    }
+                }
+            });
+            let x = t.place(&rows, Placement::Dense);
+            t.check_allocating(&Op::Reduce(Mean.over([1])), std::slice::from_ref(&x));
+            if t.capabilities.computes(dtype) {
+                let means = cubeops::reduce(&t.profiled(&x.tensor), &Mean.over([1])).unwrap().to_bytes().unwrap();
+                assert_eq!(means[2 * dtype.size()..][..dtype.size()], least.to_le_bytes()[..dtype.size()]);
+            }
+            let zeros = t.place(&Array::from_bits(dtype, &[1, len, 1], |_| 0), Placement::Dense);
+            let weights = t.place(&Array { shape: vec![4, len, 1], ..rows }, Placement::Dense);
+            t.check_allocating(&Op::Dense(Dense::additive()), &[zeros, weights]);
+
+            // The greatest power of two is 2 over the least normal number, and 4 over the subnormal below that.
+            let [great, half, quarter] = [infinity - least, encode(dtype, 0.5.into()), encode(dtype, 0.25.into())];
+            let rows = Array::from_bits(dtype, &[6, 3 * len], |i| match (i / (3 * len), i % (3 * len)) {
+                (0, column) => [great, least, half][column / len],
+                (1, column) => [least, half, great][column % 3] | negative,
+                (2, column) => [least / 2, great, encode(dtype, 1.0.into())][column / len],
+                (3, column) => great * u64::from(column != 5),
+                (4, _) => great,
+                _ => quarter,
+            });
+            let x = t.place(&rows, Placement::Dense);
+            t.check_allocating(&Op::Reduce(Prod.over([1])), &[x]);
+        }
     });
 }
 
@@ -242,6 +341,10 @@ fn reduce_refusals() {
     }
     for kind in [Min, Max, ArgMin, ArgMax] {
         assert_refused!(cubeops::reduce(&blank(DType::F32, &[4, 0]), &kind.over([1])), Shape | Axes);
+    }
+    for options in [Max.over([0]).dtype(DType::F32), Mean.over([0]).dtype(DType::I32), Sum.over([0]).dtype(DType::Bool)]
+    {
+        assert_refused!(cubeops::reduce(&x, &options), Option);
     }
     assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]).keep_dims(), &blank(DType::F32, &[4])), ShapeMismatch);
     assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]), &blank(DType::F16, &[4])), TypeMismatch);

@@ -4,21 +4,22 @@ use std::slice;
 
 use cubeops::reference::Array;
 use cubeops::{
-    AspectPolicy, CoordinateMode, DType, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
-    UpsampleMode,
+    AspectPolicy, CoordinateMode, DType, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Tensor,
+    Upsample, UpsampleMode,
 };
 use rstest::rstest;
 
 use crate::harness::{
-    FLOATS, Layout, Mirror, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, sweep,
+    FLOATS, Layout, Mirror, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, client, sweep,
 };
 
-pub const COORDINATE_MODES: [CoordinateMode; 6] = [
+pub const COORDINATE_MODES: [CoordinateMode; 7] = [
     CoordinateMode::HalfPixel,
     CoordinateMode::HalfPixelSymmetric,
     CoordinateMode::PytorchHalfPixel,
     CoordinateMode::AlignCorners,
     CoordinateMode::Asymmetric,
+    CoordinateMode::TfHalfPixelForNn,
     CoordinateMode::TfCropAndResize,
 ];
 pub const NEAREST_MODES: [NearestMode; 4] =
@@ -128,7 +129,7 @@ fn check_forward(t: &mut Trial, (resizing, shape): Case) {
         let dtype = t.pick(&DType::ALL);
         t.input(dtype, &shape, Values::Bits)
     } else {
-        let dtype = t.pick(&[&FLOATS[..], &[DType::F32, DType::U8, DType::I8]].concat());
+        let dtype = t.pick(&[&FLOATS[..], &[DType::F32, DType::U8, DType::I8, DType::U16, DType::I16]].concat());
         t.input(dtype, &shape, Values::Ordinary)
     };
     t.check(&Op::Resize(resizing), &[x]);
@@ -319,6 +320,68 @@ fn many_taps_on_several_axes() {
         let options = Resize { mode, sizes: Some(sizes.to_vec()), antialias: true, ..Resize::default() };
         let x = t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense);
         t.check_allocating(&Op::Resize(Resizing::Onnx(options)), &[x]);
+    });
+}
+
+/// Its spans are searched for, which must not happen again for each of the 2,048 taps.
+#[test]
+fn a_gradient_with_many_taps_and_no_table() {
+    let ones = Tensor::from_slice(client(), &[1f32], []).unwrap().broadcast_to([32_768, 3, 3, 3]).unwrap();
+    let options = Resize { sizes: Some(ones.shape().to_vec()), ..Resize::default() };
+    let sums = cubeops::resize_backward(&ones, &[16, 4, 4, 4], &options).unwrap().to_vec::<f32>().unwrap();
+    assert_eq!(sums.iter().copied().fold(0.0, f32::max), 2048.0);
+    assert_eq!(sums.iter().sum::<f32>(), ones.len() as f32);
+}
+
+/// Giving each input all the taps that a few have would take 2^33 partial sums.
+#[test]
+fn the_gradient_of_a_narrow_crop_takes_linear_time() {
+    let crop = |mode, roi: [f32; 2], len| Resize {
+        mode,
+        sizes: Some(vec![len]),
+        roi: Some(roi.to_vec()),
+        coordinate_transformation_mode: CoordinateMode::TfCropAndResize,
+        ..Resize::default()
+    };
+    let ones = Tensor::from_slice(client(), &[1f32], []).unwrap().broadcast_to([1 << 20]).unwrap();
+    let sums = cubeops::resize_backward(&ones, &[(1 << 20) + 1], &crop(ResizeMode::Linear, [0.5; 2], 1 << 20));
+    let sums = sums.unwrap().to_vec::<f32>().unwrap();
+    assert_eq!((sums[1 << 19], sums.iter().sum()), (1_048_576.0, 1_048_576.0));
+
+    sweep("narrow crops", ONNX_MODES, |t, mode| {
+        for (roi, len) in [([0.0, 0.0], 40), ([1.0, 0.9], 7), ([0.3, 0.31], 6000), ([-0.1, 0.05], 300)] {
+            check_both_ways(t, (Resizing::Onnx(crop(mode, roi, len)), vec![200]), DType::F32, Placement::Dense);
+        }
+    });
+}
+
+#[test]
+fn an_empty_list_of_scales_or_sizes_is_absent() {
+    sweep("absent", [(vec![], vec![6]), (vec![2.0], vec![])], |t, (scales, sizes)| {
+        let options = Resize { scales: Some(scales), sizes: Some(sizes), ..Resize::default() };
+        check_both_ways(t, (Resizing::Onnx(options), vec![3]), DType::F32, Placement::Dense);
+    });
+}
+
+#[test]
+fn sixteen_bit_integers_round_to_even_and_clamp() {
+    let x = Tensor::from_slice(client(), &[65_535u16, 65_534, 0, 1], [1, 1, 1, 4]).unwrap();
+    let resized = |options: Interpolate| cubeops::interpolate(&x, &options).unwrap().to_vec::<u16>().unwrap();
+    assert_eq!(resized(Interpolate::bilinear().size([1, 2])), [65_534, 0]);
+    assert_eq!(resized(Interpolate::bicubic().size([1, 8]))[2..6], [65_535, 50_687, 14_847, 0]);
+}
+
+/// Each row has its NaN at another place. At these ratios many taps lie exactly on a zero of the widened filter.
+#[rstest]
+fn antialiasing_reads_no_tap_of_weight_0(#[values(ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
+    sweep(("zero taps", mode), [false, true], |t, exclude_outside| {
+        for (n, m) in [(15, 9), (21, 9), (35, 15), (33, 27), (55, 5), (27, 21)] {
+            let x = Array::from_fn(DType::F32, &[n, n], |i| if i % (n + 1) == 0 { f64::NAN } else { 1.0 }.into());
+            let options =
+                Resize { mode, sizes: Some(vec![n, m]), antialias: true, exclude_outside, ..Resize::default() };
+            let x = t.place(&x, Placement::Dense);
+            t.check_placed(&Op::Resize(Resizing::Onnx(options)), &[x], Placement::Dense);
+        }
     });
 }
 

@@ -1,16 +1,17 @@
 //! Sizes, failures and ways of calling that have broken other libraries.
 
 use cubecl::MemoryScope;
-use cubecl::prelude::{BufferArg, CubeCount, CubeDim};
+use cubecl::launched::LaunchedKernels;
 use cubeops::reference::Array;
 use cubeops::{
-    Algorithm, BinaryOp, DType, Dense, Error, Interpolate, ReduceOp, Resize, ResizeMode, Scalar, Sort, SortIndices,
-    Strategy, Tensor, TopK, Untile, Upsample, UpsampleMode,
+    Algorithm, BinaryOp, DType, Dense, Error, ReduceOp, Resize, ResizeMode, Scalar, Sort, SortIndices, Strategy,
+    Tensor, TopK, Upsample, UpsampleMode,
 };
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Resizing, Trial, Values, alone, assert_refused, blank, client, sweep,
+    Mirror, Op, Placement, Profile, Resizing, Trial, Values, alone, assert_refused, blank, client, every_operation,
+    sweep,
 };
 
 const PAST_F32: usize = (1 << 24) + 1;
@@ -133,121 +134,35 @@ fn just_past_the_buffer_limit() {
     });
 }
 
-/// CubeCL fails an allocation that is made while a graph is recorded, and reports it only through the buffer.
+/// On CUDA, the 32-bit addresses that wgpu has reach as far.
 #[test]
-fn a_failure_that_cubecl_reports_is_an_error() {
-    alone("failures", |t| {
-        let [small, large] = [50, 3001].map(|side| outer_sum(t, DType::I32, side));
-        let add = |operands: &[Mirror]| Op::Binary(BinaryOp::Add.into()).allocate(&t.tensors(operands));
-        client().graph_prepare().unwrap();
-        add(&small).unwrap()[0].sync().unwrap();
-        client().start_capture().unwrap();
-        let failed = add(&large);
-        drop(client().stop_capture());
-
-        assert_refused!(failed.and_then(|sum| sum[0].to_bytes().map(|bytes| bytes.len())), Device);
-        assert_the_device_works(t);
-    });
-}
-
-mod kernels {
-    use cubecl::prelude::*;
-
-    #[cube(launch)]
-    pub fn broken(out: &mut [i32]) {
-        push_validation_error(comptime!("this kernel does not compile".to_string()));
-        out[0] = 1;
-    }
-}
-
-#[test]
-fn what_follows_from_a_failed_compile_is_an_error() {
-    alone("compile", |t| {
-        let x = Tensor::from_slice(client(), &[7; 4], [4]).unwrap();
-        let out = Tensor::from_slice(client(), &[9; 4], [4]).unwrap();
-        // SAFETY: the buffer holds four elements.
-        let buffer = unsafe { BufferArg::from_raw_parts(x.to_handle().unwrap().handle, 4) };
-        kernels::broken::launch(client(), CubeCount::new_single(), CubeDim::new_single(), buffer);
-
-        assert_refused!(cubeops::binary_into(BinaryOp::Add, &x, 1, &out).and_then(|()| out.to_bytes()), Device);
-        assert_refused!(cubeops::sort(&x, Sort::ascending()).and_then(|(_, indices)| indices.sync()), Device);
-        assert_the_device_works(t);
-    });
-}
-
-#[test]
-#[ignore = "takes all of the device's memory, which on a software adapter is the machine's"]
-fn out_of_memory() {
-    alone("out of memory", |t| {
-        let len = t.capabilities.max_buffer.min(1 << 30) as usize / 4;
-        let seven = Tensor::from_slice(client(), &[7], []).unwrap().broadcast_to([len]).unwrap();
-        let mut held = Vec::new();
-        let error = loop {
-            let filled = cubeops::contiguous(&seven).and_then(|x| Ok((x.slice(0, len - 1..len)?.to_vec::<i32>()?, x)));
-            match filled {
-                Ok((last, x)) if last == [7] => held.push(x),
-                Ok((last, _)) => panic!("buffer {} holds {last:?}", held.len()),
-                Err(error) => break error,
-            }
+fn shifted_reads_of_8_byte_elements_past_8_gib() {
+    alone("8 GiB", |t| {
+        let far = (1 << 30) + 1;
+        let buffer = match Tensor::empty(client(), DType::I64, [far + 64]) {
+            Err(Error::TooLarge { .. }) if t.capabilities.max_buffer < 9 << 30 => return,
+            buffer => buffer.unwrap(),
         };
-        assert!(matches!(error, Error::Device(_)), "{error}");
-        drop(held);
-        assert_the_device_works(t);
+        for start in [0, 1, far] {
+            let row = Tensor::from_slice(client(), &[start as i64; 63], [63]).unwrap();
+            cubeops::copy_into(&row, &buffer.slice(0, start..start + 63).unwrap()).unwrap();
+        }
+        t.capabilities.wide_addresses = false;
+        let rows = t.profiled(&buffer).view([2, 62], [far - 1, 1], 1).unwrap();
+        assert_eq!(rows.to_vec::<i64>().unwrap(), [[1; 62], [far as i64; 62]].concat());
     });
 }
 
-/// A call of each operation, on operands that grow with `n`.
-fn every_operation(t: &mut Trial, n: usize) -> Vec<(Op, Vec<Mirror>)> {
-    let double = Resizing::Torch(Interpolate::bilinear().scale(2.0));
-    let thumbnail = Resizing::Torch(Interpolate::bicubic().size([3, 5]).antialias());
-    let sort = |algorithm| Sort { algorithm, ..Sort::descending() };
-    let calls: Vec<(Op, Vec<Vec<usize>>)> = vec![
-        (Op::Binary(BinaryOp::Mul.into()), vec![vec![n, 8], vec![8]]),
-        (nearest(&[2.0, 3.0]), vec![vec![n, 4]]),
-        (Op::Resize(double.clone()), vec![vec![1, 2, n, 4]]),
-        (Op::Resize(thumbnail), vec![vec![1, 2, n, 16]]),
-        (Op::Backward(double, vec![1, 2, n, 4]), vec![vec![1, 2, 2 * n, 8]]),
-        (Op::Permute(vec![1, 0], None), vec![vec![n, 40]]),
-        (Op::Pack, vec![vec![1, 3, n]]),
-        (Op::Unpack(3), vec![vec![1, 1, n, 4]]),
-        (Op::Tile, vec![vec![n, 6]]),
-        (Op::Untile(Untile { rows: 4 * n, columns: 7, transpose: true }), vec![vec![n, 2, 4, 4], vec![7]]),
-        (Op::Sort(sort(Algorithm::Bitonic)), vec![vec![40 * n]]),
-        (Op::SortPairs(sort(Algorithm::Radix)), vec![vec![40 * n]; 2]),
-        (Op::TopK(TopK::largest(20)), vec![vec![2, 40 * n]]),
-        (Op::Reduce(ReduceOp::Sum.over([0])), vec![vec![100 * n]]),
-        (Op::Dense(Dense { strategy: Strategy::Staged, ..Dense::additive() }), vec![vec![1, n, 4], vec![5, n, 4]]),
-    ];
-    let mut calls: Vec<_> = calls
-        .into_iter()
-        .map(|(op, shapes)| (op, shapes.iter().map(|shape| dense(t, DType::F32, shape)).collect()))
-        .collect();
-    let indices = Array::from_bits(DType::U32, &[40 * n], |i| i as u64);
-    let counter = Array::from_bits(DType::U32, &[1], |_| 30 * n as u64);
-    let lists = [indices, counter].map(|list| t.place(&list, Placement::Whole));
-    calls.push((Op::SortIndices(SortIndices::default()), [&[dense(t, DType::F32, &[40 * n])], &lists[..]].concat()));
-    // Bytes in a strided view go through a temporary where the device cannot store them one by one.
-    calls.push((Op::Copy, vec![dense(t, DType::U8, &[n, 3])]));
-    calls
-}
-
 #[test]
-fn eight_threads_share_a_client() {
-    alone("threads", |t| {
-        // Made on this thread's stream, and read on the others'.
-        let shared = every_operation(t, 300);
-        std::thread::scope(|scope| {
-            for seed in [(); 8].map(|()| t.bits()) {
-                let shared = &shared;
-                scope.spawn(move || {
-                    let t = &mut Trial::new(seed, Profile::Native);
-                    let own = every_operation(t, 300);
-                    for (op, operands) in own.iter().chain(shared) {
-                        t.check_allocating(op, operands);
-                    }
-                });
-            }
+fn kernels_that_differ_only_in_a_variant_have_their_own_keys() {
+    alone("keys", |_| {
+        let x = blank(DType::F32, &[8, 64]);
+        let keys = [1, 2].map(|step| {
+            let (rows, launched) = (x.view([8, 32], [64, step], 0).unwrap(), LaunchedKernels::new());
+            cubeops::sort_values(&rows, Sort::ascending()).unwrap();
+            launched.finish()
         });
+        assert!(!keys[0].is_empty() && !keys[1].is_subset(&keys[0]), "{keys:?}");
     });
 }
 

@@ -2,11 +2,14 @@
 
 use std::process::Command;
 
+use cubecl::ir::ElemType;
+use cubecl::server::Handle;
+use cubecl::std::tensor::TensorHandle;
 use cubeops::reference::Expected;
-use cubeops::{BinaryOp, DType, Tensor, cubecl};
+use cubeops::{BinaryOp, DType, Sort, Tensor};
 use half::f16;
 
-use crate::harness::{Values, assert_refused, blank, client, device, sweep};
+use crate::harness::{Profile, Values, assert_refused, blank, client, device, sweep};
 
 /// `0..24` as `[2, 3, 4]`.
 fn counting() -> Tensor {
@@ -54,15 +57,23 @@ fn views_select_the_right_elements() {
 
 #[test]
 fn one_part_of_a_buffer_may_be_written_from_another() {
-    let x = counting();
-    let [first, second] = [0..1, 1..2].map(|range| x.slice(0, range).unwrap());
-    cubeops::binary_into(BinaryOp::Mul, &first, -1, &second).unwrap();
-    assert_eq!(read(Ok(x)), Vec::from_iter((0..12).chain((0..12).map(|i| -i))));
+    sweep("parts", [Profile::Native, Profile::Minimum], |t, profile| {
+        t.set_profile(profile);
+        let x = t.profiled(&counting());
+        let [first, second] = [0..1, 1..2].map(|range| x.slice(0, range).unwrap());
+        cubeops::binary_into(BinaryOp::Mul, &first, -1, &second).unwrap();
+        assert_eq!(read(Ok(x)), Vec::from_iter((0..12).chain((0..12).map(|i| -i))));
 
-    // These two meet inside a word.
-    let bytes = Tensor::from_slice(client(), &[1u8, 2, 3, 0, 0, 0, 9], [7]).unwrap();
-    cubeops::copy_into(&bytes.slice(0, 0..3).unwrap(), &bytes.slice(0, 3..6).unwrap()).unwrap();
-    assert_eq!(bytes.to_vec::<u8>().unwrap(), [1, 2, 3, 1, 2, 3, 9]);
+        // These two meet inside a word.
+        let bytes = t.profiled(&Tensor::from_slice(client(), &[1u8, 2, 3, 0, 0, 0, 9], [7]).unwrap());
+        cubeops::copy_into(&bytes.slice(0, 0..3).unwrap(), &bytes.slice(0, 3..6).unwrap()).unwrap();
+        assert_eq!(bytes.to_vec::<u8>().unwrap(), [1, 2, 3, 1, 2, 3, 9]);
+
+        let x = t.profiled(&Tensor::from_slice(client(), &[7, 5, 6, 0, 0, 0, 0, 0, 0, 9], [10]).unwrap());
+        let [keys, values, indices] = [0, 3, 6].map(|start| x.slice(0, start..start + 3).unwrap());
+        cubeops::sort_into(&keys, Sort::ascending(), Some(&values), Some(&indices)).unwrap();
+        assert_eq!(read(Ok(x)), [7, 5, 6, 5, 6, 7, 1, 2, 0, 9]);
+    });
 }
 
 #[test]
@@ -78,6 +89,32 @@ fn a_handle_shares_the_tensors_memory() {
     let doubled = cubeops::binary(BinaryOp::Mul, &Tensor::from_handle(client(), tail).unwrap(), 2);
     assert_eq!(read(doubled), Vec::from_iter((2048..4096).step_by(2)));
     assert_refused!(long.slice(0, 1..5).unwrap().to_handle(), Misaligned);
+}
+
+#[test]
+fn a_handle_ends_where_its_view_ends() {
+    let first = counting().slice(0, 0..1).unwrap().slice(1, 0..2).unwrap().slice(2, 0..3).unwrap();
+    assert_eq!(first.to_handle().unwrap().handle.size_in_used(), 4 * 7);
+}
+
+#[test]
+fn a_view_stays_within_a_borrowed_handle() {
+    let handle = counting().to_handle().unwrap().handle.offset_start(4).offset_end(4 * 20);
+    let borrowed =
+        Tensor::from_handle(client(), TensorHandle::new(handle, [3], [1], ElemType::from(DType::I32))).unwrap();
+    assert_eq!(borrowed.offset(), 0);
+    assert_eq!(read(borrowed.view([2], [2], 0)), [1, 3]);
+    assert_eq!(read(cubeops::binary(BinaryOp::Mul, &borrowed, 2)), [2, 4, 6]);
+    assert_refused!(borrowed.view([4], [1], 0), View);
+}
+
+#[test]
+fn a_handle_that_overstates_its_size_is_refused() {
+    for real in [client().empty(64), counting().to_handle().unwrap().handle] {
+        let forged = Handle::from_memory(real.memory.clone(), real.service, real.stream, 1 << 20);
+        let tensor = TensorHandle::new(forged, [1 << 18], [1], ElemType::from(DType::I32));
+        assert_refused!(Tensor::from_handle(client(), tensor), Option);
+    }
 }
 
 #[test]
@@ -105,19 +142,20 @@ fn refusals() {
 #[test]
 #[cfg(feature = "wgpu")]
 fn a_tensor_of_another_client_is_refused() {
-    use cubecl::future::block_on;
-    use cubecl::wgpu::{RuntimeOptions, WgpuSetup, try_init_device};
-
-    let instance = wgpu::Instance::default();
-    let adapter = block_on(instance.request_adapter(&Default::default())).unwrap();
-    let (device, queue) = block_on(adapter.request_device(&Default::default())).unwrap();
-    let setup = WgpuSetup { backend: adapter.get_info().backend, instance, adapter, device, queue };
-    let other = cubecl::Device::Wgpu(try_init_device(setup, RuntimeOptions::default()).unwrap()).client();
+    let other = crate::harness::another_client(Default::default());
     let (ours, theirs) = (blank(DType::F32, &[4]), Tensor::empty(&other, DType::F32, [4]).unwrap());
     assert_refused!(cubeops::binary(BinaryOp::Add, &ours, &theirs), ForeignTensor);
     assert_refused!(cubeops::copy_into(&ours, &theirs), ForeignTensor);
     assert_refused!(cubeops::sort_pairs(&ours, &theirs, Default::default()), ForeignTensor);
     assert_refused!(Tensor::from_handle(client(), theirs.to_handle().unwrap()), ForeignTensor);
+}
+
+#[test]
+#[cfg(feature = "wgpu")]
+fn a_device_below_the_minimum_is_refused() {
+    let limits = wgpu::Limits { max_compute_workgroup_storage_size: 8 << 10, ..Default::default() };
+    let refusal = Tensor::empty(&crate::harness::another_client(limits), DType::F32, [4]).unwrap_err().to_string();
+    assert!(refusal.contains("8192 bytes of shared memory"), "{refusal}");
 }
 
 #[test]

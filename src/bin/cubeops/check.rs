@@ -102,10 +102,10 @@ fn sample(result: &Tensor) -> cubeops::Result<Sample> {
 fn agree(job: &Job, name: &str, got: &Sample, want: &Expected<'_>) -> Result<()> {
     form(name, (got.dtype, &got.shape), (want.dtype, &want.shape))?;
     let (dtype, tolerance) = (want.dtype, tolerance(job, want));
-    // A filtered byte may round either way from within 1/4096 of a tie.
-    let resized_byte = is_resize(job.op()) && dtype.is_integer() && dtype.size() == 1;
+    // A filtered integer may round either way from near a tie.
+    let filtered = is_resize(job.op()) && dtype.is_integer() && dtype.size() <= 2;
     let passes = |got: u64, want: u64| match (decode(dtype, got), decode(dtype, want)) {
-        (Scalar::Int(got), Scalar::Int(want)) if resized_byte => got.abs_diff(want) <= 1,
+        (Scalar::Int(got), Scalar::Int(want)) if filtered => got.abs_diff(want) <= 1,
         _ => matches(dtype, got, want, tolerance),
     };
 

@@ -28,6 +28,8 @@ pub fn judge<'a>(op: &'a Op, operands: &'a [View<'a>], dtype: DType, shape: &'a 
         Op::Resize(_) => within(Some(rounding(dtype, 16.0, 16.0 * MAGNITUDE))),
         Op::Backward(..) => within(Some(rounding(dtype, 16.0, 16.0 * MAGNITUDE * gathered))),
         Op::Reduce(options) => within(match options.kind {
+            // A cast is exact, but for the sign of a zero and a flushed subnormal.
+            _ if options.axes.is_empty() => Some(Tolerance { rtol: 0.0, atol: f32::MIN_POSITIVE.into() }),
             ReduceOp::Sum => Some(rounding(dtype, 1.0, MAGNITUDE * gathered)),
             ReduceOp::Mean => Some(rounding(dtype, 1.0, MAGNITUDE)),
             ReduceOp::Prod => Some(rounding(dtype, 1.0 + gathered / 8.0, 0.0)),
@@ -98,10 +100,10 @@ fn binary_passes(op: &Op, binary: Binary, dtype: DType, [a, b]: [f64; 2], got: u
     [a, flushed(a)].into_iter().any(|a| [b, flushed(b)].into_iter().any(|b| passes(a, b, Some(tolerance))))
 }
 
-/// Whether a resized byte was rounded the other way from a value that is very near a tie, but not on it.
+/// Whether a resized integer was rounded the other way from a value that is very near a tie. A byte on one may not be.
 fn is_near_tie(resizing: &Resizing, x: &View, i: usize, got: u64) -> bool {
     let widened = Array::from_fn(DType::F64, x.shape(), |i| x.get(i));
     let exact = f64::from_bits(resizing.reference(widened.view()).bits(i));
     let past_tie = (real(decode(x.dtype(), got)) - exact).abs() - 0.5;
-    1e-10 < past_tie && past_tie <= 1.0 / 4096.0
+    if x.dtype().size() == 1 { 1e-10 < past_tie && past_tie <= 1.0 / 4096.0 } else { past_tie <= 1.0 / 32.0 }
 }

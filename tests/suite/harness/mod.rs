@@ -1,6 +1,7 @@
 //! What the tests share: a device, seeded operands in random views, and the comparison with the reference.
 
 mod accuracy;
+mod calls;
 mod check;
 mod device;
 mod mirror;
@@ -8,6 +9,9 @@ mod op;
 mod trial;
 mod values;
 
+pub use calls::every_operation;
+#[cfg(feature = "wgpu")]
+pub use device::another_client;
 pub use device::{Profile, blank, client, device};
 pub use mirror::{Layout, Mirror, Placement};
 pub use op::{Op, Resizing};

@@ -197,6 +197,9 @@ impl Op {
             if matches!(op.kind, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu));
         let dtype = operands[0].dtype();
         let needs_functions = dtype == DType::F64 && (transcendental || self.has_smooth_activation());
+        if let Self::Reduce(Reduce { dtype: Some(result), .. }) = self {
+            return capabilities.computes(dtype) && capabilities.computes(*result);
+        }
         !self.computes(operands.len())
             || (capabilities.computes(dtype) && (capabilities.float64_functions || !needs_functions))
     }

@@ -1,0 +1,121 @@
+//! Conversion between any two types.
+//!
+//! A value here is the two words of its [widened](DType::widened) type, so one kernel can hold values of both widths.
+
+use cubecl::prelude::*;
+
+use super::{
+    dtype::DType,
+    element::{Format, round_word, widen_word},
+};
+
+/// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.
+const KEPT: u32 = 13;
+
+/// A value of type `from`, as one of `to`.
+///
+/// Floats round to nearest even. An integer from a float is cut toward zero and saturates, with 0 for a NaN; one from
+/// another integer wraps. A `bool` is whether the value is not zero.
+#[cube]
+pub fn cast(low: u32, high: u32, #[comptime] from: DType, #[comptime] to: Format) -> (u32, u32) {
+    let dtype = to.dtype;
+    let high = if comptime!(from.size() == 8) {
+        high
+    } else if comptime!(from.is_signed()) {
+        0 - (low >> 31)
+    } else {
+        0u32.runtime()
+    };
+    if comptime!(dtype == DType::Bool) {
+        let size = if comptime!(from == DType::F64) {
+            low | (high << 1)
+        } else if comptime!(from.is_float()) {
+            low << 1
+        } else {
+            low | high
+        };
+        (min(size, 1u32), 0u32.runtime())
+    } else if comptime!(dtype.is_float()) {
+        to_float(low, high, from, to)
+    } else if comptime!(from == DType::F64) {
+        let is_nan = (high & 0x7fff_ffff) + min(low, 1u32) > 0x7ff0_0000;
+        truncate::<f64>(f64::reinterpret(join(low, high & 0x7fff_ffff)), high >> 31 != 0, is_nan, dtype)
+    } else if comptime!(from.is_float()) {
+        truncate::<f32>(f32::reinterpret(low & 0x7fff_ffff), low >> 31 != 0, low & 0x7fff_ffff > 0x7f80_0000, dtype)
+    } else {
+        (widen_word(round_word(low, to), to), high)
+    }
+}
+
+#[cube]
+fn join(low: u32, high: u32) -> u64 {
+    u64::cast_from(low) | (u64::cast_from(high) << 32)
+}
+
+#[cube]
+fn split(value: u64) -> (u32, u32) {
+    (u32::cast_from(value), u32::cast_from(value >> 32))
+}
+
+/// The two words of an integer, or with `negates` of its negative.
+#[cube]
+fn negate_if(negates: bool, low: u32, high: u32) -> (u32, u32) {
+    (select(negates, 0 - low, low), select(negates, 0 - high - min(low, 1u32), high))
+}
+
+#[cube]
+fn to_float(low: u32, high: u32, #[comptime] from: DType, #[comptime] to: Format) -> (u32, u32) {
+    if comptime!(to.dtype == DType::F64) {
+        split(u64::reinterpret(nearest::<f64>(low, high, from, false)))
+    } else {
+        let single = nearest::<f32>(low, high, from, comptime!(to.dtype.size() == 2));
+        (widen_word(round_word(u32::reinterpret(single), to), to), 0u32.runtime())
+    }
+}
+
+/// The nearest `F`, or with `cuts` one that rounds to the same half.
+#[cube]
+fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] cuts: bool) -> F {
+    if comptime!(from == DType::F64) {
+        let spare = comptime!((1u32 << (21 - KEPT)) - 1);
+        let odd = (high & !spare) | select((high & spare) | low == 0, 0u32, spare + 1);
+        F::cast_from(f64::reinterpret(if cuts { join(0u32, odd) } else { join(low, high) }))
+    } else if comptime!(from.is_float()) {
+        F::cast_from(f32::reinterpret(low))
+    } else {
+        let negative = comptime!(from.is_signed()) && high >> 31 != 0;
+        let (low, high) = negate_if(negative, low, high);
+        let size = if comptime!(from.size() == 8) {
+            let size = join(low, high);
+            let spare = (1u64 << u64::cast_from(max(64 - size.leading_zeros(), KEPT) - KEPT)) - 1;
+            F::cast_from(if cuts { (size & !spare) | select(size & spare == 0, 0u64, spare + 1) } else { size })
+        } else if comptime!(cuts && from.size() == 4) {
+            let spare = (1u32 << (max(32 - low.leading_zeros(), KEPT) - KEPT)) - 1;
+            F::cast_from((low & !spare) | select(low & spare == 0, 0u32, spare + 1))
+        } else {
+            F::cast_from(low)
+        };
+        select(negative, -size, size)
+    }
+}
+
+/// The integer of a float with this `size` and sign.
+#[cube]
+fn truncate<F: Float>(size: F, negative: bool, is_nan: bool, #[comptime] dtype: DType) -> (u32, u32) {
+    let digits = comptime!(dtype.bits() - u32::from(dtype.is_signed()));
+    let vanishes = is_nan || (comptime!(dtype.is_unsigned()) && negative);
+    let saturates = !vanishes && size >= F::new(comptime!(2f32.powi(digits as i32)));
+    let within = select(vanishes || saturates, F::new(0.0f32), size);
+    let (low, high) = if comptime!(dtype.size() == 8) {
+        split(u64::cast_from(within))
+    } else {
+        (u32::cast_from(within), 0u32.runtime())
+    };
+    let (low, high) = negate_if(negative, low, high);
+    // The least value has the other bits than the greatest.
+    let (greatest, flip) = (comptime!(u64::MAX >> (64 - digits)), select(negative, u32::MAX, 0u32));
+    (
+        select(saturates, flip ^ comptime!(greatest as u32), low),
+        select(saturates, flip ^ comptime!((greatest >> 32) as u32), high),
+    )
+}
