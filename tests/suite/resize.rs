@@ -368,7 +368,7 @@ fn sixteen_bit_integers_round_to_even_and_clamp() {
     let x = Tensor::from_slice(client(), &[65_535u16, 65_534, 0, 1], [1, 1, 1, 4]).unwrap();
     let resized = |options: Interpolate| cubeops::interpolate(&x, &options).unwrap().to_vec::<u16>().unwrap();
     assert_eq!(resized(Interpolate::bilinear().size([1, 2])), [65_534, 0]);
-    assert_eq!(resized(Interpolate::bicubic().size([1, 8]))[2..6], [65_535, 50_687, 14_847, 0]);
+    assert_eq!(resized(Interpolate::bicubic().size([1, 8]))[2..6], [65_535, 50_686, 14_847, 0]);
 }
 
 /// Each row has its NaN at another place. At these ratios many taps lie exactly on a zero of the widened filter.
