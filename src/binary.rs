@@ -84,8 +84,8 @@ pub fn binary_into<'a>(
 /// A host number beside a tensor of `dtype`.
 fn host_number(kind: BinaryOp, name: &'static str, value: Scalar, dtype: DType) -> Result<Input<'static>> {
     if let (BinaryOp::Div, Scalar::Float(value), true) = (kind, value, dtype.is_integer()) {
-        let expected =
-            "an integer in a division of integers, which drops the fraction: to keep it, cast the tensor to a float";
+        let expected = "an integer in a division of integers, which drops the fraction. To keep it, first cast the \
+            tensor to a float, as `ReduceOp::Sum.over([]).dtype(DType::F32)` does";
         return Err(Error::option(OP, name, value, expected));
     }
     let is_single = dtype.is_float() && dtype.size() == 2 && !kind.is_comparison();

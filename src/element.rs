@@ -29,6 +29,15 @@ pub enum Scalar {
     Float(f64),
 }
 
+impl core::fmt::Display for Scalar {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        match self {
+            Self::Int(value) => write!(f, "{value}"),
+            Self::Float(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
 impl Scalar {
     /// The bits of this number as a `dtype`. Floats round; `None` if an integer type cannot hold it.
     pub(crate) fn to_bits(self, dtype: DType) -> Option<u64> {

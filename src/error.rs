@@ -71,13 +71,13 @@ pub enum Error {
     #[error("{op}: `{name}` is {value}, but must be {expected}")]
     Option { op: &'static str, name: &'static str, value: String, expected: &'static str },
     /// A host scalar that the tensor's type cannot hold.
-    #[error("{op}: the scalar {value:?} is not a value of {dtype}")]
+    #[error("{op}: the host number {value} is not a value of {dtype}")]
     Scalar { op: &'static str, value: Scalar, dtype: DType },
     /// A view that reaches outside its buffer, or whose strides do not match its shape.
     #[error("{op}: shape {shape:?} with strides {strides:?} at offset {offset} is no view of {capacity} elements")]
     View { op: &'static str, shape: Vec<usize>, strides: Vec<usize>, offset: usize, capacity: usize },
     /// A view whose offset a CubeCL handle cannot express, or the reverse.
-    #[error("{op}: an offset of {bytes} bytes is not a multiple of {alignment}")]
+    #[error("{op}: an offset of {bytes} bytes is not a multiple of {alignment}: use a copy, as from `contiguous`")]
     Misaligned { op: &'static str, bytes: u64, alignment: u64 },
     /// An output that overlaps itself or another operand.
     #[error("{op}: the output `{name}` overlaps {other}")]
@@ -111,6 +111,12 @@ fn describe(error: &ServerError) -> String {
 impl From<ServerError> for Error {
     fn from(error: ServerError) -> Self {
         Self::Device(Box::new(error))
+    }
+}
+
+impl From<Box<ServerError>> for Error {
+    fn from(error: Box<ServerError>) -> Self {
+        Self::Device(error)
     }
 }
 

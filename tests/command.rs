@@ -423,6 +423,9 @@ fn run_leaves_no_old_result_of_a_case_that_fails() {
     folder.write("case.safetensors", case(&[A], &[("op", ADD)]));
     folder.cubeops(&["run", "case.safetensors", "--out-dir", "out"], 1);
     assert_eq!(fs::read_dir(folder.path("out")).unwrap().count(), 0);
+
+    folder.cubeops(&["run", "mistyped/case.safetensors", "--out-dir", "."], 1);
+    assert!(folder.path("case.safetensors").exists());
 }
 
 /// The file is sparse, and larger than the machine's memory.

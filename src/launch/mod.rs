@@ -86,14 +86,14 @@ impl<'a> Launch<'a> {
         }
         let (lead, name) = (self.lead, name_of::<K>());
         let (client, capabilities) = (lead.client(), lead.capabilities());
+        let address_type = self.address_type();
+        let report = Report::new(&mut self)?;
         if self.slots.len() > capabilities.max_bindings as usize {
             let (size, limit) = (self.slots.len() as u128, capabilities.max_bindings.into());
             return Err(Error::TooLarge { op: name, size, unit: "buffers in one launch", limit });
         }
-        let address_type = self.address_type();
         let staged = self.stage_aliases()?;
         failure::recover(&self.slots)?;
-        let report = Report::new(&mut self)?;
         let turn = Turn::take(lead, self.slots.iter().map(|slot| (&slot.tensor, slot.writes)))?;
 
         let settings =

@@ -104,13 +104,13 @@ impl<'a> Turn<'a> {
 /// Makes this thread's stream wait, on the device, for all that `other` holds.
 fn follow(lead: &Tensor, other: StreamId) -> Result<()> {
     let client = lead.client();
-    if !other.executes(|| client.is_capturing()) {
-        // CubeCL orders a launch after the allocation of its buffers.
-        claim(&other.executes(|| lead.allocate("order", DType::U32, &[1]))?)
-    } else if client.name().starts_with("wgpu") {
+    if client.name().starts_with("wgpu") {
         // All of wgpu's streams submit to one queue.
         Ok(other.executes(|| client.flush())?)
-    } else {
+    } else if other.executes(|| client.is_capturing()) {
         Err(Error::Recording)
+    } else {
+        // CubeCL orders a launch after the allocation of its buffers, even one that failed.
+        claim(&other.executes(|| lead.allocate("order", DType::U32, &[1]))?)
     }
 }

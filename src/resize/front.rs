@@ -174,8 +174,15 @@ impl Resize {
                 };
                 Ok(pairs().map(target).collect())
             }
-            (None, Some(sizes)) => Err(Error::option(op, "sizes", sizes, "one extent for each axis")),
-            _ => Err(Error::option(op, "scales", &self.scales, "given if and only if `sizes` is not")),
+            (None, Some(sizes)) if !sizes.is_empty() => {
+                Err(Error::option(op, "sizes", sizes, "one extent for each axis"))
+            }
+            _ => Err(Error::option(
+                op,
+                "scales",
+                &self.scales,
+                "given in place of `sizes`: exactly one of the two is needed",
+            )),
         }
     }
 
@@ -269,7 +276,14 @@ impl FrontEnd for Interpolate {
                         "one positive number, or one for each axis after N and C",
                     ));
                 }
-                _ => return Err(Error::option(op, "size", &self.size, "given if and only if `scale_factor` is not")),
+                _ => {
+                    return Err(Error::option(
+                        op,
+                        "size",
+                        &self.size,
+                        "given in place of `scale_factor`: exactly one of the two is needed",
+                    ));
+                }
             };
             mapping.set(op, k + 2, self.filter(inputs, outputs, scale), 0..outputs)?;
         }

@@ -13,7 +13,10 @@ use crate::{
     Client, DType, Error, Result,
     geometry::Geometry,
     kernels::memory::QUAD,
-    launch::order::{History, Turn},
+    launch::{
+        failure::expect_none_lost,
+        order::{History, Turn},
+    },
 };
 
 /// The part of an allocation that a tensor and all its views may reach.
@@ -101,7 +104,7 @@ fn true_size(client: &Client, handle: &Handle) -> Option<u64> {
 impl Tensor {
     /// A view of a CubeCL tensor, with no copy. `ElemType::Bool` stands for one byte an element.
     ///
-    /// Later calls on any thread are ordered after what this thread has queued so far.
+    /// It counts as a write by this thread, in the order of the calls that use the buffer.
     pub fn from_handle(client: &Client, tensor: TensorHandle) -> Result<Self> {
         Self::import(client, tensor, |handle| true_size(client, handle))
     }
@@ -138,9 +141,11 @@ impl Tensor {
         if handle.size() != allocation.size {
             return Err(Error::option(op, "size", handle.size(), "that of the handle's allocation"));
         }
-        allocation.history.note_write();
         let buffer = Arc::new(Buffer { handle: handle.clone(), allocation });
-        Self::of(Context::new(client)?, buffer, dtype, Geometry::contiguous(&[0])).checked_view(op, geometry)
+        let x =
+            Self::of(Context::new(client)?, buffer, dtype, Geometry::contiguous(&[0])).checked_view(op, geometry)?;
+        Turn::take(&x, [(&x, true)])?.queued();
+        Ok(x)
     }
 
     /// This view as a CubeCL tensor, with no copy. The handle runs from the view's first element to its last, and must
@@ -153,6 +158,7 @@ impl Tensor {
         if !bytes.start.is_multiple_of(alignment) {
             return Err(Error::Misaligned { op: "to_handle", bytes: bytes.start, alignment });
         }
+        expect_none_lost(self.client())?;
         Turn::take(self, [(self, true)])?.queued();
         share(&self.buffer.handle, Arc::clone(&self.buffer.allocation));
         let handle = self.buffer.handle_of(bytes.start, bytes.end);

@@ -6,7 +6,7 @@ use cubecl::future::block_on;
 
 use super::Tensor;
 use crate::{
-    Element, Result, contiguous,
+    Element, Error, Result, contiguous,
     launch::{failure::expect_none_lost, order::Turn},
 };
 
@@ -29,7 +29,8 @@ impl Tensor {
     /// As [`to_vec`](Self::to_vec), without waiting for the device. It gives what the tensor held at the call, however
     /// late it is awaited.
     pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send {
-        let read = self.expect_dtype("to_vec", "tensor", T::DTYPE).and_then(|()| self.start_reading(T::from_bytes));
+        let mismatch = Error::TypeMismatch { op: "to_vec", name: "T", dtype: T::DTYPE, expected: self.dtype };
+        let read = if T::DTYPE == self.dtype { self.start_reading(T::from_bytes) } else { Err(mismatch) };
         async move { read?.await }
     }
 

@@ -155,4 +155,5 @@ fn a_launch_that_panics_is_an_error() {
     // SAFETY: the kernel does not compile.
     let x = unsafe { x.with_capabilities(cubeops::Capabilities { narrow: true, ..x.capabilities().clone() }) };
     assert_refused!(copy_into(&x, &out).and_then(|()| out.to_bytes()), Device);
+    assert_refused!(out.to_handle().map(drop), Device);
 }

@@ -70,6 +70,8 @@ struct Targets<'a> {
 impl<'a> Targets<'a> {
     fn claim(&mut self, case: &'a Path) -> Result<PathBuf> {
         let name = case.file_name().context("not a file")?;
+        // Before anything is removed in its name: with a mistyped folder, the target may be the case that was meant.
+        ensure!(fs::metadata(case)?.is_file(), "not a file");
         let target = self.dir.join(name);
         let is_input = target.canonicalize().is_ok_and(|target| self.inputs.contains(&target));
         ensure!(!is_input, "its results would overwrite the input {}: choose another --out-dir", target.display());
