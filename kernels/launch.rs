@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::memory::{Binding, BindingExpand};
+use super::io::binding::{Binding, BindingExpand};
 
 /// The arguments of a kernel, and its body.
 #[cube]

@@ -12,21 +12,14 @@
     clippy::manual_is_multiple_of
 )]
 
-pub mod binary;
-pub mod cast;
-pub mod cube;
-pub mod dtype;
-pub mod element;
-pub mod fold;
-pub mod functions;
-pub mod index;
+pub mod collective;
+pub mod elementwise;
+pub mod expr;
+pub mod io;
 #[allow(dead_code, reason = "the host calls only the expansions of these")]
 pub mod launch;
-pub mod map;
-pub mod math;
-pub mod memory;
-pub mod operator;
+pub mod numeric;
 pub mod reduce;
 pub mod resize;
-pub mod scaled;
 pub mod sort;
+pub mod top_k;

@@ -4,40 +4,44 @@
 #[path = "../kernels/mod.rs"]
 mod kernels;
 
-mod binary;
 #[cfg(feature = "burn")]
 pub mod burn;
 mod device;
 mod element;
 mod error;
-mod geometry;
 mod launch;
-mod layout;
-mod map;
-mod options;
-mod reduce;
-pub mod reference;
-mod resize;
-mod sort;
+mod ops;
 mod tensor;
-mod validate;
+mod testing;
 
 pub use cubecl::{self, client::Client};
 
 pub use self::{
-    binary::*,
     device::{Capabilities, DeviceInfo, connect, devices, find},
     element::{Element, Scalar},
     error::{Error, Result},
-    geometry::MAX_RANK,
-    kernels::{
+    kernels::numeric::{
         dtype::DType,
         operator::{Activation, BinaryOp, ReduceOp},
     },
-    layout::*,
-    options::*,
-    reduce::*,
-    resize::*,
-    sort::*,
-    tensor::Tensor,
+    ops::{
+        elementwise::{
+            binary::{Operand, binary, binary_into},
+            rearrange::{
+                contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused, permute_fused_into,
+                permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4, untile4x4_into,
+            },
+        },
+        options::{Algorithm, Binary, Combine, Dense, Pool, Reduce, Sort, SortIndices, Strategy, TopK, Untile},
+        reduce::{dense, dense_into, reduce, reduce_into},
+        resize::{
+            AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
+            UpsampleMode, interpolate, interpolate_backward, interpolate_backward_into, interpolate_into, resize,
+            resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
+            upsample_into,
+        },
+        sort::{argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into, sort_values, top_k, top_k_into},
+    },
+    tensor::{Tensor, layout::MAX_RANK},
+    testing::reference,
 };

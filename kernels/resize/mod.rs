@@ -1,6 +1,7 @@
 //! Resizing. [`taps`] says what each output of an axis reads, and the other kernels only apply that.
 
-pub mod gather;
-pub mod march;
-pub mod seam;
+pub mod direct;
+pub mod realigned_store;
+pub mod separable;
+pub mod sliding_window;
 pub mod taps;

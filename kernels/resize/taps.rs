@@ -5,9 +5,11 @@
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::{
-    dtype::DType,
-    element::{Bits, Number, Real, bits, compute_in, join, real},
     launch::{Kernel, KernelExpand},
+    numeric::{
+        dtype::DType,
+        element::{Bits, Number, Real, bits, compute_in, join, real},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,12 +3,15 @@
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
-    key::{Key, encode},
-    lines::{Length, Lines, Results},
-    network::{Network, Pattern, Rows, compare, padded},
-    sweep::{Sweep, first_slot, split},
+    results::{Length, Results},
+    striping::{Sweep, first_slot, split},
 };
-use crate::kernels::launch::{Kernel, KernelExpand};
+use crate::kernels::{
+    collective::cube::bitonic::{Network, Pattern, Rows, compare, padded},
+    io::rows::Lines,
+    launch::{Kernel, KernelExpand},
+    numeric::key::{Key, encode},
+};
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
 #[derive(CubeType, CubeLaunch)]

@@ -1,15 +1,11 @@
-//! Sorting and selection. All of it is stable, because a key's position breaks every tie.
+//! Sorting. It is stable, because a key's position breaks every tie.
 
 pub mod bitonic;
-pub mod held;
-pub mod key;
-pub mod lines;
-pub mod network;
+pub mod indices;
 pub mod packed;
 pub mod radix;
-pub mod row;
-pub mod select;
-pub mod shortlist;
-pub mod sieve;
-pub mod sweep;
-pub mod tail;
+pub mod records;
+pub mod register_staged;
+pub mod remainder;
+pub mod results;
+pub mod striping;

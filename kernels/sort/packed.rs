@@ -6,15 +6,18 @@ use cubecl::prelude::*;
 
 use super::{
     bitonic::{Tile, TileExpand, Tiles, place},
-    held::sort_held,
-    key::Key,
-    lines::{Lines, Results},
-    network::Network,
-    row::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked},
-    sweep::{Sweep, first_slot, split},
-    tail::{self, Tails},
+    records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked},
+    register_staged::sort_held,
+    remainder::{self, Tails},
+    results::Results,
+    striping::{Sweep, first_slot, split},
 };
-use crate::kernels::launch::{Kernel, KernelExpand};
+use crate::kernels::{
+    collective::cube::bitonic::Network,
+    io::rows::Lines,
+    launch::{Kernel, KernelExpand},
+    numeric::key::Key,
+};
 
 #[cube]
 impl Tile {
@@ -110,7 +113,7 @@ fn sort_in_planes(
     let tangled = Shared::<[Atomic<u32>]>::new_slice(1usize);
     let unit = UNIT_POS as usize;
 
-    let tail_codes = tail::load(tails, keys, tile, key, network.units);
+    let tail_codes = remainder::load(tails, keys, tile, key, network.units);
     let sweep = comptime!(Sweep::new(network.units, network.block, (network.block / 2).max(10), slots, across));
     tile.fill(keys, shared.as_mut_slice(), comptime!(packing.planes() - 1), sweep, key, network);
     if comptime!(packing == Packing::HighDigit) && unit == 0 {
@@ -144,7 +147,7 @@ fn sort_in_planes(
         }
     }
 
-    let keep = tail::kept(tails, results.keep, tile);
+    let keep = remainder::kept(tails, results.keep, tile);
     let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, across));
     let wanted = comptime!((0..sweep.batch).filter(|&i| !(early && sweep.is_late(i))).collect::<Vec<usize>>());
     for round in 0..comptime!(sweep.rounds).runtime() {
@@ -159,7 +162,7 @@ fn sort_in_planes(
             records.push(record);
             found.push((row, code));
         }
-        let passed = tail::count_less(tails, tail_codes.as_slice(), &found);
+        let passed = remainder::count_less(tails, tail_codes.as_slice(), &found);
         #[unroll]
         for j in 0..comptime!(wanted.len()) {
             let i = comptime!(wanted[j]);
@@ -180,6 +183,17 @@ fn sort_in_planes(
     }
     #[comptime]
     if let ComptimeOption::Some(tails) = tails {
-        tail::write(tails, keys, results, tile, tail_codes.as_slice(), shared.as_slice(), pass, key, network, packing);
+        remainder::write(
+            tails,
+            keys,
+            results,
+            tile,
+            tail_codes.as_slice(),
+            shared.as_slice(),
+            pass,
+            key,
+            network,
+            packing,
+        );
     }
 }

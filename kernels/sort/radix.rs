@@ -5,14 +5,18 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{
-    key::{Key, encode},
-    lines::{Length, Lines, Results},
-};
+use super::results::{Length, Results};
 use crate::kernels::{
-    cube::{exclusive_sum, peers, scan_words, sync_voters, voters},
+    collective::{
+        cube::scan::{exclusive_sum, scan_words},
+        plane::{peers, sync_voters, voters},
+    },
+    io::{
+        binding::{Binding, BindingExpand, misplanned},
+        rows::Lines,
+    },
     launch::{Kernel, KernelExpand},
-    memory::{Binding, BindingExpand, misplanned},
+    numeric::key::{Key, encode},
 };
 
 /// Values of a digit.

@@ -14,7 +14,7 @@ use burn::{
 };
 
 use super::buffers::{Primitive, adopt, view};
-use crate::{Interpolate, Result, Sort, geometry::Dims};
+use crate::{Interpolate, Result, Sort, tensor::layout::Dims};
 
 /// What leads from the gradient of an operation's result to that of its input.
 #[derive(Debug)]

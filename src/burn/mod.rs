@@ -12,7 +12,7 @@ use burn::tensor::{Int, Tensor as BurnTensor, kind::Basic};
 use self::{gradient::Gradient, operand::Operand};
 use crate::{
     Interpolate, Result, Sort, Tensor, TopK,
-    geometry::{Dims, resolve_axes, resolve_permutation},
+    tensor::layout::{Dims, resolve_axes, resolve_permutation},
 };
 
 /// The operations of cubeops, on Burn's tensors.

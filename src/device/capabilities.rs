@@ -6,7 +6,7 @@ use cubecl::{
 };
 use cubecl_runtime::memory_management::EXCLUSIVE_MEMORY_ONLY;
 
-use crate::{Client, DType, Error, Result, kernels::element::Format};
+use crate::{Client, DType, Error, Result, kernels::numeric::element::Format};
 
 /// What a device can do, as far as plans care. See [`Tensor::with_capabilities`](crate::Tensor::with_capabilities).
 #[derive(Clone, Debug, PartialEq, Eq)]

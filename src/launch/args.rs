@@ -2,8 +2,8 @@
 
 use crate::{
     DType,
-    geometry::Axis,
-    kernels::{element::NumberLaunch, index::WalkLaunch},
+    kernels::{io::offsets::WalkLaunch, numeric::element::NumberLaunch},
+    tensor::layout::Axis,
 };
 
 /// A walk over `axes`, whose offsets start at `origins`.

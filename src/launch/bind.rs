@@ -5,11 +5,14 @@ use cubecl::prelude::BufferArg;
 use super::Launch;
 use crate::{
     DType, Result, Tensor,
-    kernels::memory::{BindingArgs, QUAD, SinkLaunch},
-    map::copy,
+    kernels::io::{
+        binding::{BindingArgs, QUAD},
+        writer::SinkLaunch,
+    },
+    ops::elementwise::copy,
 };
 
-/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::memory::Binding).
+/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::binding::Binding).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Item {
     Quad,

@@ -25,8 +25,8 @@ use super::{checked::Checks, failure};
 use crate::{
     Client,
     kernels::{
+        io::binding::{Binding, BindingCompilationArg},
         launch::{Kernel, KernelExpand, declare_update},
-        memory::{Binding, BindingCompilationArg},
     },
 };
 

@@ -32,7 +32,7 @@ use self::{
 use crate::{
     Capabilities, Error, Result, Tensor,
     device::NARROW_ADDRESSES,
-    kernels::{launch::Kernel, memory::Binding},
+    kernels::{io::binding::Binding, launch::Kernel},
 };
 
 /// A launch in the making: the tensors that have been bound for a kernel's arguments.

@@ -7,14 +7,13 @@ use super::{Grid, Launch, walk};
 use crate::{
     Capabilities, DType, Error, Tensor,
     device::for_tests,
-    geometry::Axis,
     kernels::{
+        io::rows::{LinesLaunch, PlacesLaunch, TargetLaunch},
         launch::{Kernel, KernelExpand},
-        sort::{
-            lines::{LinesLaunch, PlacesLaunch, ResultsLaunch, TargetLaunch},
-            select::{GatherGroups, GatherGroupsLaunch},
-        },
+        sort::results::ResultsLaunch,
+        top_k::groups::{GatherGroups, GatherGroupsLaunch},
     },
+    tensor::layout::Axis,
 };
 
 fn words(values: &[u32], change: impl FnOnce(&mut Capabilities)) -> Tensor {

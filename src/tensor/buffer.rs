@@ -8,11 +8,10 @@ use std::{
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
 use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 
-use super::{Context, Tensor};
+use super::{Context, Tensor, layout::Geometry};
 use crate::{
     Client, DType, Error, Result,
-    geometry::Geometry,
-    kernels::memory::QUAD,
+    kernels::io::binding::QUAD,
     launch::{
         failure::expect_none_lost,
         order::{History, Turn},

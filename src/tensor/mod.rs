@@ -1,6 +1,7 @@
 //! [`Tensor`]: a view of a CubeCL buffer.
 
 mod buffer;
+pub(crate) mod layout;
 mod read;
 mod window;
 
@@ -13,12 +14,11 @@ use std::{
 
 use cubecl::bytes::Bytes;
 
-use self::buffer::Buffer;
-use crate::{
-    Capabilities, Client, DType, Element, Error, Result,
-    geometry::{Geometry, MAX_RANK, count, resolve_axes, resolve_permutation},
-    kernels::memory::QUAD,
+use self::{
+    buffer::Buffer,
+    layout::{Geometry, count, resolve_axes, resolve_permutation},
 };
+use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, kernels::io::binding::QUAD};
 
 /// A client, and what plans may assume of it.
 struct Context {

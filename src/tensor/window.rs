@@ -13,8 +13,8 @@ use std::{
 
 use cubecl::server::Handle;
 
-use super::Tensor;
-use crate::{DType, geometry::Geometry, kernels::memory::QUAD, launch::order::History};
+use super::{Tensor, layout::Geometry};
+use crate::{DType, kernels::io::binding::QUAD, launch::order::History};
 
 impl Tensor {
     /// The bytes of the allocation from the view's first element to its last.

@@ -1,0 +1,5 @@
+//! What the units of a cube do together.
+
+pub mod bitonic;
+pub mod reduce;
+pub mod scan;

@@ -1,0 +1,4 @@
+//! What units do together.
+
+pub mod cube;
+pub mod plane;

@@ -1,0 +1,111 @@
+//! Fetching the elements of an input that one run of the output needs.
+
+use cubecl::prelude::*;
+
+use super::{
+    Spot,
+    staged::{Staged, Word},
+};
+use crate::kernels::{
+    io::{
+        binding::{Access, Binding, words},
+        offsets::Walk,
+        vector::{copy_words, set_lane, splat},
+    },
+    numeric::element::element,
+};
+
+/// A view that is indexed by position in the output's order.
+#[derive(CubeType, CubeLaunch)]
+pub struct Operand {
+    pub buffer: Binding,
+    pub walk: Walk,
+    /// The innermost extent of `walk`, if a run can cross its end.
+    pub row: ComptimeOption<usize>,
+    #[cube(comptime)]
+    pub access: Access,
+    /// It repeats one value along each row, and rows are long enough that a run meets two at most.
+    #[cube(comptime)]
+    pub two_values: bool,
+}
+
+#[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
+pub enum Input {
+    Absent,
+    /// The two words of a host scalar.
+    Scalar(u32, u32),
+    /// The bits of a host scalar in `f32`, beside inputs of a half type.
+    Single(u32),
+    /// The output itself.
+    Output,
+    View(Operand),
+    Staged(Staged),
+}
+
+#[cube]
+impl Operand {
+    /// `count` elements that lie within one row of the operand.
+    fn read(&self, index: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+        let loaded = self.buffer.gather(index, self.walk.stride(0usize), comptime!(self.access), count, size);
+        copy_words(&loaded, run, comptime!(words(count, size)));
+    }
+
+    fn fetch(&self, position: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+        let at = self.walk.coordinates(position);
+        let index = self.walk.offset(&at, 0usize);
+        #[comptime]
+        match &self.row {
+            ComptimeOption::None => self.read(index, run, count, size),
+            ComptimeOption::Some(row) => {
+                if comptime!(self.two_values && count > 1) {
+                    let first = self.buffer.read(index, size);
+                    let second = self.buffer.read(self.walk.locate(position + comptime!(count - 1)), size);
+                    #[unroll]
+                    for j in 0..count {
+                        let mut element = Array::new(comptime!(words(1, size)));
+                        #[unroll]
+                        for i in 0..comptime!(words(1, size)) {
+                            element[i] = select(j < *row - at[0usize], first[i], second[i]);
+                        }
+                        set_lane(run, j, &element, size);
+                    }
+                } else if count == 1 || at[0usize] + count <= *row {
+                    self.read(index, run, count, size);
+                } else {
+                    #[unroll]
+                    for j in 0..count {
+                        let mut element = Array::new(comptime!(words(1, size)));
+                        self.read(self.walk.locate(position + j), &mut element, 1usize, size);
+                        set_lane(run, j, &element, size);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[cube]
+impl Input {
+    /// Puts the `count` elements for `spot` in `run`. `output` is the binding that they will be written through.
+    pub fn fetch(
+        &self,
+        spot: Spot,
+        output: &Binding,
+        tile: &[Word],
+        run: &mut Array<u32>,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) {
+        match self {
+            Input::Absent => {}
+            Input::Scalar(low, high) => splat(run, &element(*low, *high, size), count, size),
+            Input::Single(bits) => run[0] = *bits,
+            Input::Output => {
+                copy_words(&output.read_run(spot.address, count, size, true), run, comptime!(words(count, size)))
+            }
+            Input::View(operand) => operand.fetch(spot.position, run, count, size),
+            Input::Staged(staged) => staged.fetch(spot, tile, run, count, size),
+        }
+    }
+}

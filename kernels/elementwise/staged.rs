@@ -1,0 +1,176 @@
+//! An input's copy of a tile in shared memory: putting it there, and picking runs of the output from it.
+
+use cubecl::{intrinsic, ir::UIntKind, prelude::*, std::FastDivmod};
+
+use super::Spot;
+use crate::kernels::io::{
+    binding::{Binding, Quad, words},
+    offsets::Walk,
+    vector::{banked, narrow, set_lane, word_of},
+};
+
+define_scalar!(pub Cell);
+define_size!(pub Cells);
+
+/// A word of shared memory.
+pub type Word = Vector<Cell, Cells>;
+
+/// Makes a [`Cell`] so many bytes wide: a word, or a narrow element if the device can load one alone.
+#[cube]
+#[allow(unused_variables)]
+pub fn stage_in(#[comptime] bytes: usize) {
+    intrinsic!(|scope| {
+        scope.register_type::<Cell>([UIntKind::U8, UIntKind::U16, UIntKind::U32][bytes.ilog2() as usize].into());
+        scope.register_size::<Cells>(4 / bytes);
+    })
+}
+
+/// Spare words in a copy, which put neighbouring runs on different banks.
+#[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
+pub enum Gaps {
+    None,
+    /// One follows every so many words, and none lies within a run.
+    Blocks(FastDivmod<usize>),
+    /// Those of [`banked`].
+    Banked,
+}
+
+/// How the elements of a run lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the next's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Path {
+    /// A step apart in groups of so many, which are a leap apart. A run along one axis is one group.
+    Turns(usize),
+    /// Each is a leap from the one so many before it, wherever the run starts.
+    Cycle(usize),
+    /// Each so many meet two turns of the innermost axis at most.
+    Pieces(usize),
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Staged {
+    pub buffer: Binding,
+    pub last_quad: usize,
+    /// From a column of the tile's row to its place.
+    pub walk: Walk,
+    /// The innermost extent of `walk`.
+    pub turn: usize,
+    pub gaps: Gaps,
+    #[cube(comptime)]
+    pub path: Path,
+    /// The step is whole words, with no gap among them.
+    #[cube(comptime)]
+    pub word_steps: bool,
+    /// Its first word.
+    #[cube(comptime)]
+    pub base: usize,
+    /// Bytes in a [`Cell`].
+    #[cube(comptime)]
+    pub cell: usize,
+}
+
+#[cube]
+impl Staged {
+    /// How far a word of the copy is moved in shared memory.
+    fn shift(&self, word: usize) -> usize {
+        #[comptime]
+        match &self.gaps {
+            Gaps::None => comptime!(self.base).runtime(),
+            Gaps::Blocks(block) => comptime!(self.base) + block.div(word),
+            Gaps::Banked => comptime!(self.base) + banked(word) - word,
+        }
+    }
+
+    /// Stores quad number `index` of the copy.
+    pub fn store(&self, tile: &mut [Word], index: usize, quad: Quad) {
+        let first = 4 * index + self.shift(4 * index);
+        #[unroll]
+        for i in 0..4usize {
+            tile[first + i] = Word::reinterpret(quad.extract(i));
+        }
+    }
+
+    /// The places of `count` elements from `spot`: each that of its group, and how many steps on.
+    fn places(&self, spot: Spot, #[comptime] count: usize) -> (Sequence<usize>, Sequence<usize>) {
+        let (step, leap) = (self.walk.stride(0usize), self.walk.stride(1usize));
+        let mut starts = Sequence::<usize>::new();
+        let mut steps = Sequence::<usize>::new();
+        match comptime!(if count == 1 { Path::Turns(1) } else { self.path }) {
+            Path::Turns(period) => {
+                let first = spot.shared + self.walk.locate(spot.column);
+                #[unroll]
+                for j in 0..count {
+                    starts.push(first + j / period * leap);
+                    steps.push(comptime!(j % period).runtime());
+                }
+            }
+            Path::Cycle(period) =>
+            {
+                #[unroll]
+                for j in 0..count {
+                    starts.push(spot.shared + self.walk.locate(spot.column + j % period) + j / period * leap);
+                    steps.push(0usize.runtime());
+                }
+            }
+            Path::Pieces(len) =>
+            {
+                #[unroll]
+                for piece in 0..count / len {
+                    let at = self.walk.coordinates(spot.column + piece * len);
+                    let first = spot.shared + self.walk.offset(&at, 0usize);
+                    let last = spot.shared + self.walk.locate(spot.column + comptime!(piece * len + len - 1));
+                    let second = last - comptime!(len - 1) * step;
+                    #[unroll]
+                    for j in 0..len {
+                        starts.push(select(j == 0 || (j + 1 < len && j < self.turn - at[0usize]), first, second));
+                        steps.push(j.runtime());
+                    }
+                }
+            }
+        }
+        (starts, steps)
+    }
+
+    /// Puts in `run` the `count` elements from `spot`.
+    pub fn fetch(
+        &self,
+        spot: Spot,
+        tile: &[Word],
+        run: &mut Array<u32>,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) {
+        let step = self.walk.stride(0usize);
+        let (starts, steps) = self.places(spot, count);
+        #[unroll]
+        for j in 0..count {
+            let at = starts[j] + steps[j] * step;
+            let word = if comptime!(self.word_steps) {
+                word_of(starts[j], size) + steps[j] * word_of(step, size)
+            } else {
+                word_of(at, size)
+            };
+            let shift = #[comptime]
+            match &self.gaps {
+                Gaps::Banked => self.shift(word),
+                _ => self.shift(word_of(starts[0usize], size)),
+            };
+            let mut element = Array::new(comptime!(words(1, size)));
+            #[unroll]
+            for i in 0..comptime!(words(1, size)) {
+                element[i] = if comptime!(self.cell < 4) {
+                    u32::cast_from(tile.with_vector_size::<Const<1>>()[at + shift * comptime!(4 / size)])
+                } else if size < 4 {
+                    narrow(
+                        u32::reinterpret(tile[word + shift]),
+                        if comptime!(self.word_steps) { starts[j] } else { at },
+                        size,
+                    )
+                } else {
+                    u32::reinterpret(tile[word + shift + i])
+                };
+            }
+            set_lane(run, j, &element, size);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What an element-wise kernel computes from a run of each operand.
+
+use cubecl::prelude::*;
+
+use super::{
+    io::{
+        binding::words,
+        vector::{copy_words, set_lane},
+    },
+    numeric::{
+        dtype::DType,
+        element::{Bits, Format, Real, decode, element, encode, one, wrap},
+        functions::{activate, angle, mul_silu, power},
+        math,
+        operator::{Activation, BinaryOp},
+    },
+};
+
+/// An operator and an activation, each optional. With neither it copies, and needs no arithmetic of the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    pub op: Option<BinaryOp>,
+    pub activation: Option<Activation>,
+    pub input: Format,
+    /// Which operand is a host number that is finer than the inputs: its run is one `f32`.
+    pub single: Option<usize>,
+    pub output: DType,
+}
+
+impl Function {
+    pub fn is_copy(&self) -> bool {
+        self.op.is_none() && self.activation.is_none()
+    }
+}
+
+/// The value of element `j` of operand number `which`.
+#[cube]
+fn operand(run: &Array<u32>, #[comptime] j: usize, #[comptime] which: usize, #[comptime] function: Function) -> Bits {
+    if comptime!(function.single == Some(which)) { Bits::cast_from(run[0]) } else { decode(run, j, function.input) }
+}
+
+/// The results for `count` elements of `a` and `b`.
+#[cube]
+pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptime] function: Function) -> Array<u32> {
+    let format = function.input;
+    let dtype = format.dtype;
+    let size = function.output.size();
+    let mut results = Array::new(comptime!(words(count, size)));
+    if comptime!(function.is_copy()) {
+        copy_words(a, &mut results, comptime!(words(count, size)));
+    } else if comptime!(function.op.is_some_and(BinaryOp::is_comparison)) {
+        #[unroll]
+        for j in 0..count {
+            let holds = compare(decode(a, j, format), decode(b, j, format), comptime!(function.op.unwrap()), dtype);
+            let low = select(holds, comptime!(one(function.output) as u32), 0u32);
+            let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
+            set_lane(&mut results, j, &element(low, high, size), size);
+        }
+    } else {
+        let mut values = Sequence::<Bits>::new();
+        #[unroll]
+        for j in 0..count {
+            let x = operand(a, j, 0usize, function);
+            let value = if comptime!(function.op.is_some()) {
+                operate(x, operand(b, j, 1usize, function), comptime!(function.op.unwrap()), dtype)
+            } else {
+                x
+            };
+            values.push(finish(value, function.activation, dtype));
+        }
+        copy_words(&encode(&values, format), &mut results, comptime!(words(count, size)));
+    }
+    results
+}
+
+/// A result after its activation, if it has one.
+#[cube]
+pub fn finish(value: Bits, #[comptime] activation: Option<Activation>, #[comptime] dtype: DType) -> Bits {
+    if comptime!(activation.is_some()) {
+        activate(wrap(value, dtype), comptime!(activation.unwrap()), dtype)
+    } else {
+        value
+    }
+}
+
+#[cube]
+fn compare(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> bool {
+    let (x, y) = (math::rank(a, dtype), math::rank(b, dtype));
+    let (a_is_nan, b_is_nan) = (math::is_nan(a, dtype), math::is_nan(b, dtype));
+    let holds = match op {
+        BinaryOp::Less => x < y,
+        BinaryOp::LessEqual => x <= y,
+        BinaryOp::Greater => x > y,
+        BinaryOp::GreaterEqual => x >= y,
+        _ => x == y,
+    };
+    let holds = holds && !a_is_nan && !b_is_nan;
+    if comptime!(op == BinaryOp::NotEqual) { !holds } else { holds }
+}
+
+/// An operator that is no comparison.
+#[cube]
+pub fn operate(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
+    match op {
+        BinaryOp::Add => math::add(a, b, dtype),
+        BinaryOp::Sub => math::sub(a, b, dtype),
+        BinaryOp::Mul => math::mul(a, b, dtype),
+        BinaryOp::SquaredDifference => {
+            let difference = math::sub(a, b, dtype);
+            math::mul(difference, difference, dtype)
+        }
+        BinaryOp::Min => math::extreme(a, b, false, dtype),
+        BinaryOp::Max => math::extreme(a, b, true, dtype),
+        BinaryOp::Atan2 => angle(a, b, dtype),
+        BinaryOp::MulSilu => mul_silu(a, b, dtype),
+        BinaryOp::And => a & b,
+        BinaryOp::Or => a | b,
+        BinaryOp::Xor => a ^ b,
+        BinaryOp::ShiftLeft => math::shift(a, b, true, dtype),
+        BinaryOp::ShiftRight => math::shift(a, b, false, dtype),
+        _ => {
+            if comptime!(dtype.is_float()) {
+                divide_or_raise_floats(a, b, op, dtype)
+            } else if comptime!(op == BinaryOp::Pow) {
+                math::integer_power(a, b, dtype)
+            } else {
+                let floored = comptime!(matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod));
+                let (quotient, remainder) = math::divide_integers(a, b, floored, dtype);
+                if comptime!(matches!(op, BinaryOp::Div | BinaryOp::FloorDiv)) { quotient } else { remainder }
+            }
+        }
+    }
+}
+
+#[cube]
+fn divide_or_raise_floats(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
+    match op {
+        BinaryOp::Div => Bits::reinterpret(math::divide(Real::reinterpret(a), Real::reinterpret(b))),
+        BinaryOp::Rem => math::remainder(a, b, dtype),
+        BinaryOp::Pow => power(a, b, dtype),
+        _ => {
+            let (quotient, modulus) = math::floor_divide(a, b, dtype);
+            if comptime!(op == BinaryOp::FloorDiv) { quotient } else { modulus }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A buffer as a kernel sees it, and reading elements of any type from it.
+
+use cubecl::prelude::*;
+use half::f16;
+
+use super::vector::{copy_words, narrow, realign, set_lane, splat, unwrapping, word_of};
+
+/// Sixteen bytes: the widest access.
+pub type Quad = Vector<u32, Const<4>>;
+
+type Pair = Vector<u32, Const<2>>;
+pub type Floats = Vector<f32, Const<4>>;
+pub type HalfFloats = Vector<f16, Const<4>>;
+
+/// Bytes in a [`Quad`].
+pub const QUAD: usize = 16;
+
+/// The words that `count` elements of `size` bytes fill.
+pub const fn words(count: usize, size: usize) -> usize {
+    (count * size).div_ceil(4)
+}
+
+/// How the elements of a run lie in an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// Consecutive, and aligned as the run is.
+    Aligned,
+    /// Consecutive.
+    Shifted,
+    /// All the same one.
+    Repeated,
+    /// A stride apart.
+    Strided,
+    /// So many are a stride apart, and the rest are zeros that are not in memory.
+    Partial(usize),
+}
+
+/// A buffer, bound as the type that a plan accesses it by.
+#[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
+pub enum Binding {
+    Absent,
+    Quads(Box<[Quad]>),
+    /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting it.
+    Pairs(Box<[Pair]>),
+    Words(Box<[u32]>),
+    Halves(Box<[u16]>),
+    Bytes(Box<[u8]>),
+    /// For narrow stores on a device that has only words.
+    Atomics(Box<[Atomic<u32>]>),
+    /// An `f16` buffer that reads and writes as `f32` quads or words, for a device that cannot reach an `f16`'s bits.
+    FloatQuads(Box<[HalfFloats]>),
+    FloatWords(Box<[f16]>),
+}
+
+/// Stops the expansion of a kernel whose plan bound a buffer as the wrong type.
+#[cube]
+pub fn misplanned() {
+    push_validation_error(comptime!("a buffer is not bound as its access needs".to_string()));
+}
+
+#[cube]
+impl Binding {
+    /// The word at `index`.
+    pub fn word(&self, index: usize) -> u32 {
+        let odd = index & 1 != 0;
+        #[comptime]
+        match self {
+            Binding::Words(buffer) => buffer[index],
+            Binding::Atomics(buffer) => buffer[index].load(),
+            Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),
+            Binding::Pairs(buffer) => {
+                let pair = buffer[index >> 1];
+                select(odd, pair.extract(1usize), pair.extract(0usize))
+            }
+            _ => {
+                let quad = self.quad(index >> 2);
+                let low = select(odd, quad.extract(1usize), quad.extract(0usize));
+                let high = select(odd, quad.extract(3usize), quad.extract(2usize));
+                select(index & 2 != 0, high, low)
+            }
+        }
+    }
+
+    /// The quad at `index`.
+    pub fn quad(&self, index: usize) -> Quad {
+        let mut quad = Quad::zeroed();
+        #[comptime]
+        match self {
+            Binding::Quads(buffer) => quad = buffer[index],
+            Binding::FloatQuads(buffer) => quad = Quad::reinterpret(Floats::cast_from(buffer[index])),
+            _ => misplanned(),
+        }
+        quad
+    }
+
+    /// The element at `index`, with zeros above it.
+    pub fn read(&self, index: usize, #[comptime] size: usize) -> Array<u32> {
+        let mut element = Array::new(comptime!(words(1, size)));
+        #[comptime]
+        match self {
+            Binding::Halves(buffer) => element[0] = u32::cast_from(buffer[index]),
+            Binding::Bytes(buffer) => element[0] = u32::cast_from(buffer[index]),
+            Binding::Pairs(buffer) => {
+                if size == 8 {
+                    let pair = buffer[index];
+                    element[0] = pair.extract(0usize);
+                    element[1] = pair.extract(1usize);
+                } else {
+                    let word = self.word(word_of(index, size));
+                    element[0] = if size < 4 { narrow(word, index, size) } else { word };
+                }
+            }
+            _ => {
+                if size < 4 {
+                    element[0] = narrow(self.word(word_of(index, size)), index, size);
+                } else {
+                    #[unroll]
+                    for i in 0..size / 4 {
+                        element[i] = self.word(word_of(index, size) + i);
+                    }
+                }
+            }
+        }
+        element
+    }
+
+    /// The run of `count` elements at `index`. `aligned` promises that `count` divides `index`; quads need it.
+    pub fn read_run(
+        &self,
+        index: usize,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+        #[comptime] aligned: bool,
+    ) -> Array<u32> {
+        let len = comptime!(words(count, size));
+        let mut run = Array::new(len);
+        if count == 1 {
+            copy_words(&self.read(index, size), &mut run, len);
+        } else {
+            #[comptime]
+            match self {
+                Binding::Quads(_) | Binding::FloatQuads(_) =>
+                {
+                    #[unroll]
+                    for i in 0..len / 4 {
+                        let quad = self.quad(index / comptime!(QUAD / size) + i);
+                        #[unroll]
+                        for j in 0..4usize {
+                            run[4 * i + j] = quad.extract(j);
+                        }
+                    }
+                }
+                Binding::Pairs(buffer) =>
+                {
+                    #[unroll]
+                    for i in 0..len / 2 {
+                        let pair = buffer[index / comptime!(8 / size) + i];
+                        run[2 * i] = pair.extract(0usize);
+                        run[2 * i + 1] = pair.extract(1usize);
+                    }
+                }
+                _ => {
+                    // The words of 8-byte elements use all the bits of an address.
+                    let first = if size == 8 { word_of(index, size) } else { unwrapping(word_of(index, size)) };
+                    #[unroll]
+                    for i in 0..len {
+                        run[i] = self.word(first + i);
+                    }
+                    if comptime!(size < 4 && !(aligned && count * size >= 4)) {
+                        let last = self.word(word_of(index + comptime!(count - 1), size));
+                        realign(&mut run, last, index, len, size);
+                    }
+                }
+            }
+        }
+        run
+    }
+
+    /// The `count` elements from `index` on, which lie as `access` says. Only a strided one uses `step`.
+    pub fn gather(
+        &self,
+        index: usize,
+        step: usize,
+        #[comptime] access: Access,
+        #[comptime] count: usize,
+        #[comptime] size: usize,
+    ) -> Array<u32> {
+        if comptime!(matches!(access, Access::Aligned | Access::Shifted)) {
+            self.read_run(index, count, size, comptime!(access == Access::Aligned))
+        } else {
+            let mut run = Array::new(comptime!(words(count, size)));
+            if comptime!(access == Access::Repeated) {
+                splat(&mut run, &self.read(index, size), count, size);
+            } else {
+                #[unroll]
+                for j in 0..count {
+                    if comptime!(!matches!(access, Access::Partial(lanes) if j >= lanes)) {
+                        set_lane(&mut run, j, &self.read(index + j * step, size), size);
+                    }
+                }
+            }
+            run
+        }
+    }
+}

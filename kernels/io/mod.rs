@@ -1,0 +1,7 @@
+//! Reading and writing any view: vectors, narrow types, offsets and rows.
+
+pub mod binding;
+pub mod offsets;
+pub mod rows;
+pub mod vector;
+pub mod writer;

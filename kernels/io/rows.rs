@@ -1,0 +1,66 @@
+//! Reading and writing the rows of any view.
+
+use cubecl::prelude::*;
+
+use super::{binding::Binding, offsets::Walk, writer::Sink};
+
+/// Where the elements of some rows lie.
+#[derive(CubeType, CubeLaunch)]
+pub struct Places {
+    pub rows: Walk,
+    /// Absent if it is 1.
+    pub step: ComptimeOption<usize>,
+}
+
+#[cube]
+impl Places {
+    fn of(&self, row: usize, column: usize) -> usize {
+        #[comptime]
+        match &self.step {
+            ComptimeOption::Some(step) => self.rows.locate(row) + column * *step,
+            ComptimeOption::None => self.rows.locate(row) + column,
+        }
+    }
+}
+
+/// Rows to read.
+#[derive(CubeType, CubeLaunch)]
+pub struct Lines {
+    pub buffer: Binding,
+    pub places: Places,
+    pub last_column: usize,
+    #[cube(comptime)]
+    pub size: usize,
+}
+
+#[cube]
+impl Lines {
+    pub fn read(&self, row: usize, column: usize) -> Array<u32> {
+        self.buffer.read(self.places.of(row, column), comptime!(self.size))
+    }
+
+    /// As [`read`](Self::read), for a column that comes from memory.
+    pub fn pick(&self, row: usize, column: u32) -> Array<u32> {
+        self.read(row, min(column as usize, self.last_column))
+    }
+
+    /// An element of one word or less.
+    pub fn word(&self, row: usize, column: usize) -> u32 {
+        let element = self.read(row, column);
+        element[0]
+    }
+}
+
+/// Rows to write.
+#[derive(CubeType, CubeLaunch)]
+pub struct Target {
+    pub sink: Sink,
+    pub places: Places,
+}
+
+#[cube]
+impl Target {
+    pub fn write(&mut self, row: usize, column: usize, element: &Array<u32>) {
+        self.sink.write(self.places.of(row, column), element);
+    }
+}

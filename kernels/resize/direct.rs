@@ -1,0 +1,215 @@
+//! The kernel for every layout and any number of taps, and the parts that the others share with it.
+
+use cubecl::prelude::*;
+
+use super::taps::Taps;
+use crate::kernels::{
+    io::{
+        binding::{Access, Binding},
+        offsets::Walk,
+        writer::Sink,
+    },
+    launch::{Kernel, KernelExpand},
+    numeric::element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
+};
+
+/// The input, read `run` elements at a time.
+#[derive(CubeType, CubeLaunch)]
+pub struct Source {
+    pub buffer: Binding,
+    #[cube(comptime)]
+    pub format: Format,
+    #[cube(comptime)]
+    pub run: usize,
+    #[cube(comptime)]
+    pub access: Access,
+}
+
+#[cube]
+impl Source {
+    pub fn words(&self, index: usize) -> Array<u32> {
+        self.buffer.gather(
+            index,
+            1usize,
+            comptime!(self.access),
+            comptime!(self.run),
+            comptime!(self.format.dtype.size()),
+        )
+    }
+
+    /// The value of element `j` of a run.
+    pub fn value(&self, run: &Array<u32>, #[comptime] j: usize) -> Real {
+        let value = decode(run, j, comptime!(self.format));
+        if comptime!(self.format.dtype.is_float()) {
+            Real::reinterpret(value)
+        } else {
+            // Quicker than a conversion: near 1.5 * 2^23 an f32's bits count in ones.
+            Real::reinterpret(value + bits(0x4b40_0000u64)) - real(12_582_912.0f64)
+        }
+    }
+
+    fn values(&self, index: usize) -> Array<Real> {
+        let run = self.words(index);
+        let mut values = Array::new(comptime!(self.run));
+        #[unroll]
+        for j in 0..comptime!(self.run) {
+            values[j] = self.value(&run, j);
+        }
+        values
+    }
+}
+
+/// `sum + weight * value`. A weight of 0 adds nothing, even to an infinity or a NaN.
+#[cube]
+pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
+    select(weight == real(0.0f64), sum, sum + weight * value)
+}
+
+/// The run of `count` results. Integers round to nearest even, then clamp.
+#[cube]
+pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
+    let mut results = Sequence::<Bits>::new();
+    #[unroll]
+    for j in 0..count {
+        if comptime!(format.dtype.is_float()) {
+            results.push(Bits::reinterpret(values[j]));
+        } else {
+            // Near 3072 an f32 counts in 1/4096ths, and near 196,608 in 1/64ths. Snapping to those keeps a tie a tie,
+            // however the device rounded on the way to it. Near 2^23 it counts in ones, with the integer at the bottom
+            // of its bits.
+            let values_of_type = comptime!((1u32 << format.dtype.bits()) as f32);
+            let zero = comptime!(if format.dtype.size() == 1 { 3072.0f32 } else { 196_608.0f32 });
+            let least = comptime!(if format.dtype.is_signed() { zero - values_of_type / 2.0 } else { zero });
+            let snapped = clamp(f32::cast_from(values[j]) + zero, least, comptime!(least + values_of_type - 1.0));
+            // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
+            results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
+        }
+    }
+    encode(&results, format)
+}
+
+/// A resized axis.
+#[derive(CubeType, CubeLaunch)]
+pub struct Resized {
+    pub taps: Taps,
+    /// The input's stride.
+    pub stride: usize,
+    /// Which coordinate of the walk runs along it.
+    #[cube(comptime)]
+    pub axis: usize,
+    /// Taps that are loaded at once.
+    #[cube(comptime)]
+    pub unroll: usize,
+}
+
+/// Taps in one part of a span that is too long for one unit.
+pub const PART: usize = 128;
+
+/// Some axes of the output.
+#[derive(CubeType, CubeLaunch)]
+pub struct Grid {
+    /// To the input's offset along the axes that are not resized, and to the output's.
+    pub walk: Walk,
+    pub count: usize,
+    pub resized: Sequence<Resized>,
+    /// The coordinate that numbers the parts of the only resized axis, if its spans are split.
+    #[cube(comptime)]
+    pub parts: Option<usize>,
+}
+
+#[cube]
+impl Grid {
+    /// The input's offset, for filters that pick one element.
+    pub fn pick(&self, table: &[u32], at: &Sequence<usize>) -> usize {
+        let mut offset = self.walk.offset(at, 0usize);
+        #[unroll]
+        for i in 0..self.resized.len() {
+            let axis = &self.resized[i];
+            offset += axis.taps.span(table, at[comptime!(axis.axis)]).0 * axis.stride;
+        }
+        offset
+    }
+
+    /// The weighted sum of the runs under all the taps, `offset` along the axes that are not the grid's.
+    pub fn sum(&self, x: &Source, table: &[u32], at: &Sequence<usize>, offset: usize) -> Array<Real> {
+        // Finding a span can take loops, whose turns must not multiply with those over the taps.
+        let mut spans = Sequence::<(usize, usize)>::new();
+        #[unroll]
+        for i in 0..self.resized.len() {
+            let axis = &self.resized[i];
+            spans.push(axis.taps.span(table, at[comptime!(axis.axis)]));
+        }
+        sum(x, table, self, at, &spans, self.walk.offset(at, 0usize) + offset, self.resized.len().comptime())
+    }
+}
+
+/// The weighted sum of runs from `offset`, over the `spans` of the grid's first `axes` resized axes.
+#[cube]
+fn sum(
+    x: &Source,
+    table: &[u32],
+    grid: &Grid,
+    at: &Sequence<usize>,
+    spans: &Sequence<(usize, usize)>,
+    offset: usize,
+    #[comptime] axes: usize,
+) -> Array<Real> {
+    if axes == 0 {
+        x.values(offset)
+    } else {
+        let axis = &grid.resized[comptime!(axes - 1)];
+        let index = at[comptime!(axis.axis)];
+        let (start, count) = spans[comptime!(axes - 1)];
+        let mut first = 0usize;
+        let mut end = count;
+        if comptime!(grid.parts.is_some()) {
+            first = at[comptime!(grid.parts.unwrap())] * PART;
+            end = min(first + PART, count);
+        }
+        let unroll = comptime!(axis.unroll);
+        let mut sums = Array::<Real>::new(comptime!(x.run));
+        for base in range_stepped(first, end, unroll.runtime()) {
+            #[unroll]
+            for i in 0..unroll {
+                let tap = min(base + i, end - 1);
+                let weight = select(base + i < end, axis.taps.weight(table, index, start, tap), real(0.0f64));
+                let values = sum(x, table, grid, at, spans, offset + (start + tap) * axis.stride, comptime!(axes - 1));
+                #[unroll]
+                for j in 0..comptime!(x.run) {
+                    sums[j] = weigh(sums[j], weight, values[j]);
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// Each unit makes one run of the output. With no `output` format it copies the elements that it picks.
+#[derive(CubeType, CubeLaunch)]
+pub struct Direct {
+    pub x: Source,
+    pub out: Sink,
+    pub table: Box<[u32]>,
+    pub grid: Grid,
+    #[cube(comptime)]
+    pub output: Option<Format>,
+}
+
+#[cube]
+impl Kernel for Direct {
+    fn run(&mut self) {
+        let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
+        let output = comptime!(self.output);
+        if ABSOLUTE_POS < grid.count {
+            let run = comptime!(x.run);
+            let at = grid.walk.coordinates(ABSOLUTE_POS);
+            if comptime!(output.is_some()) {
+                compute_in(comptime!(x.format.dtype));
+                let sums = grid.sum(x, table, &at, 0usize);
+                out.write_run(grid.walk.offset(&at, 1usize), &round(&sums, run, comptime!(output.unwrap())), run);
+            } else {
+                out.write_run(grid.walk.offset(&at, 1usize), &x.words(grid.pick(table, &at)), run);
+            }
+        }
+    }
+}

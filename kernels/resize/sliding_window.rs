@@ -1,0 +1,434 @@
+//! The kernel for a few taps an axis, which is what enlarging has.
+//!
+//! A unit keeps a few *lanes* of an output line, with their weights in registers, and marches down a strip of lines.
+//! It filters each input line once, and holds the last few for all the output lines that mix them.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::{
+    direct::{Grid, Source, round, weigh},
+    realigned_store::{Stretch, seam_words},
+    taps::Taps,
+};
+use crate::kernels::{
+    io::{
+        binding::words,
+        vector::{copy_words, lane, set_lane, unwrapping},
+        writer::Sink,
+    },
+    launch::{Kernel, KernelExpand},
+    numeric::{
+        dtype::DType,
+        element::{Bits, Format, Real, compute_in, real},
+        math::is_finite,
+    },
+};
+
+/// Where a unit's lanes lie in the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Packing {
+    /// They are one aligned run.
+    Aligned,
+    /// They are one run, and the so many units of a cube trade elements to write aligned ones.
+    Shifted(usize),
+    /// They lie a line's units apart.
+    Apart,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    pub lanes: usize,
+    pub packing: Packing,
+    /// Taps along the line, down the strip, and along the one resized axis outside it.
+    pub taps: [usize; 3],
+    /// The lanes' taps overlap so much that this many loads serve them all.
+    pub shared: Option<usize>,
+    /// The input's stride along the line's resized axis is 1.
+    pub unit_stride: bool,
+    /// Each input line is loaded while the one before is in use.
+    pub ahead: bool,
+    /// Absent if the filters pick elements, which are then copied.
+    pub output: Option<Format>,
+}
+
+impl Config {
+    /// Groups of loads in a line, and loads in each, if the input is read in runs of `run`.
+    pub fn loads(&self, run: usize) -> (usize, usize) {
+        self.shared.map_or((self.lanes / run, self.taps[0]), |loads| (1, loads))
+    }
+}
+
+/// The axis that units march along.
+#[derive(CubeType, CubeLaunch)]
+pub struct Strips {
+    /// Absent if it is not resized.
+    pub taps: ComptimeOption<Taps>,
+    /// Lines of the input and of the output, and their strides.
+    pub inputs: usize,
+    pub results: usize,
+    pub stride: usize,
+    pub out_stride: usize,
+    /// Lines in a strip.
+    pub len: usize,
+    pub count: FastDivmod<usize>,
+    /// Units that share a line.
+    pub units: FastDivmod<usize>,
+    pub unit_count: usize,
+    /// Where shared loads may start in a line, at most.
+    pub last_start: usize,
+}
+
+#[cube]
+impl Strips {
+    fn start(&self, table: &[u32], line: usize) -> usize {
+        #[comptime]
+        match &self.taps {
+            ComptimeOption::Some(taps) => taps.span(table, line).0,
+            ComptimeOption::None => line,
+        }
+    }
+
+    /// One output line, from the input lines in `window`.
+    fn mix(&self, window: &Array<Real>, table: &[u32], line: usize, #[comptime] config: Config) -> Array<Real> {
+        let mut sums = Array::<Real>::new(config.lanes);
+        #[unroll]
+        for tap in 0..comptime!(config.taps[1]) {
+            #[unroll]
+            for j in 0..config.lanes {
+                let value = window[tap * config.lanes + j];
+                #[comptime]
+                match &self.taps {
+                    ComptimeOption::Some(taps) => {
+                        let weight = taps.weight(table, line, 0usize, tap);
+                        let floats = comptime!(config.output.unwrap().dtype.is_float());
+                        sums[j] = if floats { weigh(sums[j], weight, value) } else { sums[j] + weight * value };
+                    }
+                    ComptimeOption::None => sums[j] = value,
+                }
+            }
+        }
+        sums
+    }
+}
+
+/// The stride of a grid's first resized axis, or 0 if it has none.
+#[cube]
+fn stride_of(grid: &Grid) -> usize {
+    if grid.resized.len().comptime() > 0 {
+        let axis = &grid.resized[0usize];
+        axis.stride
+    } else {
+        0usize.runtime()
+    }
+}
+
+/// Appends the weights of `count` loads along a grid's one resized axis, for a result whose taps start at load `first`.
+#[cube]
+fn push_weights(
+    weights: &mut Sequence<Real>,
+    grid: &Grid,
+    table: &[u32],
+    at: &Sequence<usize>,
+    first: usize,
+    #[comptime] taps: usize,
+    #[comptime] count: usize,
+) {
+    #[unroll]
+    for load in 0..count {
+        let mut weight = real(1.0f64);
+        if grid.resized.len().comptime() > 0 {
+            let axis = &grid.resized[0usize];
+            weight = real(0.0f64);
+            #[unroll]
+            for tap in 0..comptime!(taps.min(load + 1)) {
+                let own = axis.taps.weight(table, at[comptime!(axis.axis)], 0usize, tap);
+                weight = select(first == comptime!(load - tap), own, weight);
+            }
+        }
+        weights.push(weight);
+    }
+}
+
+/// What a unit keeps for its whole strip.
+#[derive(CubeType)]
+struct Lanes {
+    /// Where each group of loads starts, and the strides between its loads and between outer planes.
+    offsets: Sequence<usize>,
+    stride: usize,
+    plane_stride: usize,
+    /// For each run of lanes, a weight for each load of its group; and one for each outer plane.
+    weights: Sequence<Real>,
+    plane_weights: Sequence<Real>,
+    addresses: Sequence<usize>,
+    wanted: Sequence<bool>,
+}
+
+#[cube]
+impl Lanes {
+    fn new(
+        x: &Source,
+        table: &[u32],
+        grids: (&Grid, &Grid),
+        strips: &Strips,
+        unit: usize,
+        plane: usize,
+        #[comptime] config: Config,
+    ) -> Lanes {
+        let (line, outer) = grids;
+        let filters = comptime!(config.output.is_some());
+        let at = outer.walk.coordinates(plane);
+        let (origin, out_origin) = (outer.pick(table, &at), outer.walk.offset(&at, 1usize));
+        let mut lanes = Lanes {
+            offsets: Sequence::<usize>::new(),
+            stride: if config.unit_stride { 1usize.runtime() } else { stride_of(line) },
+            plane_stride: stride_of(outer),
+            weights: Sequence::<Real>::new(),
+            plane_weights: Sequence::<Real>::new(),
+            addresses: Sequence::<usize>::new(),
+            wanted: Sequence::<bool>::new(),
+        };
+        if filters {
+            push_weights(
+                &mut lanes.plane_weights,
+                outer,
+                table,
+                &at,
+                0usize,
+                comptime!(config.taps[2]),
+                comptime!(config.taps[2]),
+            );
+        }
+        let mut shared_start = 0usize;
+        #[unroll]
+        for j in 0..config.lanes / comptime!(x.run) {
+            let index = match config.packing {
+                Packing::Aligned => unit * config.lanes + j,
+                Packing::Shifted(_) => min(unit * config.lanes + j, line.count - 1),
+                Packing::Apart => min(unit + j * strips.unit_count, line.count - 1),
+            };
+            let place = line.walk.coordinates(index);
+            let mut first = 0usize;
+            if comptime!(config.shared.is_some()) {
+                let axis = &line.resized[0usize];
+                let start = axis.taps.span(table, place[0usize]).0;
+                if j == 0 {
+                    shared_start = min(start, strips.last_start);
+                    lanes.offsets.push(origin + line.walk.offset(&place, 0usize) + shared_start * lanes.stride);
+                }
+                first = start - shared_start;
+            } else {
+                lanes.offsets.push(origin + line.pick(table, &place));
+            }
+            if filters {
+                push_weights(
+                    &mut lanes.weights,
+                    line,
+                    table,
+                    &place,
+                    first,
+                    comptime!(config.taps[0]),
+                    comptime!(config.loads(x.run).1),
+                );
+            }
+            lanes.addresses.push(out_origin + line.walk.offset(&place, 1usize));
+            lanes.wanted.push(unit + j * strips.unit_count < line.count);
+        }
+        lanes
+    }
+
+    /// Puts in `loaded` what the lanes read of the input line at `offset`: by plane, then by group, then by load.
+    fn load(&self, x: &Source, offset: usize, loaded: &mut Array<u32>, #[comptime] config: Config) {
+        let groups = comptime!(config.loads(x.run).0);
+        let loads = comptime!(config.loads(x.run).1);
+        let len = comptime!(words(x.run, x.format.dtype.size()));
+        #[unroll]
+        for group in 0..comptime!(config.taps[2] * config.loads(x.run).0) {
+            let origin = unwrapping(offset + self.offsets[group % groups] + group / groups * self.plane_stride);
+            #[unroll]
+            for load in 0..loads {
+                let run = x.words(origin + load * self.stride);
+                #[unroll]
+                for i in 0..len {
+                    loaded[(group * loads + load) * len + i] = run[i];
+                }
+            }
+        }
+    }
+
+    /// Fills the last line of `window` from the `values` of the loads. Unless `careful`, all of them are finite.
+    fn filter(
+        &self,
+        values: &Sequence<Real>,
+        window: &mut Array<Real>,
+        #[comptime] run: usize,
+        #[comptime] careful: bool,
+        #[comptime] config: Config,
+    ) {
+        let loads = comptime!(config.loads(run).1);
+        #[unroll]
+        for j in 0..config.lanes {
+            let mut total = real(0.0f64);
+            #[unroll]
+            for plane in 0..comptime!(config.taps[2]) {
+                let group = comptime!(plane * config.loads(run).0 + j / run % config.loads(run).0);
+                let mut sum = real(0.0f64);
+                #[unroll]
+                for load in 0..loads {
+                    let (weight, value) = (
+                        self.weights[j / run * loads + load],
+                        values[comptime!((group * loads + load) * run + j % run)],
+                    );
+                    sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
+                }
+                let weight = self.plane_weights[plane];
+                total = if comptime!(config.taps[2] == 1) {
+                    weight * sum
+                } else if careful {
+                    weigh(total, weight, sum)
+                } else {
+                    total + weight * sum
+                };
+            }
+            window[comptime!((config.taps[1] - 1) * config.lanes + j)] = total;
+        }
+    }
+
+    /// Moves `window` on by the line in `loaded`.
+    fn advance(&self, x: &Source, loaded: &Array<u32>, window: &mut Array<Real>, #[comptime] config: Config) {
+        #[unroll]
+        for i in 0..comptime!((config.taps[1] - 1) * config.lanes) {
+            window[i] = window[i + config.lanes];
+        }
+        let len = comptime!(words(x.run, x.format.dtype.size()));
+        let mut values = Sequence::<Real>::new();
+        let mut check = real(0.0f64);
+        #[unroll]
+        for load in 0..comptime!(config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1) {
+            #[unroll]
+            for j in 0..comptime!(x.run) {
+                let value = x.value(loaded, comptime!(load * len * 4 / x.format.dtype.size() + j));
+                check += value;
+                values.push(value);
+            }
+        }
+        if comptime!(!x.format.dtype.is_float()) || is_finite(Bits::reinterpret(check), comptime!(x.format.dtype)) {
+            self.filter(&values, window, comptime!(x.run), false, config);
+        } else {
+            self.filter(&values, window, comptime!(x.run), true, config);
+        }
+    }
+
+    fn write(&self, out: &mut Sink, offset: usize, line: &Array<u32>, #[comptime] config: Config) {
+        if comptime!(config.packing == Packing::Aligned) {
+            out.write_run(offset + self.addresses[0usize], line, config.lanes);
+        } else {
+            #[unroll]
+            for j in 0..config.lanes {
+                if self.wanted[j] {
+                    let element = lane(line, j, comptime!(out.size));
+                    out.write(offset + self.addresses[j], &element);
+                }
+            }
+        }
+    }
+}
+
+/// Packs the elements that the lanes have picked.
+#[cube]
+fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] config: Config) {
+    let size = comptime!(x.format.dtype.size());
+    if comptime!(x.run > 1 || size >= 4) {
+        copy_words(loaded, line, comptime!(words(config.lanes, size)));
+    } else {
+        #[unroll]
+        for j in 0..config.lanes {
+            set_lane(line, j, &lane(loaded, j, 4usize), size);
+        }
+    }
+}
+
+/// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
+#[derive(CubeType, CubeLaunch)]
+pub struct March {
+    pub x: Source,
+    pub out: Sink,
+    pub table: Box<[u32]>,
+    pub line: Grid,
+    pub strips: Strips,
+    pub outer: Grid,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Kernel for March {
+    fn run(&mut self) {
+        let (x, out, table) = (&self.x, &mut self.out, &self.table);
+        let (line, strips, outer) = (&self.line, &self.strips, &self.outer);
+        let config = comptime!(self.config);
+        let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
+        let (plane, strip) = strips.count.div_mod(rest);
+        // Units that trade elements all take the same turns, even past the end of their strips.
+        let traders = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
+        if traders == 0 && plane >= outer.count {
+            terminate!();
+        }
+        let filters = comptime!(config.output.is_some());
+        let size = comptime!(x.format.dtype.size());
+        compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
+        let lanes = Lanes::new(x, table, (line, outer), strips, unit, min(plane, outer.count - 1), config);
+
+        let depth = comptime!(config.taps[1]);
+        let mut loaded = Array::<u32>::new(comptime!(
+            config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
+        ));
+        let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
+        let len = comptime!(words(config.lanes, out.size));
+        let mut result = Array::<u32>::new(len);
+        let mut seams = Shared::<[u32]>::new_slice(comptime!(seam_words(traders, len)));
+        let first = strip * strips.len;
+        let end = min(first + strips.len, strips.results);
+        // The input line after the last one in the window.
+        let mut next = strips.start(table, first);
+        if config.ahead {
+            lanes.load(x, next * strips.stride, &mut loaded, config);
+        }
+        for turn in 0..if traders == 0 { end - first } else { strips.len } {
+            let row = if traders == 0 { first + turn } else { min(first + turn, end - 1) };
+            let start = strips.start(table, row);
+            if !config.ahead {
+                next = max(next, start);
+            }
+            while next < start + depth {
+                if !config.ahead {
+                    lanes.load(x, next * strips.stride, &mut loaded, config);
+                }
+                if filters {
+                    lanes.advance(x, &loaded, &mut window, config);
+                } else {
+                    pack(x, &loaded, &mut result, config);
+                }
+                next += 1;
+                if config.ahead {
+                    lanes.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+                }
+            }
+            if filters {
+                let mixed = strips.mix(&window, table, row, config);
+                copy_words(&round(&mixed, config.lanes, comptime!(config.output.unwrap())), &mut result, len);
+            }
+            if traders == 0 {
+                lanes.write(out, row * strips.out_stride, &result, config);
+            } else {
+                let stretch = Stretch {
+                    address: row * strips.out_stride + lanes.addresses[0usize],
+                    column: unit * config.lanes,
+                    len: select(first + turn < end && plane < outer.count, line.count, 0usize),
+                    count: config.lanes,
+                    units: traders,
+                };
+                stretch.write(out, &result, seams.as_mut_slice(), turn);
+            }
+        }
+    }
+}

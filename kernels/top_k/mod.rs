@@ -1,0 +1,6 @@
+//! Selecting the first `k` keys of a row, with ties falling as in a stable sort.
+
+pub mod groups;
+pub mod radix_select;
+pub mod threshold;
+pub mod tournament;

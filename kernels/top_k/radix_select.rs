@@ -1,0 +1,163 @@
+//! Finding the first `k` keys of a row without ordering them: a radix selection in one cube.
+//!
+//! Counts of one byte after another narrow down the `k`th code. The keys below it win, and so do the first few that equal it.
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use crate::kernels::{
+    collective::cube::scan::{exclusive_sum, scan_words},
+    io::{
+        rows::Lines,
+        vector::{banked, banked_len},
+    },
+    launch::{Kernel, KernelExpand},
+    numeric::key::{Key, encode},
+    sort::{radix::DIGITS, results::Results},
+};
+
+/// The largest `k`.
+pub const MOST_WINNERS: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    /// Its code is one word.
+    pub key: Key,
+    /// At least one for each digit.
+    pub units: usize,
+    /// Keys that a unit holds, `units` apart: at most 32.
+    pub items: usize,
+    pub plane: Option<u32>,
+}
+
+/// Rows in parts that one cube can hold, each of at least `k` keys.
+#[derive(CubeType, CubeLaunch)]
+pub struct Parts {
+    pub rows: usize,
+    pub per_row: FastDivmod<usize>,
+    /// A row's first `longer` parts have one key more than `len`.
+    pub len: usize,
+    pub longer: usize,
+}
+
+/// The `k`th least of the cube's codes, and how many of those that equal it are among the first `k`.
+#[cube]
+fn threshold(codes: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
+    let tally = Shared::<[Atomic<u32>]>::new_slice(DIGITS);
+    let mut found = Shared::<[u32]>::new_slice(2usize);
+    let unit = UNIT_POS as usize;
+    if unit < DIGITS {
+        tally[unit].store(0u32);
+    }
+    sync_cube();
+    let passes = comptime!(config.key.width.div_ceil(8).max(1)).runtime();
+    let mut least = 0u32;
+    let mut wanted = k;
+    for pass in 0..passes {
+        let shift = 8 * (passes - 1 - pass);
+        #[unroll]
+        for i in 0..config.items {
+            let digit = ((codes[i] ^ least) >> shift) as usize;
+            if digit < DIGITS {
+                tally[digit].fetch_add(1u32);
+            }
+        }
+        sync_cube();
+        let mut count = 0u32;
+        if unit < DIGITS {
+            count = tally[unit].load();
+            tally[unit].store(0u32);
+        }
+        let before = exclusive_sum(count, scratch, config.units, config.plane);
+        if before < wanted && wanted <= before + count {
+            found[0] = UNIT_POS;
+            found[1] = before;
+        }
+        sync_cube();
+        least |= found[0] << shift;
+        wanted -= found[1];
+    }
+    (least, wanted)
+}
+
+/// From a bit for each of a unit's items to a bit for each of the 32 slots from `32 * UNIT_POS`. The whole cube calls it.
+#[cube]
+fn by_slot(by_item: u32, #[comptime] config: Config) -> u32 {
+    let mut shared = Shared::<[u32]>::new_slice(comptime!(banked_len(config.units)));
+    let unit = UNIT_POS as usize;
+    shared[banked(unit)] = by_item;
+    sync_cube();
+    let (item, first) = ((32 * unit / config.units) as u32, banked(32 * unit % config.units));
+    let mut marks = 0u32;
+    if item < comptime!(config.items as u32) {
+        #[unroll]
+        for i in 0..32usize {
+            marks |= ((shared[first + i] >> item) & 1) << comptime!(i as u32);
+        }
+    }
+    marks
+}
+
+/// Each cube writes the first `results.keep` keys of one part, in the order of their positions, after those of the parts before.
+#[derive(CubeType, CubeLaunch)]
+pub struct Sieve {
+    pub keys: Lines,
+    pub results: Results,
+    pub parts: Parts,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Kernel for Sieve {
+    fn run(&mut self) {
+        let (keys, results, parts) = (&self.keys, &mut self.results, &self.parts);
+        let config = comptime!(self.config);
+        let (row, part) = parts.per_row.div_mod(CUBE_POS);
+        if row >= parts.rows {
+            terminate!();
+        }
+        let first = part * parts.len + min(part, parts.longer);
+        let len = parts.len + usize::cast_from(part < parts.longer);
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
+        let mut winners = Shared::<[u32]>::new_slice(MOST_WINNERS);
+        let (unit, k) = (UNIT_POS as usize, results.keep);
+
+        // Slots past the end have the last code and the last positions, so they never win.
+        let mut codes = Sequence::<u32>::new();
+        #[unroll]
+        for i in 0..config.items {
+            let slot = unit + i * config.units;
+            let code = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
+            codes.push(select(slot < len, code[0], u32::MAX));
+        }
+        let (last, wanted) = threshold(&codes, k as u32, scratch.as_mut_slice(), config);
+
+        let mut below = 0u32;
+        let mut ties = 0u32;
+        #[unroll]
+        for i in 0..config.items {
+            below |= select(codes[i] < last, comptime!(1u32 << i), 0u32);
+            ties |= select(codes[i] == last, comptime!(1u32 << i), 0u32);
+        }
+        let (below, ties) = (by_slot(below, config), by_slot(ties, config));
+        let counts = below.count_ones() + (ties.count_ones() << 16);
+        let before = exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane);
+        let mut spare = wanted - min(before >> 16, wanted);
+        let mut place = ((before & 0xffff) + wanted - spare) as usize;
+        let mut left = below | select(spare == 0, 0u32, ties);
+        while left != 0 {
+            let bit = (!left & (left - 1)).count_ones();
+            winners[place] = 32 * UNIT_POS + bit;
+            place += 1;
+            spare -= (ties >> bit) & 1;
+            left &= (left - 1) & select(spare == 0, below, u32::MAX);
+        }
+        sync_cube();
+
+        for column in range_stepped(unit, k, config.units.runtime()) {
+            let position = first + winners[column] as usize;
+            results.write_key(row, part * k + column, &keys.read(row, position));
+            results.write_tag(row, part * k + column, position as u32);
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Moving data: permutations, copies, NC4HW4 packing and 4×4 tiles. Each is a copy between two views.
+
+use super::{Input, copy, copy_and_pad, fill, map};
+use crate::{
+    Activation, BinaryOp, MAX_RANK, Result, Tensor, Untile,
+    tensor::layout::{Dims, Geometry, resolve_permutation},
+};
+
+/// A layout operation whose inputs are valid: the shape of its result, and what writes it.
+struct Move<'a, F> {
+    op: &'static str,
+    x: &'a Tensor,
+    bias: Option<&'a Tensor>,
+    shape: Dims,
+    write: F,
+}
+
+impl<F: FnOnce(&Tensor) -> Result<()>> Move<'_, F> {
+    fn allocate(self) -> Result<Tensor> {
+        let out = self.x.allocate(self.op, self.x.dtype, &self.shape)?;
+        (self.write)(&out)?;
+        Ok(out)
+    }
+
+    fn write_to(self, out: &Tensor) -> Result<()> {
+        let inputs = [("x", self.x)].into_iter().chain(self.bias.map(|bias| ("bias", bias)));
+        (self.write)(&out.expect_output(self.op, self.x.dtype, &self.shape, inputs)?)
+    }
+}
+
+/// A new row-major tensor with the elements of any view.
+///
+/// ```
+/// # let client = cubeops::connect("auto")?;
+/// let x = cubeops::Tensor::from_slice(&client, &[1u8, 2, 3, 4], [2, 2])?;
+/// let column = cubeops::contiguous(&x.slice(1, 1..2)?)?;
+/// assert!(column.is_contiguous());
+/// assert_eq!(column.to_vec::<u8>()?, [2, 4]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn contiguous(x: &Tensor) -> Result<Tensor> {
+    copying("contiguous", x).allocate()
+}
+
+/// Copies one view into another of the same shape and type. What lies outside `out` stays as it was.
+///
+/// ```
+/// use cubeops::Tensor;
+/// # let client = cubeops::connect("auto")?;
+/// let canvas = Tensor::from_slice(&client, &[0u8; 4], [4])?;
+/// cubeops::copy_into(&Tensor::from_slice(&client, &[7u8, 8], [2])?, &canvas.slice(0, 1..3)?)?;
+/// assert_eq!(canvas.to_vec::<u8>()?, [0, 7, 8, 0]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn copy_into(x: &Tensor, out: &Tensor) -> Result<()> {
+    copying("copy", x).write_to(out)
+}
+
+fn copying<'a>(op: &'static str, x: &'a Tensor) -> Move<'a, impl FnOnce(&Tensor) -> Result<()>> {
+    Move { op, x, bias: None, shape: x.shape().into(), write: |out: &Tensor| copy(x, out) }
+}
+
+/// A new row-major tensor whose axis `i` is `x`'s `axes[i]`.
+///
+/// ```
+/// # let client = cubeops::connect("auto")?;
+/// let x = cubeops::Tensor::from_slice(&client, &[1, 2, 3, 4, 5, 6], [2, 3])?;
+/// assert_eq!(cubeops::permute(&x, &[1, 0])?.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn permute(x: &Tensor, axes: &[isize]) -> Result<Tensor> {
+    permute_fused(x, axes, None, None)
+}
+
+/// As [`permute`], into `out`.
+pub fn permute_into(x: &Tensor, axes: &[isize], out: &Tensor) -> Result<()> {
+    permute_fused_into(x, axes, None, None, out)
+}
+
+/// [`permute`] of `activation(x + bias)`, in one kernel. `bias` broadcasts to `x`.
+///
+/// ```
+/// use cubeops::{Activation, Tensor};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[1, 2, 3, 4], [2, 2])?;
+/// let bias = Tensor::from_slice(&client, &[-2, 10], [2])?;
+/// let y = cubeops::permute_fused(&x, &[1, 0], Some(&bias), Some(Activation::Relu))?;
+/// assert_eq!(y.to_vec::<i32>()?, [0, 1, 12, 14]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn permute_fused(
+    x: &Tensor,
+    axes: &[isize],
+    bias: Option<&Tensor>,
+    activation: Option<Activation>,
+) -> Result<Tensor> {
+    permuting(x, axes, bias, activation)?.allocate()
+}
+
+/// As [`permute_fused`], into `out`.
+pub fn permute_fused_into(
+    x: &Tensor,
+    axes: &[isize],
+    bias: Option<&Tensor>,
+    activation: Option<Activation>,
+    out: &Tensor,
+) -> Result<()> {
+    permuting(x, axes, bias, activation)?.write_to(out)
+}
+
+fn permuting<'a>(
+    x: &'a Tensor,
+    axes: &[isize],
+    bias: Option<&'a Tensor>,
+    activation: Option<Activation>,
+) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()> + use<'a>>> {
+    let op = "permute";
+    let axes = resolve_permutation(op, axes, x.rank())?;
+    let biases = bias_view(op, x, bias, x.shape())?.map(|view| view.select(axes.iter().copied()));
+    x.expect_activation(op, "x", activation)?;
+    let view = x.geometry.select(axes);
+    let shape = view.shape.clone();
+    Ok(Move {
+        op,
+        x,
+        bias,
+        shape,
+        write: move |out: &Tensor| add_bias(x, &view, bias.zip(biases.as_ref()), activation, out),
+    })
+}
+
+/// A valid bias of `x`, broadcast to `shape`.
+fn bias_view(op: &'static str, x: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Option<Geometry>> {
+    let Some(bias) = bias else { return Ok(None) };
+    bias.expect_beside(op, "bias", x)?;
+    bias.expect_dtype(op, "bias", x.dtype)?;
+    x.expect_type(op, "x", x.dtype != crate::DType::Bool, "a number to take a bias")?;
+    let view = bias.geometry.broadcast(op, shape)?;
+    x.capabilities().require(op, x.dtype, false)?;
+    Ok(Some(view))
+}
+
+fn add_bias(
+    x: &Tensor,
+    view: &Geometry,
+    bias: Option<(&Tensor, &Geometry)>,
+    activation: Option<Activation>,
+    out: &Tensor,
+) -> Result<()> {
+    let second = bias.map_or(Input::Absent, |(bias, view)| Input::View(bias, view));
+    map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out)
+}
+
+/// A part of an axis that is grouped in fours: `groups` of them from `first`, with `lanes` elements in each.
+#[derive(Clone, Copy)]
+struct Part {
+    first: usize,
+    groups: usize,
+    lanes: usize,
+}
+
+impl Part {
+    /// The whole groups of an axis, and the last one if it has spare lanes.
+    fn of(extent: usize) -> impl Iterator<Item = Self> + Clone {
+        let (groups, lanes) = (extent / 4, extent % 4);
+        let parts = [Self { first: 0, groups, lanes: 4 }, Self { first: groups, groups: 1, lanes }];
+        parts.into_iter().filter(|part| part.groups > 0 && part.lanes > 0)
+    }
+
+    /// The part of a view that has the axis plain, split there into groups and lanes.
+    fn of_plain(self, view: &Geometry, axis: usize) -> Geometry {
+        view.narrow(axis, 4 * self.first, self.groups * self.lanes).split(axis, self.groups, self.lanes)
+    }
+
+    /// The part of a view that has the groups at `axis` and the lanes right after.
+    fn of_grouped(self, view: &Geometry, axis: usize) -> Geometry {
+        view.narrow(axis, self.first, self.groups).narrow(axis + 1, 0, self.lanes)
+    }
+
+    /// Zeroes the lanes of a grouped view that an axis of `extent` leaves spare.
+    fn zero_spare(extent: usize, lead: &Tensor, grouped: &Tensor, axis: usize) -> Result<()> {
+        let used @ 1.. = extent % 4 else { return Ok(()) };
+        fill(lead, 0, &grouped.with(grouped.geometry.narrow(axis, extent / 4, 1).narrow(axis + 1, used, 4 - used)))
+    }
+}
+
+/// A packed view as `[N, blocks, 4, ...]`.
+fn lanes_after_blocks(packed: &Geometry) -> Geometry {
+    let last = packed.shape.len() - 1;
+    packed.select([0, 1, last].into_iter().chain(2..last))
+}
+
+/// `[N, C, ...]` as `[N, ceil(C / 4), ..., 4]`: channel `c` goes to block `c / 4`, lane `c % 4`. Spare lanes are 0.
+///
+/// ```
+/// # let client = cubeops::connect("auto")?;
+/// let x = cubeops::Tensor::from_slice(&client, &[1u8, 2, 3, 4, 5, 6], [1, 3, 2])?;
+/// let packed = cubeops::pack_nc4hw4(&x)?;
+/// assert_eq!(packed.to_vec::<u8>()?, [1, 3, 5, 0, 2, 4, 6, 0]);
+/// assert_eq!(cubeops::unpack_nc4hw4(&packed, 3)?.to_vec::<u8>()?, [1, 2, 3, 4, 5, 6]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn pack_nc4hw4(x: &Tensor) -> Result<Tensor> {
+    packing(x)?.allocate()
+}
+
+/// As [`pack_nc4hw4`], into `out`.
+pub fn pack_nc4hw4_into(x: &Tensor, out: &Tensor) -> Result<()> {
+    packing(x)?.write_to(out)
+}
+
+fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+    let op = "pack_nc4hw4";
+    x.expect_form(op, "x", (2..MAX_RANK).contains(&x.rank()), "[N, C, ...], of rank 7 at most")?;
+    let channels = x.shape()[1];
+    let mut shape: Dims = x.shape().iter().copied().chain([4]).collect();
+    shape[1] = channels.div_ceil(4);
+    let write = move |out: &Tensor| {
+        for part in Part::of(channels) {
+            let plain = part.of_plain(&x.geometry, 1);
+            let lanes_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
+            let blocks = out.with(out.geometry.narrow(1, part.first, part.groups));
+            if part.lanes == 4 { copy(&lanes_last, &blocks)? } else { copy_and_pad(&lanes_last, &blocks)? }
+        }
+        Ok(())
+    };
+    Ok(Move { op, x, bias: None, shape, write })
+}
+
+/// The inverse of [`pack_nc4hw4`], which has an example.
+pub fn unpack_nc4hw4(x: &Tensor, channels: usize) -> Result<Tensor> {
+    unpacking(x, channels)?.allocate()
+}
+
+/// As [`unpack_nc4hw4`], into `out`.
+pub fn unpack_nc4hw4_into(x: &Tensor, channels: usize, out: &Tensor) -> Result<()> {
+    unpacking(x, channels)?.write_to(out)
+}
+
+fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+    let op = "unpack_nc4hw4";
+    let fits = matches!(x.shape(), [_, blocks, .., 4] if *blocks == channels.div_ceil(4));
+    x.expect_form(op, "x", fits, "[N, ceil(channels / 4), ..., 4]")?;
+    let mut shape = Dims::from(&x.shape()[..x.rank() - 1]);
+    shape[1] = channels;
+    let write = move |out: &Tensor| {
+        let packed = lanes_after_blocks(&x.geometry);
+        for part in Part::of(channels) {
+            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.geometry, 1)))?;
+        }
+        Ok(())
+    };
+    Ok(Move { op, x, bias: None, shape, write })
+}
+
+/// Up to four blocks of a matrix: for each, what takes it from a plain view, and its view among the `tiles`.
+fn blocks(
+    rows: usize,
+    columns: usize,
+    tiles: &Geometry,
+) -> impl Iterator<Item = (impl Fn(&Geometry) -> Geometry, Geometry)> {
+    let parts = Part::of(rows).flat_map(move |down| Part::of(columns).map(move |across| (down, across)));
+    parts.map(|(down, across)| {
+        let tiled = across.of_grouped(&down.of_grouped(&tiles.select([0, 2, 1, 3]), 0), 2);
+        (move |plain: &Geometry| across.of_plain(&down.of_plain(plain, 0), 2), tiled)
+    })
+}
+
+/// `[R, C]` as `[ceil(R / 4), ceil(C / 4), 4, 4]`: `out[i, j, r, c] = x[4i + r, 4j + c]`, and 0 past the edges.
+///
+/// ```
+/// use cubeops::{Tensor, Untile};
+/// # let client = cubeops::connect("auto")?;
+/// let tiles = cubeops::tile4x4(&Tensor::from_slice(&client, &[1, 2, 3, 4], [2, 2])?)?;
+/// assert_eq!(tiles.to_vec::<i32>()?[..8], [1, 2, 0, 0, 3, 4, 0, 0]);
+/// let turned = cubeops::untile4x4(&tiles, None, Untile { rows: 2, columns: 2, transpose: true })?;
+/// assert_eq!(turned.to_vec::<i32>()?, [1, 3, 2, 4]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn tile4x4(x: &Tensor) -> Result<Tensor> {
+    tiling(x)?.allocate()
+}
+
+/// As [`tile4x4`], into `out`.
+pub fn tile4x4_into(x: &Tensor, out: &Tensor) -> Result<()> {
+    tiling(x)?.write_to(out)
+}
+
+fn tiling(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+    let op = "tile4x4";
+    x.expect_form(op, "x", x.rank() == 2, "[rows, columns]")?;
+    let (rows, columns) = (x.shape()[0], x.shape()[1]);
+    let write = move |out: &Tensor| {
+        for (plain, tiled) in blocks(rows, columns, &out.geometry) {
+            copy(&x.with(plain(&x.geometry)), &out.with(tiled))?;
+        }
+        let grouped = out.with(out.geometry.select([0, 2, 1, 3]));
+        Part::zero_spare(rows, x, &grouped, 0)?;
+        Part::zero_spare(columns, x, &grouped, 2)
+    };
+    Ok(Move { op, x, bias: None, shape: Dims::from_slice(&[rows.div_ceil(4), columns.div_ceil(4), 4, 4]), write })
+}
+
+/// The inverse of [`tile4x4`], which has an example. Adds `bias[columns]`, then transposes if asked.
+pub fn untile4x4(x: &Tensor, bias: Option<&Tensor>, options: Untile) -> Result<Tensor> {
+    untiling(x, bias, options)?.allocate()
+}
+
+/// As [`untile4x4`], into `out`, such as a window of a larger matrix.
+pub fn untile4x4_into(x: &Tensor, bias: Option<&Tensor>, options: Untile, out: &Tensor) -> Result<()> {
+    untiling(x, bias, options)?.write_to(out)
+}
+
+fn untiling<'a>(
+    x: &'a Tensor,
+    bias: Option<&'a Tensor>,
+    options: Untile,
+) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()>>> {
+    let (op, Untile { rows, columns, transpose }) = ("untile4x4", options);
+    x.expect_shape(op, "x", &[rows.div_ceil(4), columns.div_ceil(4), 4, 4])?;
+    if let Some(bias) = bias {
+        bias.expect_shape(op, "bias", &[columns])?;
+    }
+    let biases = bias_view(op, x, bias, &[rows, columns])?;
+    let axes = if transpose { [1, 0] } else { [0, 1] };
+    let write = move |out: &Tensor| {
+        let matrix = out.geometry.select(axes);
+        for (plain, tiled) in blocks(rows, columns, &x.geometry) {
+            add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)))?;
+        }
+        Ok(())
+    };
+    Ok(Move { op, x, bias, shape: axes.iter().map(|&axis| [rows, columns][axis]).collect(), write })
+}

@@ -1,0 +1,102 @@
+//! The dense layer: a reduction of inputs combined with weights.
+
+use super::{
+    engine::{Inputs, Reduction},
+    mean_rule,
+    plan::Problem,
+    total_type,
+};
+use crate::{
+    BinaryOp, Combine, DType, Dense, Pool, Result, Scalar, Tensor,
+    kernels::{
+        numeric::reducer::{Fold, Rule},
+        reduce::Stage,
+    },
+    ops::elementwise::fill,
+    tensor::layout::{Axes, Axis},
+};
+
+const OP: &str = "dense";
+
+/// `out[b, m, l] = activation(reduce over n of combine(x[b, n, l], weights[m, n, l]) + bias[m, l])`.
+///
+/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` lanes never mix. Narrow integers give 32 bits,
+/// and may have a bias of that type.
+///
+/// ```
+/// use cubeops::{Dense, Tensor, dense};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[1.0f32, 2.0], [1, 2, 1])?;
+/// let weights = Tensor::from_slice(&client, &[3.0f32, 4.0, 5.0, 6.0], [2, 2, 1])?;
+/// assert_eq!(dense(&x, &weights, None, Dense::linear())?.to_vec::<f32>()?, [11.0, 17.0]);
+/// assert_eq!(dense(&x, &weights, None, Dense::additive())?.to_vec::<f32>()?, [5.0, 7.0]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn dense(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense) -> Result<Tensor> {
+    let out = x.allocate(OP, total_type(x.dtype), &validate(x, weights, bias, options)?)?;
+    run(x, weights, bias, options, &out)?;
+    Ok(out)
+}
+
+/// As [`dense`], into `out`. If that has the type of narrow integer inputs, the result wraps before its activation.
+pub fn dense_into(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
+    let shape = validate(x, weights, bias, options)?;
+    let out = out.expect_output(
+        OP,
+        if out.dtype == x.dtype { x.dtype } else { total_type(x.dtype) },
+        &shape,
+        [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))),
+    )?;
+    run(x, weights, bias, options, &out)
+}
+
+/// The result's shape.
+fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense) -> Result<[usize; 3]> {
+    x.expect_form(OP, "x", x.rank() == 3, "[B, N, L]")?;
+    weights.expect_form(OP, "weights", matches!(weights.rank(), 3 | 4), "[M, N, L] or [B, M, N, L]")?;
+    let (b, m, n, l) = (x.shape()[0], weights.shape()[weights.rank() - 3], x.shape()[1], x.shape()[2]);
+    let operands = [("weights", Some(weights), &[b, m, n, l][4 - weights.rank()..]), ("bias", bias, &[m, l])];
+    for (name, tensor, shape) in operands {
+        if let Some(tensor) = tensor {
+            tensor.expect_beside(OP, name, x)?;
+            let wide = name == "bias" && tensor.dtype == total_type(x.dtype);
+            tensor.expect_dtype(OP, name, if wide { tensor.dtype } else { x.dtype })?;
+            tensor.expect_shape(OP, name, shape)?;
+        }
+    }
+    x.expect_type(OP, "x", x.dtype != DType::Bool, "a number")?;
+    x.expect_type(OP, "x", x.dtype.is_float() || options.reduce == Pool::Sum, "a float to have a mean")?;
+    x.expect_activation(OP, "x", options.activation)?;
+    x.capabilities().require(OP, x.dtype, false)?;
+    Ok([b, m, l])
+}
+
+fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
+    let (n, mean) = (x.shape()[1], options.reduce == Pool::Mean);
+    if out.is_empty() || (n == 0 && mean) {
+        return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
+    }
+    let (capabilities, rule) = (x.capabilities(), if mean { mean_rule(x.dtype, x.dtype) } else { Rule::Sum });
+    let [x, weights, out] = [x, weights, out].map(|tensor| tensor.for_arithmetic(capabilities));
+    let bias = bias.map(|bias| bias.for_arithmetic(capabilities));
+    let (x, weights, bias, out) = (&*x, &*weights, bias.as_deref(), &*out);
+    let (w, xs, outs) = (&weights.strides()[weights.rank() - 3..], x.strides(), out.strides());
+    let net = if weights.rank() == 4 { weights.strides()[0] } else { 0 };
+    let biases = bias.map_or(&[0, 0][..], Tensor::strides);
+    let batch = Axis { extent: out.shape()[0], strides: [net, xs[0], outs[0], 0] };
+    let mut kept = Axes::from_slice(&[
+        Axis { extent: out.shape()[2], strides: [w[2], xs[2], outs[2], biases[1]] },
+        Axis { extent: out.shape()[1], strides: [w[0], 0, outs[1], biases[0]] },
+    ]);
+    let shares_weights = net == 0 && batch.extent > 1;
+    kept.extend((!shares_weights).then_some(batch));
+    let reduced = Axes::from_slice(&[Axis { extent: n, strides: [w[1], xs[1]] }]);
+    let batch = if shares_weights { batch } else { Axis::UNIT };
+
+    let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
+    let fold = Fold { rule, dtype: out.dtype };
+    let reduction =
+        Reduction { op: OP, lead: x, fold, divisor: mean.then_some(n), bias, activation: options.activation, out };
+    let problem = Problem::new(kept, reduced, batch, reduction.sizes(weights));
+    reduction.run(Inputs { stage, a: weights, b: Some(x) }, &problem, options.strategy)
+}

@@ -1,0 +1,270 @@
+//! How a reduction is shared among units, cubes and launches.
+
+use crate::{
+    Capabilities, Strategy,
+    kernels::{
+        collective::cube::reduce::Team,
+        io::binding::QUAD,
+        reduce::{A, B},
+    },
+    tensor::layout::{Axes, Axis, merge, volume},
+};
+
+/// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
+const MOST_STEPS: usize = 1024;
+/// Steps in a chunk, at least.
+const LEAST_CHUNK: usize = 256;
+/// States that a unit holds in registers.
+const MOST_STATES: usize = 32;
+/// Outputs that share each run of a batch.
+const STACK: usize = 4;
+/// Bytes in a cache line.
+const LINE: usize = 128;
+
+/// The axes of a reduction, with the strides of `a`, `b`, and for kept ones the output and the bias.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub kept: Axes<4>,
+    pub reduced: Axes<2>,
+    /// A kept axis along which `a` repeats, so that one read of it can serve several outputs.
+    pub batch: Axis<4>,
+    /// Bytes in an element of `a`, as the kernel sees it.
+    pub size: usize,
+    /// The same in memory, which is less if the device converts it.
+    pub stored: usize,
+    /// Bytes in a partial state.
+    pub state: usize,
+}
+
+impl Problem {
+    /// Puts the axes in the memory order of `a`. The three sizes are those of the fields.
+    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, [size, stored, state]: [usize; 3]) -> Self {
+        kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        let (mut kept, mut reduced) = (merge(kept), merge(reduced));
+        kept.extend(kept.is_empty().then_some(Axis::UNIT));
+        reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
+        Self { kept, reduced, batch, size, stored, state }
+    }
+
+    /// The most chunks whose partial states stay within 5% of what they read.
+    fn most_chunks(&self) -> usize {
+        (volume(&self.reduced) * self.stored / (20 * self.state * self.batch.extent)).max(1)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub run: usize,
+    pub lanes: usize,
+    pub stacked: bool,
+    pub batch: usize,
+    pub unroll: usize,
+    pub team: Team,
+    /// The kept axes over groups of lanes, and the reduced ones over steps.
+    pub groups: Axes<4>,
+    pub steps: Axes<2>,
+    /// Steps in a chunk.
+    pub chunk: usize,
+    pub chunks: usize,
+    /// Present if chunks are interleaved: the elements that their reads are aligned to.
+    pub grain: Option<usize>,
+}
+
+/// `axes`, with the innermost walked in groups of `size`.
+pub(super) fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
+    let mut axes = axes.clone();
+    axes[0] = Axis { extent: axes[0].extent.div_ceil(size), strides: axes[0].strides.map(|stride| stride * size) };
+    axes
+}
+
+fn floor_power(value: usize) -> usize {
+    1 << value.max(1).ilog2()
+}
+
+impl Plan {
+    pub fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities) -> Self {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let widest = QUAD / problem.size;
+        // A few interleaved lanes, such as RGBA, leave room in a run for several of their steps.
+        let interleaved = kept.extent < widest
+            && kept.extent.is_power_of_two()
+            && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
+            && (reduced.extent * kept.extent).is_multiple_of(widest);
+        // With a batch, converting `b` costs more than reading `a`, unless several outputs share that work too.
+        let stacks = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0;
+        let stack = if stacks { floor_power(kept.extent).min(STACK) } else { 1 };
+        let stacked = stack > 1;
+        let (run, lanes) = match (kept.strides[A], reduced.strides[A]) {
+            (_, 1) => (floor_power(reduced.extent).min(widest) * stack, stack),
+            (1, _) if interleaved => (widest, kept.extent),
+            (1, _) => (floor_power(kept.extent).min(widest), floor_power(kept.extent).min(widest)),
+            _ => (1, 1),
+        };
+        let (groups, steps) = (grouped(&problem.kept, lanes), grouped(&problem.reduced, run / lanes));
+        let batch = problem.batch.extent.min(8).min(MOST_STATES / lanes);
+        let (step_count, teams) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
+
+        // A stack takes so many registers that small cubes fit a multiprocessor better.
+        let units = if stacked { capabilities.units().min(128) } else { capabilities.units() };
+        let least = LEAST_CHUNK.max(step_count.div_ceil(problem.most_chunks()));
+        // A team needs this many members to add up such a chunk accurately.
+        let members = least.div_ceil(MOST_STEPS).next_power_of_two().min(units);
+        // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
+        let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
+        // With too little work to fill the device, larger teams in more cubes end sooner than wide ones.
+        let little = teams.saturating_mul(step_count) < capabilities.parallelism * 64;
+        let widest_team = match little {
+            true if 8 * teams <= capabilities.parallelism => 1,
+            true => 2,
+            false if lanes > 4 => 16,
+            false => 32,
+        };
+        let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
+        // A batch may have few chunks, and then needs more cubes for each. Eight quads still span a cache line.
+        let filling = floor_power(teams.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
+        let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
+        // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
+        let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
+        let share = share.clamp(4, 32);
+        // A team reads whole cache lines at a time if each member still gets a few steps.
+        let coalesced = (8 / stride).min(floor_power(step_count / 4));
+        // Teams in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
+        let sharing =
+            groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
+        let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
+        let largest = sharing
+            .filter(|_| many && !stacked && stride == 1)
+            .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
+        let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
+
+        let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
+        // Small teams with long chunks leave the device half full, so each unit keeps more loads in flight.
+        let sparse = largest < units && !fills;
+        let deep = batch == 1 && capabilities.unrolls;
+        let unroll = if deep && little && run <= 4 {
+            16
+        } else if sparse || (deep && stride >= 16 && reduced.strides[B] == 0) {
+            8
+        } else {
+            4
+        };
+        // With weights in columns a step has only one element of each row of `b`, which leaves registers for more steps.
+        let repeats = batch > 1 && across && kept.strides[B] == 0 && capabilities.unrolls;
+        let unroll = if repeats { (32 / run).clamp(2, 8) } else { unroll / floor_power(batch) };
+        let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));
+        // A team with few members takes more steps each, which leaves fewer partial states.
+        let steps_each = match (sparse, stride) {
+            (true, _) => 64,
+            (_, 16..) => 32,
+            _ => share.max(16),
+        };
+        let fair = (size * steps_each).max(least).next_multiple_of(size * unroll);
+        let chunk = match strategy {
+            Strategy::Staged => fair.min(step_count.div_ceil(2)),
+            Strategy::Auto if !fills && step_count > 2 * fair => fair,
+            _ => size * MOST_STEPS,
+        };
+        let chunk = chunk.clamp(1, size * MOST_STEPS);
+
+        // A cube that is wider than all the groups loses its idle units.
+        let narrowed = if size * stride == units { stride.min(volume(&groups)) } else { stride };
+        let team = Team { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
+        let chunks = step_count.div_ceil(chunk).max(1);
+        let plan = Self { run, lanes, stacked, batch, unroll, team, groups, steps, chunk, chunks, grain: None };
+        plan.skewed(problem)
+    }
+
+    /// Interleaves the chunks of wide rows that are not aligned, if there are enough for each to have one alignment.
+    fn skewed(mut self, problem: &Problem) -> Self {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let grain = (LINE / problem.size).min(floor_power(self.chunks));
+        let columns = kept.strides[..=B] == [1, 0] && reduced.strides[B] == 0 && problem.reduced.len() == 1;
+        let wide = self.lanes > 1 && problem.batch.extent == 1 && kept.extent * problem.size >= 16 * LINE;
+        let has_room = grain >= self.lanes && 2 * self.chunk <= self.team.size * MOST_STEPS;
+        let aligned = reduced.strides[A].is_multiple_of(grain) && kept.extent.is_multiple_of(self.lanes);
+        if columns && wide && has_room && !aligned {
+            self.groups[0].extent = (kept.extent + grain - 1).div_ceil(self.lanes);
+            self.chunks = (self.chunks + grain / 2) / grain * grain;
+            self.grain = Some(grain);
+        }
+        self
+    }
+
+    /// Cubes that share the groups of one chunk and one batch.
+    pub fn blocks(&self) -> usize {
+        volume(&self.groups).div_ceil(self.team.units / self.team.size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(kept: (usize, usize), reduced: (usize, usize), strategy: Strategy) -> Plan {
+        let kept = Axes::from_slice(&[Axis { extent: kept.0, strides: [kept.1, 0, 1, 0] }]);
+        let reduced = Axes::from_slice(&[Axis { extent: reduced.0, strides: [reduced.1, 0] }]);
+        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, [4; 3]), strategy, &Capabilities::minimal())
+    }
+
+    #[test]
+    fn every_shape_fills_the_device_and_bounds_a_units_work() {
+        let total = 1 << 26;
+        for length in [4, 12, 1 << 10, 1 << 16, 1 << 22, total] {
+            for (kept, reduced) in
+                [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))]
+            {
+                let auto = plan(kept, reduced, Strategy::Auto);
+                assert!(auto.blocks() * auto.chunks >= 512, "{auto:?}");
+                let fused = plan(kept, reduced, Strategy::Fused);
+                assert!(fused.chunk <= fused.team.size * MOST_STEPS, "{fused:?}");
+            }
+        }
+    }
+
+    /// Layers with their weights in rows or in columns.
+    fn layers((size, stored): (usize, usize), batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
+        let shapes = [(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)];
+        shapes.into_iter().flat_map(move |(outputs, lanes)| {
+            [(inputs * lanes, lanes), (lanes, outputs * lanes)].map(|(output, input)| {
+                let kept = [
+                    Axis { extent: lanes, strides: [1, 1, 1, 0] },
+                    Axis { extent: outputs, strides: [output, 0, lanes, 0] },
+                ];
+                let reduced = [Axis { extent: inputs, strides: [input, lanes] }];
+                let batch = Axis { extent: batch, strides: [0, inputs * lanes, outputs * lanes, 0] };
+                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, [size, stored, size.max(4)])
+            })
+        })
+    }
+
+    #[test]
+    fn a_batch_with_few_chunks_takes_more_cubes() {
+        let kept = Axes::from_slice(&[Axis { extent: 1000, strides: [1, 0, 1, 0] }]);
+        let reduced = Axes::from_slice(&[Axis { extent: 3000, strides: [1000, 1] }]);
+        let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, [4; 3]);
+        let plan = Plan::new(&problem, Strategy::Auto, &Capabilities::minimal());
+        assert!(plan.blocks() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
+    }
+
+    #[test]
+    fn partial_states_take_a_twentieth_of_the_input_at_most() {
+        let lengths = (1..150).map(|root| root * root * root + 1);
+        let sizes = [(1, 1), (2, 2), (4, 2), (4, 4), (8, 8)];
+        for (inputs, (size, stored)) in lengths.flat_map(|inputs| sizes.map(|sizes| (inputs, sizes))) {
+            for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers((size, stored), batch, inputs)) {
+                // Sums of bytes have no extras.
+                let problem = Problem { state: problem.state * size.min(2), ..problem };
+                let states = problem.state * problem.batch.extent;
+                for (strategy, spared) in [(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)] {
+                    let plan = Plan::new(&problem, strategy, &Capabilities::minimal());
+                    assert!(
+                        plan.chunks <= spared || 20 * plan.chunks * states <= inputs * stored,
+                        "{problem:?} {plan:?}"
+                    );
+                    assert!(plan.team.size * plan.team.stride <= plan.team.units, "{plan:?}");
+                }
+            }
+        }
+    }
+}

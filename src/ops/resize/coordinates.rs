@@ -1,0 +1,320 @@
+//! From each front end's options to a filter for each axis.
+
+use std::ops::Range;
+
+use super::filter::{Exact, Filter};
+use crate::{
+    AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
+    Upsample, UpsampleMode,
+    device::NARROW_ADDRESSES,
+    kernels::resize::taps::Shape,
+    tensor::layout::{Dims, resolve_axes},
+};
+
+/// What a resize does to a shape.
+pub(super) struct Mapping {
+    pub shape: Dims,
+    /// For each axis, its filter unless it stays as it is. It makes the outputs in the axis's `window`.
+    pub filters: Vec<Option<Filter>>,
+    pub windows: Vec<Range<usize>>,
+    /// The value of outputs outside a window.
+    pub outside: f32,
+    /// Every output is a copy of an input.
+    pub picks: bool,
+}
+
+/// The options of a front end.
+pub(super) trait FrontEnd {
+    fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping>;
+}
+
+impl Mapping {
+    fn unchanged(shape: &[usize], picks: bool) -> Self {
+        let windows = shape.iter().map(|&extent| 0..extent).collect();
+        Self { shape: shape.into(), filters: vec![None; shape.len()], windows, outside: 0.0, picks }
+    }
+
+    /// Gives an axis a filter, of whose outputs it makes those in `window`.
+    fn set(&mut self, op: &'static str, axis: usize, filter: Filter, window: Range<usize>) -> Result<()> {
+        let Filter { inputs, outputs, .. } = filter;
+        if inputs == 0 && outputs > 0 {
+            return Err(Error::option(op, "size", outputs, "0 along an axis that is empty"));
+        }
+        let exact = filter.shape != Shape::PickRounded || inputs <= 1 << 23;
+        let same = inputs == outputs
+            && window == (0..outputs)
+            && filter.step.equals(1)
+            && filter.width.is_none()
+            && exact
+            && {
+                let start = filter.origin.to_f64();
+                if filter.picks() { (0.0..1.0).contains(&start) } else { filter.origin.equals(0) }
+            };
+        // Kernels hold coordinates and taps in 32 signed bits.
+        let size = if same || outputs == 0 { 0 } else { inputs.saturating_add(filter.reach()).max(outputs) };
+        if size > NARROW_ADDRESSES {
+            return Err(Error::TooLarge {
+                op,
+                size: size as u128,
+                unit: "elements along a resized axis",
+                limit: NARROW_ADDRESSES as u128,
+            });
+        }
+        self.shape[axis] = outputs;
+        self.filters[axis] = (!same).then(|| filter.restricted(&window));
+        self.windows[axis] = window;
+        Ok(())
+    }
+}
+
+/// `floor(extent * scale)`, saturating.
+fn scaled(extent: usize, scale: f64) -> usize {
+    (extent as f64 * scale) as usize
+}
+
+/// The origin at which output pixels' centres meet input pixels'.
+fn half_pixel(step: &Exact) -> Exact {
+    step.minus(&Exact::whole(1)).times(&Exact::ratio(1, 2))
+}
+
+/// The step at which the first and last outputs meet the first and last inputs.
+fn corner_step(inputs: usize, outputs: usize) -> Exact {
+    if outputs > 1 { Exact::ratio(inputs.saturating_sub(1), outputs - 1) } else { Exact::whole(0) }
+}
+
+impl FrontEnd for Upsample {
+    fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
+        if !self.scales.iter().all(|&scale| scale >= 1.0) {
+            return Err(Error::option(op, "scales", &self.scales, "at least 1 each"));
+        }
+        let resize = Resize {
+            mode: if self.mode == UpsampleMode::Nearest { ResizeMode::Nearest } else { ResizeMode::Linear },
+            scales: Some(self.scales.clone()),
+            coordinate_transformation_mode: CoordinateMode::Asymmetric,
+            nearest_mode: NearestMode::Floor,
+            ..Resize::default()
+        };
+        resize.mapping(op, shape)
+    }
+}
+
+impl FrontEnd for Resize {
+    fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
+        let axes = match &self.axes {
+            Some(axes) => resolve_axes(op, axes, shape.len())?,
+            None => (0..shape.len()).collect(),
+        };
+        let picks = self.mode == ResizeMode::Nearest;
+        if picks && self.antialias {
+            return Err(Error::option(op, "antialias", true, "false in nearest mode"));
+        }
+        if !self.cubic_coeff_a.is_finite() {
+            return Err(Error::option(op, "cubic_coeff_a", self.cubic_coeff_a, "finite"));
+        }
+        let crops = self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize;
+        let roi = self.roi.as_deref().filter(|roi| crops && !roi.is_empty());
+        if roi.is_some_and(|roi| roi.len() != 2 * axes.len() || !roi.iter().all(|end| end.is_finite())) {
+            return Err(Error::option(
+                op,
+                "roi",
+                roi.unwrap_or_default(),
+                "a finite start for each axis, then an end for each",
+            ));
+        }
+        // Coordinates are exact to 2^-62, which a start or an end this close to 0 would pass.
+        if roi.is_some_and(|roi| picks && roi.iter().any(|&end| end != 0.0 && end.abs() < 1e-9)) {
+            return Err(Error::option(
+                op,
+                "roi",
+                roi.unwrap_or_default(),
+                "0 or at least 1e-9 in size in nearest mode",
+            ));
+        }
+        let extents: Dims = axes.iter().map(|&axis| shape[axis]).collect();
+        let mut mapping = Mapping::unchanged(shape, picks);
+        mapping.outside = if crops { self.extrapolation_value } else { 0.0 };
+        for (k, (outputs, step)) in self.targets(op, &extents)?.into_iter().enumerate() {
+            let roi = roi.map_or([0.0, 1.0], |roi| [roi[k], roi[axes.len() + k]]);
+            let (filter, window) = self.filter(extents[k], outputs, step, roi);
+            mapping.set(op, axes[k], filter, window)?;
+        }
+        Ok(mapping)
+    }
+}
+
+impl Resize {
+    /// For each named axis, its output extent and one over its scale.
+    fn targets(&self, op: &'static str, extents: &[usize]) -> Result<Vec<(usize, Exact)>> {
+        // ONNX gives the input that it does not use as an empty tensor.
+        let scales = self.scales.as_ref().filter(|scales| !scales.is_empty() || self.sizes.is_none());
+        match (scales, self.sizes.as_ref().filter(|sizes| !sizes.is_empty() || scales.is_none())) {
+            (Some(scales), None)
+                if scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
+            {
+                Ok(extents
+                    .iter()
+                    .zip(scales)
+                    .map(|(&extent, &scale)| (scaled(extent, scale.into()), Exact::of(scale).inverse()))
+                    .collect())
+            }
+            (Some(scales), None) => Err(Error::option(op, "scales", scales, "one positive number for each axis")),
+            (None, Some(sizes)) if sizes.len() == extents.len() => {
+                let pairs = || extents.iter().copied().zip(sizes.iter().copied());
+                let by_scale = |a: &(usize, usize), b: &(usize, usize)| {
+                    (a.1 as u128 * b.0 as u128).cmp(&(b.1 as u128 * a.0 as u128))
+                };
+                let common = match self.keep_aspect_ratio_policy {
+                    AspectPolicy::Stretch => None,
+                    AspectPolicy::NotLarger => pairs().filter(|pair| pair.0 > 0).min_by(by_scale),
+                    AspectPolicy::NotSmaller => pairs().filter(|pair| pair.0 > 0).max_by(by_scale),
+                };
+                let target = |(extent, size): (usize, usize)| match common {
+                    Some((n, m)) => ((m as f64 / n as f64 * extent as f64 + 0.5) as usize, Exact::ratio(n, m)),
+                    None => (size, Exact::ratio(extent, size)),
+                };
+                Ok(pairs().map(target).collect())
+            }
+            (None, Some(sizes)) if !sizes.is_empty() => {
+                Err(Error::option(op, "sizes", sizes, "one extent for each axis"))
+            }
+            _ => Err(Error::option(
+                op,
+                "scales",
+                &self.scales,
+                "given in place of `sizes`: exactly one of the two is needed",
+            )),
+        }
+    }
+
+    /// An axis's filter, and the outputs that it makes. `step` is one over the scale.
+    fn filter(&self, inputs: usize, outputs: usize, step: Exact, roi: [f32; 2]) -> (Filter, Range<usize>) {
+        let (zero, half, last) = (Exact::whole(0), Exact::ratio(1, 2), Exact::whole(inputs.saturating_sub(1)));
+        let width = if self.antialias { step.clone() } else { Exact::whole(1) };
+        let (origin, step) = match self.coordinate_transformation_mode {
+            CoordinateMode::PytorchHalfPixel if outputs == 1 => (zero, step),
+            CoordinateMode::HalfPixel | CoordinateMode::PytorchHalfPixel => (half_pixel(&step), step),
+            CoordinateMode::HalfPixelSymmetric => {
+                let spare = Exact::whole(inputs).minus(&step.times(&Exact::whole(outputs)));
+                (half_pixel(&step).plus(&spare.times(&half)), step)
+            }
+            CoordinateMode::AlignCorners => (zero, corner_step(inputs, outputs)),
+            CoordinateMode::Asymmetric => (zero, step),
+            CoordinateMode::TfHalfPixelForNn => (step.times(&half), step),
+            CoordinateMode::TfCropAndResize => {
+                let [start, end] = roi.map(Exact::of);
+                let origin = if outputs == 1 { start.plus(&end).times(&half) } else { start.clone() };
+                (origin.times(&last), end.minus(&start).times(&corner_step(inputs, outputs)))
+            }
+        };
+        let step = if outputs == 1 { Exact::whole(1) } else { step };
+        let shape = match self.mode {
+            ResizeMode::Nearest => Shape::Pick,
+            ResizeMode::Linear => Shape::Linear,
+            ResizeMode::Cubic => Shape::Cubic,
+        };
+        let mut filter = Filter {
+            a: self.cubic_coeff_a.into(),
+            drops: self.exclude_outside,
+            ..Filter::new(inputs, outputs, origin, step, shape).widened(width)
+        };
+        let mut window = 0..outputs;
+        if self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize {
+            window = filter.outputs_within(Exact::is_negative, |x| last.minus(x).is_negative());
+        }
+        if shape == Shape::Pick {
+            // Each rounding is a floor of a shifted coordinate. A hair less than a shift sends its exact hits down.
+            let hair = Exact::of(0.5f64.powi(62));
+            filter.origin = filter.origin.plus(&match self.nearest_mode {
+                NearestMode::Floor => Exact::whole(0),
+                NearestMode::RoundPreferCeil => half,
+                NearestMode::RoundPreferFloor => half.minus(&hair),
+                NearestMode::Ceil => Exact::whole(1).minus(&hair),
+            });
+            if self.exclude_outside && self.coordinate_transformation_mode != CoordinateMode::TfCropAndResize {
+                window = filter.outputs_within(Exact::is_negative, |x| !x.minus(&Exact::whole(inputs)).is_negative());
+            }
+        }
+        (filter, window)
+    }
+}
+
+impl FrontEnd for Interpolate {
+    fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
+        let (ranks, expected) = match self.mode {
+            InterpolateMode::Linear => (3..=3, "[N, C, W] in linear mode"),
+            InterpolateMode::Bilinear | InterpolateMode::Bicubic => (4..=4, "[N, C, H, W] in this mode"),
+            InterpolateMode::Trilinear => (5..=5, "[N, C, D, H, W] in trilinear mode"),
+            _ => (3..=usize::MAX, "[N, C, ...] with an axis to resize"),
+        };
+        if !ranks.contains(&shape.len()) {
+            return Err(Error::Shape { op, name: "x", shape: shape.to_vec(), expected });
+        }
+        let picks = matches!(self.mode, InterpolateMode::Nearest | InterpolateMode::NearestExact);
+        for (name, set) in [("align_corners", self.align_corners), ("antialias", self.antialias)] {
+            if set && (picks || self.mode == InterpolateMode::Area) {
+                return Err(Error::option(op, name, true, "false unless the mode is linear or cubic"));
+            }
+        }
+        let fits = |len: usize| len == 1 || len == shape.len() - 2;
+        let mut mapping = Mapping::unchanged(shape, picks);
+        for (k, &inputs) in shape[2..].iter().enumerate() {
+            let (outputs, scale) = match (&self.size, &self.scale_factor) {
+                (Some(size), None) if fits(size.len()) => (size[k % size.len()], None),
+                (Some(size), None) => {
+                    return Err(Error::option(op, "size", size, "one extent, or one for each axis after N and C"));
+                }
+                (None, Some(scales))
+                    if fits(scales.len()) && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
+                {
+                    (scaled(inputs, scales[k % scales.len()]), Some(scales[k % scales.len()]))
+                }
+                (None, Some(scales)) => {
+                    return Err(Error::option(
+                        op,
+                        "scale_factor",
+                        scales,
+                        "one positive number, or one for each axis after N and C",
+                    ));
+                }
+                _ => {
+                    return Err(Error::option(
+                        op,
+                        "size",
+                        &self.size,
+                        "given in place of `scale_factor`: exactly one of the two is needed",
+                    ));
+                }
+            };
+            mapping.set(op, k + 2, self.filter(inputs, outputs, scale), 0..outputs)?;
+        }
+        Ok(mapping)
+    }
+}
+
+impl Interpolate {
+    fn filter(&self, inputs: usize, outputs: usize, scale: Option<f64>) -> Filter {
+        let zero = Exact::whole(0);
+        let filter = |origin: Exact, step: Exact, shape: Shape| Filter::new(inputs, outputs, origin, step, shape);
+        let rounded = || Exact::of(scale.map_or(inputs as f32 / outputs as f32, |scale| (1.0 / scale) as f32));
+        let shape = match self.mode {
+            InterpolateMode::Nearest => return filter(zero, rounded(), Shape::PickRounded),
+            InterpolateMode::NearestExact => {
+                return filter(rounded().times(&Exact::ratio(1, 2)), rounded(), Shape::PickRounded);
+            }
+            InterpolateMode::Area => return filter(zero, Exact::ratio(inputs, outputs), Shape::Area),
+            InterpolateMode::Bicubic => Shape::Cubic,
+            _ => Shape::Linear,
+        };
+        let step = match scale {
+            _ if self.align_corners => corner_step(inputs, outputs),
+            Some(scale) => Exact::of(scale).inverse(),
+            None => Exact::ratio(inputs, outputs),
+        };
+        if self.antialias {
+            // PyTorch's filter takes only its step from `align_corners`, and still reads at the pixels' centres.
+            Filter { a: -0.5, drops: true, ..filter(half_pixel(&step), step.clone(), shape).widened(step) }
+        } else {
+            Filter { a: -0.75, ..filter(if self.align_corners { zero } else { half_pixel(&step) }, step, shape) }
+        }
+    }
+}

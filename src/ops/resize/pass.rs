@@ -1,0 +1,267 @@
+//! One pass of a resize: its table of taps, and its launch.
+
+use super::{
+    filter::Filter,
+    plan::{Dim, Plan, Problem, ROWS_AT_ONCE, extent},
+};
+use crate::{
+    Capabilities, DType, Result, Tensor,
+    kernels::{
+        io::binding::Access,
+        resize::{
+            direct::{Direct, DirectLaunch, GridLaunch, ResizedLaunch, SourceLaunch},
+            separable::{LineLaunch, PatchLaunch, Shrink, ShrinkLaunch},
+            sliding_window::{Config, March, MarchLaunch, Packing, StripsLaunch},
+            taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs, section_rows},
+        },
+    },
+    launch::{Grid, Launch, walk},
+    tensor::layout::{Axis, merge},
+};
+
+/// A table of up to this many bytes is always worth having.
+const SMALL_TABLE: usize = 64 << 10;
+
+/// The type of the weights, and of the sums, for a tensor of `dtype`.
+pub(super) fn weight_type(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
+/// The taps in each of the fewest equal rounds of at `most` so many.
+fn rounds(taps: usize, most: usize) -> usize {
+    taps.div_ceil(taps.div_ceil(most))
+}
+
+pub(super) struct Pass<'a> {
+    op: &'static str,
+    x: &'a Tensor,
+    out: &'a Tensor,
+    problem: Problem<'a>,
+    /// Into how many parts spans are split. Each part has a whole copy of `out`, one after the other.
+    parts: Option<usize>,
+    weights: DType,
+    plan: Plan,
+    /// Where each axis's section starts in the table, and then its length.
+    bases: Vec<usize>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        op: &'static str,
+        x: &'a Tensor,
+        filters: &[Option<&'a Filter>],
+        parts: Option<usize>,
+        out: &'a Tensor,
+    ) -> Self {
+        let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1 };
+        let (mut dims, mut between) = (Vec::new(), Vec::new());
+        for index in out.geometry.order() {
+            let axis = Axis { extent: out.shape()[index], strides: [x.strides()[index], out.strides()[index]] };
+            match filters[index] {
+                Some(filter) => {
+                    dims.extend(merge(between.drain(..)).into_iter().map(plain));
+                    // An axis of one element may have any stride.
+                    let strides =
+                        [0, 1].map(|which| if [x, out][which].shape()[index] > 1 { axis.strides[which] } else { 0 });
+                    dims.push(Dim { axis: Axis { strides, ..axis }, filter: Some(filter), taps: filter.taps() });
+                }
+                None => between.push(axis),
+            }
+        }
+        dims.extend(merge(between).into_iter().map(plain));
+        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: [0, out.len()] })));
+        dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
+
+        let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
+        let weights = if picks { DType::F32 } else { weight_type(x.dtype) };
+        let mut bases = vec![0];
+        for dim in &dims {
+            let words = dim.filter.map_or(0, |_| section_rows(dim.taps, weights) * dim.axis.extent);
+            bases.push(bases[bases.len() - 1] + words);
+        }
+        // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
+        let budget = SMALL_TABLE.max(out.len() * out.dtype.size() / 2).max(x.len() * x.dtype.size() / 40);
+        let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
+        let problem = Problem {
+            dims,
+            offsets: [x.geometry.offset, out.geometry.offset],
+            sizes: [x.dtype.size(), out.dtype.size()],
+            picks,
+            tabled,
+        };
+        let plan = problem.plan(x.capabilities());
+        Self { op, x, out, problem, parts, weights, plan, bases }
+    }
+
+    fn capabilities(&self) -> &Capabilities {
+        self.x.capabilities()
+    }
+
+    /// Whether every span in the table is as long as its axis's taps.
+    fn is_padded(&self) -> bool {
+        matches!(self.plan, Plan::March { .. })
+    }
+
+    fn section(&self, axis: usize) -> SectionLaunch {
+        let Dim { axis: Axis { extent, .. }, filter, taps } = self.problem.dims[axis];
+        let inputs = filter.map_or(extent, |filter| filter.extents().0);
+        let shortest = if self.is_padded() || self.problem.picks { taps } else { 0 };
+        let base = self.bases[axis];
+        SectionLaunch { base, results: extent, last_start: inputs - shortest, taps, inputs, dtype: self.weights }
+    }
+
+    fn taps(&self, axis: usize) -> Option<TapsArgs> {
+        let filter = self.problem.dims[axis].filter?;
+        Some(if self.problem.tabled {
+            TapsArgs::Tabled(self.section(axis))
+        } else {
+            TapsArgs::Computed(filter.args(self.weights))
+        })
+    }
+
+    /// The axes from `first` up to `end`, with the innermost in runs of `run`. Those that reach the last have the offsets.
+    fn grid(&self, first: usize, end: usize, run: usize, offsets: [usize; 2]) -> GridLaunch {
+        let dims = &self.problem.dims[first..end];
+        let walked = |dim: &Dim| Axis {
+            strides: [if dim.filter.is_some() { 0 } else { dim.axis.strides[0] }, dim.axis.strides[1]],
+            ..dim.axis
+        };
+        let mut axes: Vec<Axis<2>> = dims.iter().map(walked).collect();
+        if let Some(inner) = axes.first_mut() {
+            *inner = Axis { extent: inner.extent / run, strides: inner.strides.map(|stride| stride * run) };
+        }
+        // Only the innermost loop is unrolled, into equal rounds.
+        let mut most = if self.problem.tabled { 5 } else { 1 };
+        let resized = dims.iter().enumerate().filter_map(|(axis, dim)| {
+            let taps = self.taps(first + axis)?;
+            let unroll = rounds(dim.taps, std::mem::replace(&mut most, 1));
+            Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
+        });
+        let parts = self.parts.map(|_| dims.len() - 1);
+        GridLaunch { walk: walk(&axes, offsets), count: extent(dims) / run, resized: resized.collect(), parts }
+    }
+
+    fn source(&self, launch: &mut Launch, run: usize, access: Access) -> SourceLaunch {
+        let x = self.x;
+        let buffer = match access {
+            _ if run == 1 => launch.singles(x),
+            Access::Aligned => launch.runs(x, run * x.dtype.size()),
+            _ => launch.runs(x, 0),
+        };
+        let format = self.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
+        SourceLaunch { buffer, format, run, access }
+    }
+
+    /// The table of taps, which is empty if they are worked out where they are needed.
+    fn table(&self) -> Result<Tensor> {
+        let dims = &self.problem.dims;
+        let words = if self.problem.tabled { self.bases[dims.len()] } else { 0 };
+        let table = self.x.allocate(self.op, DType::U32, &[words])?;
+        let mut work = 0;
+        let entries = (0..dims.len()).filter_map(|axis| {
+            let (filter, results) = (dims[axis].filter.filter(|_| words > 0)?, dims[axis].axis.extent);
+            work = work.max(results * dims[axis].taps);
+            let (filter, section) = (filter.args(self.weights), self.section(axis));
+            Some(EntryLaunch { filter, section, results, padded: self.is_padded() })
+        });
+        let mut launch = Launch::new(self.x);
+        let arguments =
+            TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.weights };
+        // SAFETY: each section has room for its results' spans and taps.
+        unsafe { launch.run::<Tabulate>(Grid::covering(work, self.capabilities().units()), arguments) }?;
+        Ok(table)
+    }
+
+    pub fn launch(&self) -> Result<()> {
+        let (capabilities, problem) = (self.capabilities(), &self.problem);
+        let (dims, units) = (&problem.dims, capabilities.units());
+        let mut launch = Launch::counting(self.x, extent(dims) * 2);
+        let table = launch.words(&self.table()?);
+        let format = capabilities.format(self.out.dtype);
+        let output = (!problem.picks).then_some(format);
+        match self.plan {
+            Plan::Direct { run, access } => {
+                let arguments = DirectLaunch {
+                    x: self.source(&mut launch, run, access),
+                    out: launch.sink(self.out, run, false),
+                    table,
+                    grid: self.grid(0, dims.len(), run, problem.offsets),
+                    output,
+                };
+                // SAFETY: spans lie within their axes, and units past the grid do nothing.
+                unsafe { launch.run::<Direct>(Grid::covering(extent(dims) / run, units), arguments) }
+            }
+            Plan::March { along, strip, run, config } => {
+                let (Dim { axis, filter, .. }, Config { lanes, packing, .. }) = (dims[along], config);
+                let (per_line, strips) = (extent(&dims[..along]).div_ceil(lanes), axis.extent.div_ceil(strip));
+                let written = if packing == Packing::Apart { 1 } else { lanes };
+                let arguments = MarchLaunch {
+                    x: self.source(&mut launch, run, Access::Aligned),
+                    out: launch.sink(self.out, written, packing != Packing::Aligned),
+                    table,
+                    line: self.grid(0, along, 1, [0, 0]),
+                    strips: StripsLaunch {
+                        taps: self.taps(along).into(),
+                        inputs: filter.map_or(axis.extent, |filter| filter.extents().0),
+                        results: axis.extent,
+                        stride: axis.strides[0],
+                        out_stride: axis.strides[1],
+                        len: strip,
+                        count: strips,
+                        units: per_line,
+                        unit_count: per_line,
+                        last_start: config
+                            .shared
+                            .zip(dims[0].filter)
+                            .map_or(0, |(loads, filter)| filter.extents().0 - loads),
+                    },
+                    outer: self.grid(along + 1, dims.len(), 1, problem.offsets),
+                    config: Config { output, ..config },
+                };
+                let grid = Grid::covering(per_line * strips * extent(&dims[along + 1..]), units);
+                // SAFETY: padded spans lie within their axes, and lanes are clamped to the line.
+                unsafe { launch.run::<March>(grid, arguments) }
+            }
+            Plan::Shrink { line, run, rows, columns, runs, capacity } => {
+                let (axis, channels) = (dims[line].axis, extent(&dims[..line]));
+                let (across, outputs) = (axis.extent.div_ceil(columns), columns * channels);
+                // A plane's worth of runs at a time, unless padding a short line to that would idle most units.
+                let weave = if runs >= 64 { 32 } else { runs };
+                let arguments = ShrinkLaunch {
+                    x: self.source(&mut launch, run, Access::Aligned),
+                    out: launch.sink(self.out, 1, true),
+                    table,
+                    grid: self.grid(line + 1, dims.len(), 1, problem.offsets),
+                    line: LineLaunch {
+                        taps: TapsArgs::Tabled(self.section(line)),
+                        results: axis.extent,
+                        channels,
+                        channel_count: channels,
+                        channel_stride: dims[0].axis.strides[1],
+                        result_stride: axis.strides[1],
+                        unroll: rounds(dims[line].taps, 6),
+                    },
+                    patch: PatchLaunch {
+                        across,
+                        rows,
+                        row_count: rows,
+                        columns,
+                        runs,
+                        outputs,
+                        output_count: outputs,
+                        weave,
+                        weave_len: weave,
+                        items: rows * runs.next_multiple_of(weave),
+                        capacity,
+                        // As many lines as leave every unit some work.
+                        together: 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2(),
+                    },
+                    output: format,
+                };
+                let cubes = across * extent(&dims[line + 1..]).div_ceil(rows);
+                // SAFETY: the plan's footprint bounds what a patch reads, and aligned runs end within the buffer's last quad.
+                unsafe { launch.run::<Shrink>(Grid { cubes, units }, arguments) }
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Sorting a list of indices by the keys that they name, with a count that only the device knows.
+
+use super::job::{Job, Outputs, Rows};
+use crate::{
+    Algorithm, DType, Error, Result, SortIndices, Tensor,
+    kernels::{
+        numeric::key::Key,
+        sort::indices::{GatherCodes, GatherCodesLaunch},
+    },
+    launch::Grid,
+    ops::top_k,
+};
+
+const OP: &str = "sort_indices";
+
+/// Sorts the first `N` of `indices` by `keys[index]`, in place, where `N = min(counter[count_at], indices.len())`.
+///
+/// The count is read on the device, and without a `counter` the whole list is sorted. Later entries are not touched.
+/// An index past the end of `keys` is not read, and goes last.
+///
+/// ```
+/// use cubeops::{SortIndices, Tensor, sort_indices};
+/// # let client = cubeops::connect("auto")?;
+/// let depths = Tensor::from_slice(&client, &[0.5f32, 0.9, 0.1, 0.7], [4])?;
+/// let alive = Tensor::from_slice(&client, &[0u32, 2, 3, 1], [4])?;
+/// let counter = Tensor::from_slice(&client, &[3u32], [1])?;
+/// sort_indices(&depths, &alive, Some(&counter), SortIndices { descending: true, ..Default::default() })?;
+/// assert_eq!(alive.to_vec::<u32>()?, [3, 0, 2, 1]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, options: SortIndices) -> Result<()> {
+    keys.expect_form(OP, "keys", keys.rank() == 1, "a list")?;
+    for (name, list) in [("indices", indices)].into_iter().chain(counter.map(|counter| ("counter", counter))) {
+        list.expect_beside(OP, name, keys)?;
+        list.expect_dtype(OP, name, DType::U32)?;
+        list.expect_form(OP, name, list.rank() == 1, "a list")?;
+    }
+    if counter.is_some_and(|counter| options.count_at >= counter.len()) {
+        return Err(Error::option(OP, "count_at", options.count_at, "less than the counter's length"));
+    }
+    indices.expect_positions(OP, 0)?;
+    indices.expect_writable(OP, "indices", [])?;
+    if indices.is_empty() {
+        return Ok(());
+    }
+
+    // A float's code is never all ones, which a missing key takes. An integer's can be, so a round that moves the missing
+    // keys to the end comes first.
+    let key = Key::new(keys.dtype, options.descending);
+    let rounds = if keys.dtype.is_float() { &[Some(key)][..] } else { &[None, Some(key)] };
+    let counter = counter.map(|counter| counter.with(counter.geometry.narrow(0, options.count_at, 1)));
+    keys.check_room(OP, DType::U32, &[indices.len(), key.stored])?;
+    // What lies among the indices may be overwritten while it is still needed.
+    let apart = |tensor: &Tensor| if tensor.meets(indices) { crate::contiguous(tensor) } else { Ok(tensor.clone()) };
+    let counter = counter.as_ref().map(apart).transpose()?;
+    let keys = if rounds.len() > 1 { apart(keys)? } else { keys.clone() };
+    rounds.iter().try_for_each(|&key| sort_round(&keys, indices, counter.as_ref(), key, options.algorithm))
+}
+
+/// Sorts the list by the codes of its keys, or without a `key` only by whether they are missing.
+fn sort_round(
+    keys: &Tensor,
+    indices: &Tensor,
+    counter: Option<&Tensor>,
+    key: Option<Key>,
+    algorithm: Algorithm,
+) -> Result<()> {
+    let capabilities = keys.capabilities();
+    let stored = key.map_or(DType::U8, |key| key.dtype.unsigned());
+    let coded = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
+    let list = Job {
+        op: OP,
+        lead: keys.clone(),
+        keys: indices.into(),
+        key: coded,
+        counter: counter.map(Rows::from),
+        outputs: Outputs::NONE,
+        algorithm: if key.is_some() { algorithm } else { Algorithm::Auto },
+    };
+    let codes = Rows { is_scratch: true, ..Rows::from(&keys.allocate(OP, stored, &[list.len()])?) };
+    let copy = list.scratch(list.len(), 4)?;
+    // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
+    let cubes = list.len().div_ceil(capabilities.units());
+    let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
+    let mut launch = list.launch();
+    let arguments = GatherCodesLaunch {
+        keys: Rows::from(keys).lines(&mut launch),
+        indices: list.keys.lines(&mut launch),
+        codes: codes.target(&mut launch),
+        copy: copy.target(&mut launch),
+        length: list.length(&mut launch),
+        key_count: keys.len(),
+        key,
+        coded,
+    };
+    // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
+    unsafe { launch.run::<GatherCodes>(Grid { cubes, units: capabilities.units() }, arguments) }?;
+    let outputs = Outputs { keys: None, tags: Some(indices.into()), payload: Some(copy), keep: list.len() };
+    top_k::run(&Job { keys: codes, outputs, ..list })
+}

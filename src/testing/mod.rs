@@ -1,0 +1,3 @@
+//! What checks and times the operations.
+
+pub mod reference;

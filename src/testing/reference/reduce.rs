@@ -1,0 +1,114 @@
+//! Reductions, and the dense layer.
+
+use core::ops::Range;
+
+use super::{
+    array::{Expected, View, count, ravel, unravel},
+    binary::{apply, finish, holds},
+    number::{cast, encode, float},
+};
+use crate::{BinaryOp, Combine, DType, Dense, Pool, Reduce, ReduceOp, Scalar};
+
+/// The result of [`reduce`](crate::reduce). The arg kinds give `u32`.
+pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
+    let (kind, axes) = (options.kind, 0..x.shape().len());
+    let widens = matches!(kind, ReduceOp::Sum | ReduceOp::Prod);
+    let dtype = options.dtype.unwrap_or(if widens { total_type(x.dtype()) } else { x.dtype() });
+    if options.axes.is_empty() && dtype == x.dtype() {
+        return x.into();
+    }
+    let reduced: Vec<usize> = options.axes.iter().map(|&axis| x.axis(axis)).collect();
+    let kept: Vec<usize> = axes.clone().filter(|axis| !reduced.contains(axis)).collect();
+    let extent = |axis| if kept.contains(&axis) { Some(x.shape()[axis]) } else { options.keep_dims.then_some(1) };
+    let shape = axes.filter_map(extent).collect();
+
+    // With the reduced axes last, each result has one run of `len` elements.
+    let x = x.permuted(&[kept.as_slice(), &reduced].concat());
+    let len = count(&x.shape()[kept.len()..]);
+    Expected::new(if kind.is_arg() { DType::U32 } else { dtype }, shape, move |i| {
+        let element = |j| cast(dtype, x.get(i * len + j));
+        let value = match kind {
+            ReduceOp::Sum => tree(BinaryOp::Add, dtype, 0..len, &element),
+            ReduceOp::Mean => mean(dtype, len, &element),
+            ReduceOp::Prod if dtype.is_float() => product((0..len).map(|j| float(element(j)))).into(),
+            ReduceOp::Prod => tree(BinaryOp::Mul, dtype, 0..len, &element),
+            ReduceOp::Min => tree(BinaryOp::Min, dtype, 0..len, &element),
+            ReduceOp::Max => tree(BinaryOp::Max, dtype, 0..len, &element),
+            ReduceOp::ArgMin => return first_winner(BinaryOp::Less, len, element),
+            ReduceOp::ArgMax => return first_winner(BinaryOp::Greater, len, element),
+        };
+        encode(dtype, value)
+    })
+}
+
+/// The result of [`dense`](crate::dense).
+pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options: Dense) -> Expected<'a> {
+    let (&[batch, inputs, lanes], &[.., outputs, _, _]) = (x.shape(), weights.shape()) else {
+        panic!("{x:?} and {weights:?} are not a layer's operands")
+    };
+    let (dtype, shape, population) = (total_type(x.dtype()), [batch, outputs, lanes], [batch, outputs, inputs, lanes]);
+    let weights = weights.broadcast(&population);
+    let combine = match options.combine {
+        Combine::Add => BinaryOp::Add,
+        Combine::Mul => BinaryOp::Mul,
+    };
+    Expected::new(dtype, shape.to_vec(), move |i| {
+        let [b, m, l] = unravel(i, shape);
+        let term = |n| {
+            let input = x.get(ravel([b, n, l], [batch, inputs, lanes]));
+            apply(combine, dtype, input, weights.get(ravel([b, m, n, l], population)))
+        };
+        let pooled = match options.reduce {
+            Pool::Sum => tree(BinaryOp::Add, dtype, 0..inputs, &term),
+            Pool::Mean => mean(dtype, inputs, &term),
+        };
+        let biased = bias.as_ref().map_or(pooled, |bias| apply(BinaryOp::Add, dtype, pooled, bias.get(m * lanes + l)));
+        finish(dtype, biased, options.activation)
+    })
+}
+
+/// The type of a sum or a product.
+fn total_type(dtype: DType) -> DType {
+    match dtype {
+        DType::Bool | DType::U8 | DType::U16 => DType::U32,
+        DType::I8 | DType::I16 => DType::I32,
+        wide => wide,
+    }
+}
+
+/// A product whose exponent is kept apart until the end.
+fn product(factors: impl Iterator<Item = f64>) -> f64 {
+    let (fraction, exponent) = factors.map(libm::frexp).fold((1.0, 0), |(fraction, exponent), (factor, power)| {
+        let (fraction, carry) = libm::frexp(fraction * factor);
+        (fraction, exponent + i64::from(power + carry))
+    });
+    libm::ldexp(fraction, exponent.clamp(-5000, 5000) as i32)
+}
+
+/// Combines the elements by halves, which keeps even an `f64` sum accurate.
+fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &impl Fn(usize) -> Scalar) -> Scalar {
+    match range.len() {
+        0 => Scalar::Int((op == BinaryOp::Mul).into()),
+        1 => element(range.start),
+        len => {
+            let middle = range.start + len / 2;
+            let [left, right] = [range.start..middle, middle..range.end].map(|half| tree(op, dtype, half, element));
+            apply(op, dtype, left, right)
+        }
+    }
+}
+
+fn mean(dtype: DType, len: usize, element: &impl Fn(usize) -> Scalar) -> Scalar {
+    let scaled = |scale: f64| {
+        let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| Scalar::Float(float(element(j)) * scale));
+        float(sum) / len as f64 / scale
+    };
+    Some(scaled(1.0)).filter(|mean| mean.is_finite()).unwrap_or_else(|| scaled(0.5f64.powi(64))).into()
+}
+
+/// The position of the first NaN, or else of the first element that no other `beats`.
+fn first_winner(beats: BinaryOp, len: usize, element: impl Fn(usize) -> Scalar) -> u64 {
+    let nan = (0..len).find(|&j| float(element(j)).is_nan());
+    let best = || (1..len).fold(0, |best, j| if holds(beats, element(j), element(best)) { j } else { best });
+    nan.unwrap_or_else(best) as u64
+}
