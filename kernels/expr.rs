@@ -1,11 +1,11 @@
-//! What an element-wise kernel computes from a run of each operand.
+//! What an element-wise kernel computes from a vector of each operand.
 
 use cubecl::prelude::*;
 
 use super::{
     io::{
         binding::words,
-        vector::{copy_words, set_lane},
+        vector::{copy_words, insert},
     },
     numeric::{
         dtype::DType,
@@ -22,7 +22,7 @@ pub struct Function {
     pub op: Option<BinaryOp>,
     pub activation: Option<Activation>,
     pub input: Format,
-    /// Which operand is a host number that is finer than the inputs: its run is one `f32`.
+    /// Which operand is a host number that is finer than the inputs: its vector is one `f32`.
     pub single: Option<usize>,
     pub output: DType,
 }
@@ -35,8 +35,17 @@ impl Function {
 
 /// The value of element `j` of operand number `which`.
 #[cube]
-fn operand(run: &Array<u32>, #[comptime] j: usize, #[comptime] which: usize, #[comptime] function: Function) -> Bits {
-    if comptime!(function.single == Some(which)) { Bits::cast_from(run[0]) } else { decode(run, j, function.input) }
+fn operand(
+    vector: &Array<u32>,
+    #[comptime] j: usize,
+    #[comptime] which: usize,
+    #[comptime] function: Function,
+) -> Bits {
+    if comptime!(function.single == Some(which)) {
+        Bits::cast_from(vector[0])
+    } else {
+        decode(vector, j, function.input)
+    }
 }
 
 /// The results for `count` elements of `a` and `b`.
@@ -54,7 +63,7 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
             let holds = compare(decode(a, j, format), decode(b, j, format), comptime!(function.op.unwrap()), dtype);
             let low = select(holds, comptime!(one(function.output) as u32), 0u32);
             let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
-            set_lane(&mut results, j, &element(low, high, size), size);
+            insert(&mut results, j, &element(low, high, size), size);
         }
     } else {
         let mut values = Sequence::<Bits>::new();
@@ -85,7 +94,7 @@ pub fn finish(value: Bits, #[comptime] activation: Option<Activation>, #[comptim
 
 #[cube]
 fn compare(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> bool {
-    let (x, y) = (math::rank(a, dtype), math::rank(b, dtype));
+    let (x, y) = (math::ordinal(a, dtype), math::ordinal(b, dtype));
     let (a_is_nan, b_is_nan) = (math::is_nan(a, dtype), math::is_nan(b, dtype));
     let holds = match op {
         BinaryOp::Less => x < y,

@@ -33,13 +33,13 @@ pub fn declare_update(binding: &mut Binding) {
         #[comptime]
         match binding {
             Binding::Absent => {}
-            Binding::Quads(buffer) => buffer[0] = buffer[1],
+            Binding::Vec128s(buffer) => buffer[0] = buffer[1],
             Binding::Pairs(buffer) => buffer[0] = buffer[1],
             Binding::Words(buffer) => buffer[0] = buffer[1],
             Binding::Halves(buffer) => buffer[0] = buffer[1],
             Binding::Bytes(buffer) => buffer[0] = buffer[1],
             Binding::Atomics(buffer) => buffer[0].store(buffer[1].load()),
-            Binding::FloatQuads(buffer) => buffer[0] = buffer[1],
+            Binding::FloatVec128s(buffer) => buffer[0] = buffer[1],
             Binding::FloatWords(buffer) => buffer[0] = buffer[1],
         }
     }

@@ -2,17 +2,17 @@
 
 use cubecl::prelude::*;
 
-/// Units that vote together in [`peers`].
-pub const fn voters(plane: Option<u32>) -> usize {
+/// Units that vote together in [`match_any`].
+pub const fn sub_plane_size(plane: Option<u32>) -> usize {
     match plane {
         Some(plane @ ..32) => plane as usize,
         _ => 32,
     }
 }
 
-/// A barrier for at least this unit's [`voters`].
+/// A barrier for at least this unit's [`sub_plane_size`].
 #[cube]
-pub fn sync_voters(#[comptime] plane: Option<u32>) {
+pub fn sync_sub_plane(#[comptime] plane: Option<u32>) {
     if comptime!(plane.is_some()) {
         sync_plane();
     } else {
@@ -20,9 +20,9 @@ pub fn sync_voters(#[comptime] plane: Option<u32>) {
     }
 }
 
-/// A bit for each unit among this one's [`voters`] that has the same byte, by ballots.
+/// A bit for each unit among this one's [`sub_plane_size`] that has the same byte, by ballots.
 #[cube]
-pub fn peers(byte: u32, #[comptime] plane: u32) -> u32 {
+pub fn match_any(byte: u32, #[comptime] plane: u32) -> u32 {
     let mut votes = Sequence::<u32>::new();
     #[unroll]
     for bit in 0..8u32 {
@@ -44,13 +44,13 @@ pub fn peers(byte: u32, #[comptime] plane: u32) -> u32 {
     }
 }
 
-/// The voters whose `count` bits from bit `first` are the lowest of `value`.
+/// The units whose `count` bits from bit `first` are the lowest of `value`.
 #[cube]
 fn having(votes: &Sequence<u32>, value: u32, #[comptime] first: usize, #[comptime] count: usize) -> u32 {
-    let mut voters = u32::MAX.runtime();
+    let mut units = u32::MAX.runtime();
     #[unroll]
     for bit in 0..count {
-        voters &= votes[first + bit] ^ (((value >> comptime!(bit as u32)) & 1) - 1);
+        units &= votes[first + bit] ^ (((value >> comptime!(bit as u32)) & 1) - 1);
     }
-    voters
+    units
 }

@@ -1,4 +1,4 @@
-//! Fetching the elements of an input that one run of the output needs.
+//! Fetching the elements of an input that one vector of the output needs.
 
 use cubecl::prelude::*;
 
@@ -9,8 +9,8 @@ use super::{
 use crate::kernels::{
     io::{
         binding::{Access, Binding, words},
-        offsets::Walk,
-        vector::{copy_words, set_lane, splat},
+        offsets::OffsetCalculator,
+        vector::{copy_words, insert, splat},
     },
     numeric::element::element,
 };
@@ -19,12 +19,12 @@ use crate::kernels::{
 #[derive(CubeType, CubeLaunch)]
 pub struct Operand {
     pub buffer: Binding,
-    pub walk: Walk,
-    /// The innermost extent of `walk`, if a run can cross its end.
+    pub offsets: OffsetCalculator,
+    /// The innermost extent of `offsets`, if a vector can cross its end.
     pub row: ComptimeOption<usize>,
     #[cube(comptime)]
     pub access: Access,
-    /// It repeats one value along each row, and rows are long enough that a run meets two at most.
+    /// It repeats one value along each row, and rows are long enough that a vector meets two at most.
     #[cube(comptime)]
     pub two_values: bool,
 }
@@ -46,21 +46,21 @@ pub enum Input {
 #[cube]
 impl Operand {
     /// `count` elements that lie within one row of the operand.
-    fn read(&self, index: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
-        let loaded = self.buffer.gather(index, self.walk.stride(0usize), comptime!(self.access), count, size);
-        copy_words(&loaded, run, comptime!(words(count, size)));
+    fn read(&self, index: usize, vector: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+        let loaded = self.buffer.load(index, self.offsets.stride(0usize), comptime!(self.access), count, size);
+        copy_words(&loaded, vector, comptime!(words(count, size)));
     }
 
-    fn fetch(&self, position: usize, run: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
-        let at = self.walk.coordinates(position);
-        let index = self.walk.offset(&at, 0usize);
+    fn fetch(&self, position: usize, vector: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+        let at = self.offsets.coordinates(position);
+        let index = self.offsets.offset(&at, 0usize);
         #[comptime]
         match &self.row {
-            ComptimeOption::None => self.read(index, run, count, size),
+            ComptimeOption::None => self.read(index, vector, count, size),
             ComptimeOption::Some(row) => {
                 if comptime!(self.two_values && count > 1) {
                     let first = self.buffer.read(index, size);
-                    let second = self.buffer.read(self.walk.locate(position + comptime!(count - 1)), size);
+                    let second = self.buffer.read(self.offsets.locate(position + comptime!(count - 1)), size);
                     #[unroll]
                     for j in 0..count {
                         let mut element = Array::new(comptime!(words(1, size)));
@@ -68,16 +68,16 @@ impl Operand {
                         for i in 0..comptime!(words(1, size)) {
                             element[i] = select(j < *row - at[0usize], first[i], second[i]);
                         }
-                        set_lane(run, j, &element, size);
+                        insert(vector, j, &element, size);
                     }
                 } else if count == 1 || at[0usize] + count <= *row {
-                    self.read(index, run, count, size);
+                    self.read(index, vector, count, size);
                 } else {
                     #[unroll]
                     for j in 0..count {
                         let mut element = Array::new(comptime!(words(1, size)));
-                        self.read(self.walk.locate(position + j), &mut element, 1usize, size);
-                        set_lane(run, j, &element, size);
+                        self.read(self.offsets.locate(position + j), &mut element, 1usize, size);
+                        insert(vector, j, &element, size);
                     }
                 }
             }
@@ -87,25 +87,25 @@ impl Operand {
 
 #[cube]
 impl Input {
-    /// Puts the `count` elements for `spot` in `run`. `output` is the binding that they will be written through.
+    /// Puts the `count` elements for `spot` in `vector`. `output` is the binding that they will be written through.
     pub fn fetch(
         &self,
         spot: Spot,
         output: &Binding,
         tile: &[Word],
-        run: &mut Array<u32>,
+        vector: &mut Array<u32>,
         #[comptime] count: usize,
         #[comptime] size: usize,
     ) {
         match self {
             Input::Absent => {}
-            Input::Scalar(low, high) => splat(run, &element(*low, *high, size), count, size),
-            Input::Single(bits) => run[0] = *bits,
+            Input::Scalar(low, high) => splat(vector, &element(*low, *high, size), count, size),
+            Input::Single(bits) => vector[0] = *bits,
             Input::Output => {
-                copy_words(&output.read_run(spot.address, count, size, true), run, comptime!(words(count, size)))
+                copy_words(&output.read_vector(spot.address, count, size, true), vector, comptime!(words(count, size)))
             }
-            Input::View(operand) => operand.fetch(spot.position, run, count, size),
-            Input::Staged(staged) => staged.fetch(spot, tile, run, count, size),
+            Input::View(operand) => operand.fetch(spot.position, vector, count, size),
+            Input::Staged(staged) => staged.fetch(spot, tile, vector, count, size),
         }
     }
 }

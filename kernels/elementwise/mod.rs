@@ -1,7 +1,7 @@
 //! The element-wise kernels, behind `binary` and every layout operation.
 //!
-//! They walk the output by its contiguous rows. A row is written as aligned runs, and what is left at its two ends
-//! as single elements. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
+//! They walk the output by its contiguous rows. A row is written as aligned vectors, and what is left at its two ends
+//! as scalars. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
 //! order in shared memory, and [`square::Transposed`] turns the simplest of those in registers.
 
 pub mod input;
@@ -17,7 +17,7 @@ use self::{
 };
 use super::{
     expr::{Function, apply},
-    io::{binding::words, offsets::Walk, vector::to_multiple, writer::Sink},
+    io::{binding::words, offsets::OffsetCalculator, vector::to_multiple, writer::Writer},
     launch::{Kernel, KernelExpand},
     numeric::element::compute_in,
 };
@@ -26,35 +26,35 @@ use super::{
 #[derive(CubeType, CubeLaunch)]
 pub struct Rows {
     /// To a row's address and position; in a tile, also to its place in shared memory and its two cut coordinates.
-    pub walk: Walk,
+    pub offsets: OffsetCalculator,
     pub count: usize,
     pub len: usize,
-    /// Slots for runs in each row: at least 1.
-    pub runs: FastDivmod<usize>,
-    /// Slots for single elements in each row, if any row has them.
-    pub singles: ComptimeOption<FastDivmod<usize>>,
-    pub singles_per_row: usize,
+    /// Slots for vectors in each row: at least 1.
+    pub vectors: FastDivmod<usize>,
+    /// Slots for scalars in each row, if any row has them.
+    pub scalars: ComptimeOption<FastDivmod<usize>>,
+    pub scalars_per_row: usize,
     pub slots: usize,
-    /// Elements in a run.
+    /// Elements in a vector.
     #[cube(comptime)]
-    pub run: usize,
-    /// Every row starts on a run's boundary.
+    pub width: usize,
+    /// Every row starts on a vector's boundary.
     #[cube(comptime)]
     pub aligned: bool,
     /// Tiles overlap along the rows, and each row passes to the next tile at a multiple of this many elements.
     #[cube(comptime)]
-    pub seams: Option<usize>,
+    pub halo: Option<usize>,
 }
 
 /// Where a cube's rows start, and how much of them lies inside the tensor.
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
-pub struct Block {
+pub struct Region {
     origin: Spot,
     len: usize,
-    /// With seams: whether a tile comes before along the rows, and where the next one starts.
+    /// With a halo: whether a tile comes before along the rows, and where the next one starts.
     follows: bool,
-    seam: usize,
+    next_tile: usize,
     /// What is left of the two cut axes.
     left: (usize, usize),
 }
@@ -76,10 +76,10 @@ struct Row {
     start: Spot,
     /// 0 for a row outside the tensor.
     len: usize,
-    /// Its first column, and the elements from there to the first run.
+    /// Its first column, and the elements from there to the first vector.
     first: usize,
     head: usize,
-    runs: usize,
+    vectors: usize,
 }
 
 #[cube]
@@ -96,35 +96,35 @@ impl Row {
 
 #[cube]
 impl Rows {
-    fn row(&self, index: usize, block: Block) -> Row {
-        let at = self.walk.coordinates(index);
-        let address = block.origin.address + self.walk.offset(&at, 0usize);
-        let position = block.origin.position + self.walk.offset(&at, 1usize);
-        let mut shared = block.origin.shared;
-        let mut len = select(index < self.count, block.len, 0usize);
-        if comptime!(self.walk.offsets > 2) {
-            shared += self.walk.offset(&at, 2usize);
-            let cuts = self.walk.offset(&at, 3usize);
-            len = select(cuts & 0xffff < block.left.0 && cuts >> 16 < block.left.1, len, 0usize);
+    fn row(&self, index: usize, region: Region) -> Row {
+        let at = self.offsets.coordinates(index);
+        let address = region.origin.address + self.offsets.offset(&at, 0usize);
+        let position = region.origin.position + self.offsets.offset(&at, 1usize);
+        let mut shared = region.origin.shared;
+        let mut len = select(index < self.count, region.len, 0usize);
+        if comptime!(self.offsets.outputs > 2) {
+            shared += self.offsets.offset(&at, 2usize);
+            let cuts = self.offsets.offset(&at, 3usize);
+            len = select(cuts & 0xffff < region.left.0 && cuts >> 16 < region.left.1, len, 0usize);
         }
-        let run = comptime!(self.run);
+        let width = comptime!(self.width);
         let mut first = 0usize;
-        if comptime!(self.seams.is_some()) {
-            let grain = comptime!(self.seams.unwrap());
-            len = min(len, block.seam + to_multiple(address + block.seam, grain));
-            first = min(select(block.follows, to_multiple(address, grain), 0usize), len);
+        if comptime!(self.halo.is_some()) {
+            let grain = comptime!(self.halo.unwrap());
+            len = min(len, region.next_tile + to_multiple(address + region.next_tile, grain));
+            first = min(select(region.follows, to_multiple(address, grain), 0usize), len);
         }
         let head = if comptime!(self.aligned) {
             0usize.runtime()
         } else {
-            min(to_multiple(address + first, run), len - first)
+            min(to_multiple(address + first, width), len - first)
         };
         Row {
             start: Spot { address, position, shared, column: 0usize },
             len,
             first,
             head,
-            runs: (len - first - head) / run,
+            vectors: (len - first - head) / width,
         }
     }
 }
@@ -139,7 +139,7 @@ pub struct Job {
     pub function: Function,
 }
 
-/// A run whose inputs are on their way.
+/// A vector whose inputs are on their way.
 #[derive(CubeType)]
 struct Pending {
     wanted: bool,
@@ -150,33 +150,33 @@ struct Pending {
 
 #[cube]
 impl Job {
-    /// Writes `batch` runs for this unit, a cube's width apart from slot `first`. All loads go out before any is used.
-    pub(super) fn write_runs(
+    /// Writes `batch` vectors for this unit, a cube's width apart from slot `first`. All loads go out before any is used.
+    pub(super) fn write_vectors(
         &self,
-        out: &mut Sink,
-        block: Block,
+        out: &mut Writer,
+        region: Region,
         tile: &[Word],
         first: usize,
         #[comptime] batch: usize,
     ) {
-        let count = comptime!(self.rows.run);
+        let count = comptime!(self.rows.width);
         let size = comptime!(self.function.input.dtype.size());
         let mut pending = Sequence::<Pending>::new();
         #[unroll]
         for i in 0..batch {
             let slot = first + i * CUBE_DIM as usize;
-            let (index, run) = if comptime!(self.rows.walk.rank == 0) {
+            let (index, column) = if comptime!(self.rows.offsets.rank == 0) {
                 (0usize.runtime(), slot)
             } else {
-                self.rows.runs.div_mod(slot)
+                self.rows.vectors.div_mod(slot)
             };
-            let row = self.rows.row(index, block);
-            let spot = row.at(row.first + row.head + run * count);
-            let wanted = run < row.runs;
+            let row = self.rows.row(index, region);
+            let spot = row.at(row.first + row.head + column * count);
+            let wanted = column < row.vectors;
             let mut a = Array::new(comptime!(words(count, size)));
             let mut b = Array::new(comptime!(words(count, size)));
             if wanted {
-                let output = if count == 1 { &out.singles } else { &out.runs };
+                let output = if count == 1 { &out.scalars } else { &out.vectors };
                 self.a.fetch(spot, output, tile, &mut a, count, size);
                 self.b.fetch(spot, output, tile, &mut b, count, size);
             }
@@ -184,29 +184,28 @@ impl Job {
         }
         #[unroll]
         for i in 0..batch {
-            let run = &pending[i];
-            if run.wanted {
-                out.write_run(run.address, &apply(&run.a, &run.b, count, comptime!(self.function)), count);
+            let vector = &pending[i];
+            if vector.wanted {
+                out.write_vector(vector.address, &apply(&vector.a, &vector.b, count, comptime!(self.function)), count);
             }
         }
     }
 
     /// Writes the ends of rows `first..end`. The whole cube calls it.
-    pub(super) fn write_singles(&self, out: &mut Sink, block: Block, tile: &[Word], first: usize, end: usize) {
+    pub(super) fn write_edges(&self, out: &mut Writer, region: Region, tile: &[Word], first: usize, end: usize) {
         #[comptime]
-        if let ComptimeOption::Some(singles) = &self.rows.singles {
+        if let ComptimeOption::Some(scalars) = &self.rows.scalars {
             let size = comptime!(self.function.input.dtype.size());
-            for slot in range_stepped(UNIT_POS as usize, (end - first) * self.rows.singles_per_row, CUBE_DIM as usize) {
-                let (index, single) = singles.div_mod(slot);
-                let row = self.rows.row(first + index, block);
-                let column =
-                    row.first + select(single < row.head, single, single + row.runs * comptime!(self.rows.run));
+            for slot in range_stepped(UNIT_POS as usize, (end - first) * self.rows.scalars_per_row, CUBE_DIM as usize) {
+                let (index, edge) = scalars.div_mod(slot);
+                let row = self.rows.row(first + index, region);
+                let column = row.first + select(edge < row.head, edge, edge + row.vectors * comptime!(self.rows.width));
                 if column < row.len {
                     let spot = row.at(column);
                     let mut a = Array::new(comptime!(words(1, size)));
                     let mut b = Array::new(comptime!(words(1, size)));
-                    self.a.fetch(spot, &out.singles, tile, &mut a, 1usize, size);
-                    self.b.fetch(spot, &out.singles, tile, &mut b, 1usize, size);
+                    self.a.fetch(spot, &out.scalars, tile, &mut a, 1usize, size);
+                    self.b.fetch(spot, &out.scalars, tile, &mut b, 1usize, size);
                     out.write(spot.address, &apply(&a, &b, 1usize, comptime!(self.function)));
                 }
             }
@@ -214,11 +213,11 @@ impl Job {
     }
 }
 
-/// Each unit writes `batch` runs. A cube also writes the ends of the rows whose first slot it holds.
+/// Each unit writes `batch` vectors. A cube also writes the ends of the rows whose first slot it holds.
 #[derive(CubeType, CubeLaunch)]
 pub struct Stream {
     pub job: Job,
-    pub out: Sink,
+    pub out: Writer,
     #[cube(comptime)]
     pub batch: usize,
 }
@@ -232,18 +231,18 @@ impl Kernel for Stream {
         stage_in(4usize);
         let no_tile = Array::<Word>::new(1usize);
         let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
-        let block = Block {
+        let region = Region {
             origin,
             len: job.rows.len,
             follows: false,
-            seam: 0usize,
+            next_tile: 0usize,
             left: (0usize.runtime(), 0usize.runtime()),
         };
         let first = CUBE_POS * CUBE_DIM as usize * batch;
-        job.write_runs(out, block, no_tile.as_slice(), first + UNIT_POS as usize, batch);
+        job.write_vectors(out, region, no_tile.as_slice(), first + UNIT_POS as usize, batch);
 
-        let first_row = select(first == 0, 0usize, job.rows.runs.div(max(first, 1usize) - 1) + 1);
-        let end_row = job.rows.runs.div(first + CUBE_DIM as usize * batch - 1) + 1;
-        job.write_singles(out, block, no_tile.as_slice(), first_row, end_row);
+        let first_row = select(first == 0, 0usize, job.rows.vectors.div(max(first, 1usize) - 1) + 1);
+        let end_row = job.rows.vectors.div(first + CUBE_DIM as usize * batch - 1) + 1;
+        job.write_edges(out, region, no_tile.as_slice(), first_row, end_row);
     }
 }

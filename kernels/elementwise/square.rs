@@ -10,10 +10,10 @@ use super::{
 use crate::kernels::{
     expr::{Function, apply},
     io::{
-        binding::{Binding, QUAD},
-        offsets::Walk,
-        vector::{lane, set_lane},
-        writer::Sink,
+        binding::{Binding, VEC128_BYTES},
+        offsets::OffsetCalculator,
+        vector::{extract, insert},
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::element::compute_in,
@@ -26,7 +26,7 @@ pub const SIDE: usize = 16;
 #[derive(CubeType, CubeLaunch)]
 pub struct Squares {
     /// To a cube's origin in the input, its address and position in the output, and its first column and row.
-    pub grid: Walk,
+    pub grid: OffsetCalculator,
     pub cubes: usize,
     pub columns: usize,
     pub rows: usize,
@@ -36,12 +36,12 @@ pub struct Squares {
     pub row_positions: usize,
 }
 
-/// Each unit loads a square of `x`, a quad on each side, and writes it transposed. `x` is operand number `lead`.
+/// Each unit loads a square of `x`, a `Vec128` on each side, and writes it transposed. `x` is operand number `lead`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Transposed {
     pub x: Binding,
     pub other: Input,
-    pub out: Sink,
+    pub out: Writer,
     pub squares: Squares,
     #[cube(comptime)]
     pub function: Function,
@@ -58,7 +58,7 @@ impl Kernel for Transposed {
         compute_in(function.input.dtype);
         stage_in(4usize);
         let size = function.input.dtype.size();
-        let count = comptime!(QUAD / size);
+        let count = comptime!(VEC128_BYTES / size);
         // Every 32 neighbours take 4 squares along the output's rows by 8 along the input's: whole sectors of both.
         let unit = UNIT_POS as usize;
         let (column, row) = ((unit % 4 + unit / (4 * SIDE) * 4) * count, unit / 4 % SIDE * count);
@@ -76,30 +76,30 @@ impl Kernel for Transposed {
         let mut others = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..count {
-            columns.push(x.read_run(origin + (column + i) * squares.column_stride, count, size, true));
+            columns.push(x.read_vector(origin + (column + i) * squares.column_stride, count, size, true));
             let spot = Spot {
                 address: address + (row + i) * squares.row_stride,
                 position: position + (row + i) * squares.row_positions,
                 shared: 0usize,
                 column: 0usize,
             };
-            let mut run = Array::new(4usize);
-            other.fetch(spot, &out.runs, no_tile.as_slice(), &mut run, count, size);
-            others.push(run);
+            let mut vector = Array::new(4usize);
+            other.fetch(spot, &out.vectors, no_tile.as_slice(), &mut vector, count, size);
+            others.push(vector);
         }
         #[unroll]
         for i in 0..count {
-            let mut run = Array::new(4usize);
+            let mut vector = Array::new(4usize);
             #[unroll]
             for j in 0..count {
-                set_lane(&mut run, j, &lane(&columns[j], i, size), size);
+                insert(&mut vector, j, &extract(&columns[j], i, size), size);
             }
             let results = if lead == 0 {
-                apply(&run, &others[i], count, function)
+                apply(&vector, &others[i], count, function)
             } else {
-                apply(&others[i], &run, count, function)
+                apply(&others[i], &vector, count, function)
             };
-            out.write_run(address + (row + i) * squares.row_stride, &results, count);
+            out.write_vector(address + (row + i) * squares.row_stride, &results, count);
         }
     }
 }

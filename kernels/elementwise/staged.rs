@@ -1,12 +1,12 @@
-//! An input's copy of a tile in shared memory: putting it there, and picking runs of the output from it.
+//! An input's copy of a tile in shared memory: putting it there, and picking vectors of the output from it.
 
 use cubecl::{intrinsic, ir::UIntKind, prelude::*, std::FastDivmod};
 
 use super::Spot;
 use crate::kernels::io::{
-    binding::{Binding, Quad, words},
-    offsets::Walk,
-    vector::{banked, narrow, set_lane, word_of},
+    binding::{Binding, Vec128, words},
+    offsets::OffsetCalculator,
+    vector::{banked, insert, narrow, word_of},
 };
 
 define_scalar!(pub Cell);
@@ -25,23 +25,23 @@ pub fn stage_in(#[comptime] bytes: usize) {
     })
 }
 
-/// Spare words in a copy, which put neighbouring runs on different banks.
+/// Spare words in a copy, which put neighbouring vectors on different banks.
 #[derive(CubeType, CubeLaunch)]
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Gaps {
     None,
-    /// One follows every so many words, and none lies within a run.
-    Blocks(FastDivmod<usize>),
+    /// One follows every so many words, and none lies within a vector.
+    Periodic(FastDivmod<usize>),
     /// Those of [`banked`].
     Banked,
 }
 
-/// How the elements of a run lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the next's.
+/// How the elements of a vector lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the next's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Path {
-    /// A step apart in groups of so many, which are a leap apart. A run along one axis is one group.
+    /// A step apart in groups of so many, which are a leap apart. A vector along one axis is one group.
     Turns(usize),
-    /// Each is a leap from the one so many before it, wherever the run starts.
+    /// Each is a leap from the one so many before it, wherever the vector starts.
     Cycle(usize),
     /// Each so many meet two turns of the innermost axis at most.
     Pieces(usize),
@@ -50,10 +50,10 @@ pub enum Path {
 #[derive(CubeType, CubeLaunch)]
 pub struct Staged {
     pub buffer: Binding,
-    pub last_quad: usize,
+    pub last_vec128: usize,
     /// From a column of the tile's row to its place.
-    pub walk: Walk,
-    /// The innermost extent of `walk`.
+    pub offsets: OffsetCalculator,
+    /// The innermost extent of `offsets`.
     pub turn: usize,
     pub gaps: Gaps,
     #[cube(comptime)]
@@ -76,28 +76,28 @@ impl Staged {
         #[comptime]
         match &self.gaps {
             Gaps::None => comptime!(self.base).runtime(),
-            Gaps::Blocks(block) => comptime!(self.base) + block.div(word),
+            Gaps::Periodic(period) => comptime!(self.base) + period.div(word),
             Gaps::Banked => comptime!(self.base) + banked(word) - word,
         }
     }
 
-    /// Stores quad number `index` of the copy.
-    pub fn store(&self, tile: &mut [Word], index: usize, quad: Quad) {
+    /// Stores `Vec128` number `index` of the copy.
+    pub fn store(&self, tile: &mut [Word], index: usize, vec128: Vec128) {
         let first = 4 * index + self.shift(4 * index);
         #[unroll]
         for i in 0..4usize {
-            tile[first + i] = Word::reinterpret(quad.extract(i));
+            tile[first + i] = Word::reinterpret(vec128.extract(i));
         }
     }
 
     /// The places of `count` elements from `spot`: each that of its group, and how many steps on.
     fn places(&self, spot: Spot, #[comptime] count: usize) -> (Sequence<usize>, Sequence<usize>) {
-        let (step, leap) = (self.walk.stride(0usize), self.walk.stride(1usize));
+        let (step, leap) = (self.offsets.stride(0usize), self.offsets.stride(1usize));
         let mut starts = Sequence::<usize>::new();
         let mut steps = Sequence::<usize>::new();
         match comptime!(if count == 1 { Path::Turns(1) } else { self.path }) {
             Path::Turns(period) => {
-                let first = spot.shared + self.walk.locate(spot.column);
+                let first = spot.shared + self.offsets.locate(spot.column);
                 #[unroll]
                 for j in 0..count {
                     starts.push(first + j / period * leap);
@@ -108,7 +108,7 @@ impl Staged {
             {
                 #[unroll]
                 for j in 0..count {
-                    starts.push(spot.shared + self.walk.locate(spot.column + j % period) + j / period * leap);
+                    starts.push(spot.shared + self.offsets.locate(spot.column + j % period) + j / period * leap);
                     steps.push(0usize.runtime());
                 }
             }
@@ -116,9 +116,9 @@ impl Staged {
             {
                 #[unroll]
                 for piece in 0..count / len {
-                    let at = self.walk.coordinates(spot.column + piece * len);
-                    let first = spot.shared + self.walk.offset(&at, 0usize);
-                    let last = spot.shared + self.walk.locate(spot.column + comptime!(piece * len + len - 1));
+                    let at = self.offsets.coordinates(spot.column + piece * len);
+                    let first = spot.shared + self.offsets.offset(&at, 0usize);
+                    let last = spot.shared + self.offsets.locate(spot.column + comptime!(piece * len + len - 1));
                     let second = last - comptime!(len - 1) * step;
                     #[unroll]
                     for j in 0..len {
@@ -131,16 +131,16 @@ impl Staged {
         (starts, steps)
     }
 
-    /// Puts in `run` the `count` elements from `spot`.
+    /// Puts in `vector` the `count` elements from `spot`.
     pub fn fetch(
         &self,
         spot: Spot,
         tile: &[Word],
-        run: &mut Array<u32>,
+        vector: &mut Array<u32>,
         #[comptime] count: usize,
         #[comptime] size: usize,
     ) {
-        let step = self.walk.stride(0usize);
+        let step = self.offsets.stride(0usize);
         let (starts, steps) = self.places(spot, count);
         #[unroll]
         for j in 0..count {
@@ -170,7 +170,7 @@ impl Staged {
                     u32::reinterpret(tile[word + shift + i])
                 };
             }
-            set_lane(run, j, &element, size);
+            insert(vector, j, &element, size);
         }
     }
 }

@@ -3,15 +3,15 @@
 use cubecl::prelude::*;
 
 use super::{
-    Block, Job, Spot,
+    Job, Region, Spot,
     input::{Input, InputExpand},
     staged::{Word, stage_in},
 };
 use crate::kernels::{
     io::{
-        binding::{QUAD, Quad},
-        offsets::Walk,
-        writer::Sink,
+        binding::{VEC128_BYTES, Vec128},
+        offsets::OffsetCalculator,
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::element::compute_in,
@@ -30,16 +30,16 @@ pub struct Cut {
 #[derive(CubeType, CubeLaunch)]
 pub struct Tiling {
     /// To a tile's origin in `a` and in `b`, its address and position, and its start along the two cut axes.
-    pub grid: Walk,
+    pub grid: OffsetCalculator,
     pub tiles: usize,
     pub first_cut: Cut,
     pub second_cut: Cut,
-    /// From a quad of the tile to its offset in a staged input and in shared memory. These agree modulo a quad.
-    pub loads: Walk,
-    pub quads: usize,
-    /// With seams, which are along the first cut: a row's elements from one tile to the next.
-    pub seam: usize,
-    /// Quads that each unit loads of a staged input. Shared memory holds as many.
+    /// From a `Vec128` of the tile to its offset in a staged input and in shared memory. These agree modulo a `Vec128`.
+    pub loads: OffsetCalculator,
+    pub vec128s: usize,
+    /// With a halo, which are along the first cut: a row's elements from one tile to the next.
+    pub next_tile: usize,
+    /// `Vec128`s that each unit loads of a staged input. Shared memory holds as many.
     #[cube(comptime)]
     pub depth: usize,
     #[cube(comptime)]
@@ -52,65 +52,66 @@ pub struct Tiling {
 }
 
 /// The fewest words between two gaps.
-pub const LEAST_BLOCK: usize = 12;
+pub const MIN_PERIOD: usize = 12;
 
 /// Words between the copies of a tile in shared memory.
 pub const fn tile_words(depth: usize, units: usize) -> usize {
-    4 * depth * units * (LEAST_BLOCK + 1) / LEAST_BLOCK
+    4 * depth * units * (MIN_PERIOD + 1) / MIN_PERIOD
 }
 
 #[cube]
 impl Tiling {
-    /// The offsets of this unit's quad number `i` in a staged input and in shared memory, from a tile's origin.
-    fn quad(&self, #[comptime] i: usize) -> (usize, usize) {
-        let at = self.loads.coordinates(min(UNIT_POS as usize + i * comptime!(self.units), self.quads - 1));
+    /// The offsets of this unit's `Vec128` number `i` in a staged input and in shared memory, from a tile's origin.
+    fn vec128(&self, #[comptime] i: usize) -> (usize, usize) {
+        let at = self.loads.coordinates(min(UNIT_POS as usize + i * comptime!(self.units), self.vec128s - 1));
         (self.loads.offset(&at, 0usize), self.loads.offset(&at, 1usize))
     }
 
-    /// Loads the aligned quads that cover a staged input's tile. Those past the tensor's edge hold anything.
-    fn load(&self, input: &Input, origin: usize, quads: &mut Array<Quad>, #[comptime] size: usize) {
+    /// Loads the aligned `Vec128`s that cover a staged input's tile. Those past the tensor's edge hold anything.
+    fn load(&self, input: &Input, origin: usize, vec128s: &mut Array<Vec128>, #[comptime] size: usize) {
         #[comptime]
         if let Input::Staged(staged) = input {
             #[unroll]
             for i in 0..comptime!(self.depth) {
-                quads[i] =
-                    staged.buffer.quad(min((origin + self.quad(i).0) / comptime!(QUAD / size), staged.last_quad));
+                vec128s[i] = staged
+                    .buffer
+                    .vec128(min((origin + self.vec128(i).0) / comptime!(VEC128_BYTES / size), staged.last_vec128));
             }
         }
     }
 
     /// Puts them in shared memory.
-    fn stage(&self, input: &Input, origin: usize, quads: &Array<Quad>, tile: &mut [Word], #[comptime] size: usize) {
+    fn stage(&self, input: &Input, origin: usize, vec128s: &Array<Vec128>, tile: &mut [Word], #[comptime] size: usize) {
         #[comptime]
         if let Input::Staged(staged) = input {
-            let per_quad = comptime!(QUAD / size);
+            let per_vec128 = comptime!(VEC128_BYTES / size);
             #[unroll]
             for i in 0..comptime!(self.depth) {
-                if UNIT_POS as usize + i * comptime!(self.units) < self.quads {
-                    staged.store(tile, (origin % per_quad + self.quad(i).1) / per_quad, quads[i]);
+                if UNIT_POS as usize + i * comptime!(self.units) < self.vec128s {
+                    staged.store(tile, (origin % per_vec128 + self.vec128(i).1) / per_vec128, vec128s[i]);
                 }
             }
         }
     }
 
     /// Writes the tile at `at` from shared memory. The whole cube calls it, after a barrier.
-    fn write(&self, job: &Job, out: &mut Sink, at: &Sequence<usize>, tile: &[Word], #[comptime] lead: usize) {
+    fn write(&self, job: &Job, out: &mut Writer, at: &Sequence<usize>, tile: &[Word], #[comptime] lead: usize) {
         let (p, q) = (&self.first_cut, &self.second_cut);
         let start = self.grid.offset(at, 4usize);
         let left = (min(p.extent - start, p.tile), min(q.extent - self.grid.offset(at, 5usize), q.tile));
         let origin = Spot {
             address: self.grid.offset(at, 2usize),
             position: self.grid.offset(at, 3usize),
-            shared: self.grid.offset(at, lead) % comptime!(QUAD / job.function.input.dtype.size()),
+            shared: self.grid.offset(at, lead) % comptime!(VEC128_BYTES / job.function.input.dtype.size()),
             column: 0usize,
         };
         let len = job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row;
-        let block = Block { origin, len, follows: start > 0, seam: self.seam, left };
+        let region = Region { origin, len, follows: start > 0, next_tile: self.next_tile, left };
         for slot in range_stepped(UNIT_POS as usize, job.rows.slots, 2 * CUBE_DIM as usize) {
-            job.write_runs(out, block, tile, slot, 2usize);
+            job.write_vectors(out, region, tile, slot, 2usize);
         }
-        if comptime!(job.rows.seams.is_none()) || start == 0 || start + p.tile >= p.extent {
-            job.write_singles(out, block, tile, 0usize, job.rows.count);
+        if comptime!(job.rows.halo.is_none()) || start == 0 || start + p.tile >= p.extent {
+            job.write_edges(out, region, tile, 0usize, job.rows.count);
         }
     }
 }
@@ -121,7 +122,7 @@ impl Tiling {
 #[derive(CubeType, CubeLaunch)]
 pub struct Tiled {
     pub job: Job,
-    pub out: Sink,
+    pub out: Writer,
     pub tiling: Tiling,
     #[cube(comptime)]
     pub lead: usize,
@@ -144,10 +145,10 @@ impl Kernel for Tiled {
         stage_in(comptime!(tiling.cell));
         let mut tile = Shared::<[Word]>::new_aligned_slice(
             comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)),
-            QUAD,
+            VEC128_BYTES,
         );
-        let mut a = Array::<Quad>::new(comptime!(tiling.depth));
-        let mut b = Array::<Quad>::new(comptime!(tiling.depth));
+        let mut a = Array::<Vec128>::new(comptime!(tiling.depth));
+        let mut b = Array::<Vec128>::new(comptime!(tiling.depth));
         let at = tiling.grid.coordinates(first);
         tiling.load(&job.a, tiling.grid.offset(&at, 0usize), &mut a, size);
         tiling.load(&job.b, tiling.grid.offset(&at, 1usize), &mut b, size);

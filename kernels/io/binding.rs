@@ -3,27 +3,27 @@
 use cubecl::prelude::*;
 use half::f16;
 
-use super::vector::{copy_words, narrow, realign, set_lane, splat, unwrapping, word_of};
+use super::vector::{copy_words, insert, narrow, realign, splat, unwrapping, word_of};
 
 /// Sixteen bytes: the widest access.
-pub type Quad = Vector<u32, Const<4>>;
+pub type Vec128 = Vector<u32, Const<4>>;
 
 type Pair = Vector<u32, Const<2>>;
 pub type Floats = Vector<f32, Const<4>>;
 pub type HalfFloats = Vector<f16, Const<4>>;
 
-/// Bytes in a [`Quad`].
-pub const QUAD: usize = 16;
+/// Bytes in a [`Vec128`].
+pub const VEC128_BYTES: usize = 16;
 
 /// The words that `count` elements of `size` bytes fill.
 pub const fn words(count: usize, size: usize) -> usize {
     (count * size).div_ceil(4)
 }
 
-/// How the elements of a run lie in an input.
+/// How the elements of a vector lie in an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
-    /// Consecutive, and aligned as the run is.
+    /// Consecutive, and aligned as the vector is.
     Aligned,
     /// Consecutive.
     Shifted,
@@ -40,7 +40,7 @@ pub enum Access {
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Binding {
     Absent,
-    Quads(Box<[Quad]>),
+    Vec128s(Box<[Vec128]>),
     /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting it.
     Pairs(Box<[Pair]>),
     Words(Box<[u32]>),
@@ -48,8 +48,8 @@ pub enum Binding {
     Bytes(Box<[u8]>),
     /// For narrow stores on a device that has only words.
     Atomics(Box<[Atomic<u32>]>),
-    /// An `f16` buffer that reads and writes as `f32` quads or words, for a device that cannot reach an `f16`'s bits.
-    FloatQuads(Box<[HalfFloats]>),
+    /// An `f16` buffer that reads and writes as `f32` `Vec128`s or words, for a device that cannot reach an `f16`'s bits.
+    FloatVec128s(Box<[HalfFloats]>),
     FloatWords(Box<[f16]>),
 }
 
@@ -74,24 +74,24 @@ impl Binding {
                 select(odd, pair.extract(1usize), pair.extract(0usize))
             }
             _ => {
-                let quad = self.quad(index >> 2);
-                let low = select(odd, quad.extract(1usize), quad.extract(0usize));
-                let high = select(odd, quad.extract(3usize), quad.extract(2usize));
+                let vec128 = self.vec128(index >> 2);
+                let low = select(odd, vec128.extract(1usize), vec128.extract(0usize));
+                let high = select(odd, vec128.extract(3usize), vec128.extract(2usize));
                 select(index & 2 != 0, high, low)
             }
         }
     }
 
-    /// The quad at `index`.
-    pub fn quad(&self, index: usize) -> Quad {
-        let mut quad = Quad::zeroed();
+    /// The `Vec128` at `index`.
+    pub fn vec128(&self, index: usize) -> Vec128 {
+        let mut vec128 = Vec128::zeroed();
         #[comptime]
         match self {
-            Binding::Quads(buffer) => quad = buffer[index],
-            Binding::FloatQuads(buffer) => quad = Quad::reinterpret(Floats::cast_from(buffer[index])),
+            Binding::Vec128s(buffer) => vec128 = buffer[index],
+            Binding::FloatVec128s(buffer) => vec128 = Vec128::reinterpret(Floats::cast_from(buffer[index])),
             _ => misplanned(),
         }
-        quad
+        vec128
     }
 
     /// The element at `index`, with zeros above it.
@@ -125,8 +125,8 @@ impl Binding {
         element
     }
 
-    /// The run of `count` elements at `index`. `aligned` promises that `count` divides `index`; quads need it.
-    pub fn read_run(
+    /// The vector of `count` elements at `index`. `aligned` promises that `count` divides `index`; `Vec128`s need it.
+    pub fn read_vector(
         &self,
         index: usize,
         #[comptime] count: usize,
@@ -134,20 +134,20 @@ impl Binding {
         #[comptime] aligned: bool,
     ) -> Array<u32> {
         let len = comptime!(words(count, size));
-        let mut run = Array::new(len);
+        let mut vector = Array::new(len);
         if count == 1 {
-            copy_words(&self.read(index, size), &mut run, len);
+            copy_words(&self.read(index, size), &mut vector, len);
         } else {
             #[comptime]
             match self {
-                Binding::Quads(_) | Binding::FloatQuads(_) =>
+                Binding::Vec128s(_) | Binding::FloatVec128s(_) =>
                 {
                     #[unroll]
                     for i in 0..len / 4 {
-                        let quad = self.quad(index / comptime!(QUAD / size) + i);
+                        let vec128 = self.vec128(index / comptime!(VEC128_BYTES / size) + i);
                         #[unroll]
                         for j in 0..4usize {
-                            run[4 * i + j] = quad.extract(j);
+                            vector[4 * i + j] = vec128.extract(j);
                         }
                     }
                 }
@@ -156,8 +156,8 @@ impl Binding {
                     #[unroll]
                     for i in 0..len / 2 {
                         let pair = buffer[index / comptime!(8 / size) + i];
-                        run[2 * i] = pair.extract(0usize);
-                        run[2 * i + 1] = pair.extract(1usize);
+                        vector[2 * i] = pair.extract(0usize);
+                        vector[2 * i + 1] = pair.extract(1usize);
                     }
                 }
                 _ => {
@@ -165,20 +165,20 @@ impl Binding {
                     let first = if size == 8 { word_of(index, size) } else { unwrapping(word_of(index, size)) };
                     #[unroll]
                     for i in 0..len {
-                        run[i] = self.word(first + i);
+                        vector[i] = self.word(first + i);
                     }
                     if comptime!(size < 4 && !(aligned && count * size >= 4)) {
                         let last = self.word(word_of(index + comptime!(count - 1), size));
-                        realign(&mut run, last, index, len, size);
+                        realign(&mut vector, last, index, len, size);
                     }
                 }
             }
         }
-        run
+        vector
     }
 
     /// The `count` elements from `index` on, which lie as `access` says. Only a strided one uses `step`.
-    pub fn gather(
+    pub fn load(
         &self,
         index: usize,
         step: usize,
@@ -187,20 +187,20 @@ impl Binding {
         #[comptime] size: usize,
     ) -> Array<u32> {
         if comptime!(matches!(access, Access::Aligned | Access::Shifted)) {
-            self.read_run(index, count, size, comptime!(access == Access::Aligned))
+            self.read_vector(index, count, size, comptime!(access == Access::Aligned))
         } else {
-            let mut run = Array::new(comptime!(words(count, size)));
+            let mut vector = Array::new(comptime!(words(count, size)));
             if comptime!(access == Access::Repeated) {
-                splat(&mut run, &self.read(index, size), count, size);
+                splat(&mut vector, &self.read(index, size), count, size);
             } else {
                 #[unroll]
                 for j in 0..count {
-                    if comptime!(!matches!(access, Access::Partial(lanes) if j >= lanes)) {
-                        set_lane(&mut run, j, &self.read(index + j * step, size), size);
+                    if comptime!(!matches!(access, Access::Partial(present) if j >= present)) {
+                        insert(&mut vector, j, &self.read(index + j * step, size), size);
                     }
                 }
             }
-            run
+            vector
         }
     }
 }

@@ -4,7 +4,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 /// Turns a flat index over some axes into offsets: one for each set of strides.
 #[derive(CubeType, CubeLaunch)]
-pub struct Walk {
+pub struct OffsetCalculator {
     /// Innermost first, and without the outermost, which needs no division.
     pub extents: Sequence<FastDivmod<usize>>,
     /// For each offset: its origin, then a stride for each axis.
@@ -12,11 +12,11 @@ pub struct Walk {
     #[cube(comptime)]
     pub rank: usize,
     #[cube(comptime)]
-    pub offsets: usize,
+    pub outputs: usize,
 }
 
 #[cube]
-impl Walk {
+impl OffsetCalculator {
     /// The coordinates of `index`, innermost first.
     pub fn coordinates(&self, index: usize) -> Sequence<usize> {
         let rank = comptime!(self.rank);

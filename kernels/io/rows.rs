@@ -2,18 +2,18 @@
 
 use cubecl::prelude::*;
 
-use super::{binding::Binding, offsets::Walk, writer::Sink};
+use super::{binding::Binding, offsets::OffsetCalculator, writer::Writer};
 
 /// Where the elements of some rows lie.
 #[derive(CubeType, CubeLaunch)]
-pub struct Places {
-    pub rows: Walk,
+pub struct RowLayout {
+    pub rows: OffsetCalculator,
     /// Absent if it is 1.
     pub step: ComptimeOption<usize>,
 }
 
 #[cube]
-impl Places {
+impl RowLayout {
     fn of(&self, row: usize, column: usize) -> usize {
         #[comptime]
         match &self.step {
@@ -25,18 +25,18 @@ impl Places {
 
 /// Rows to read.
 #[derive(CubeType, CubeLaunch)]
-pub struct Lines {
+pub struct RowReader {
     pub buffer: Binding,
-    pub places: Places,
+    pub layout: RowLayout,
     pub last_column: usize,
     #[cube(comptime)]
     pub size: usize,
 }
 
 #[cube]
-impl Lines {
+impl RowReader {
     pub fn read(&self, row: usize, column: usize) -> Array<u32> {
-        self.buffer.read(self.places.of(row, column), comptime!(self.size))
+        self.buffer.read(self.layout.of(row, column), comptime!(self.size))
     }
 
     /// As [`read`](Self::read), for a column that comes from memory.
@@ -53,14 +53,14 @@ impl Lines {
 
 /// Rows to write.
 #[derive(CubeType, CubeLaunch)]
-pub struct Target {
-    pub sink: Sink,
-    pub places: Places,
+pub struct RowWriter {
+    pub writer: Writer,
+    pub layout: RowLayout,
 }
 
 #[cube]
-impl Target {
+impl RowWriter {
     pub fn write(&mut self, row: usize, column: usize, element: &Array<u32>) {
-        self.sink.write(self.places.of(row, column), element);
+        self.writer.write(self.layout.of(row, column), element);
     }
 }

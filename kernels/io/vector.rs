@@ -6,12 +6,12 @@ use super::binding::words;
 
 /// Moves `len` words, and the `last` after them, down until the narrow element at `index` starts the first.
 #[cube]
-pub fn realign(run: &mut Array<u32>, last: u32, index: usize, #[comptime] len: usize, #[comptime] size: usize) {
+pub fn realign(vector: &mut Array<u32>, last: u32, index: usize, #[comptime] len: usize, #[comptime] size: usize) {
     let shift = shift_of(index, size);
     #[unroll]
     for i in 0..len {
-        let next = if comptime!(i + 1 < len) { run[i + 1] } else { last };
-        run[i] = (run[i] >> shift) | ((next << 1) << (31 - shift));
+        let next = if comptime!(i + 1 < len) { vector[i + 1] } else { last };
+        vector[i] = (vector[i] >> shift) | ((next << 1) << (31 - shift));
     }
 }
 
@@ -21,15 +21,15 @@ pub fn to_multiple(address: usize, #[comptime] grain: usize) -> usize {
     (0 - address) % grain
 }
 
-/// Some words of a run, from `first`.
+/// Some words of a vector, from `first`.
 #[cube]
-pub fn vector<N: Size>(run: &Array<u32>, #[comptime] first: usize) -> Vector<u32, N> {
-    let mut vector = Vector::<u32, N>::empty();
+pub fn pack<N: Size>(vector: &Array<u32>, #[comptime] first: usize) -> Vector<u32, N> {
+    let mut packed = Vector::<u32, N>::empty();
     #[unroll]
-    for i in 0..vector.vector_size() {
-        vector.insert(i, run[first + i]);
+    for i in 0..packed.vector_size() {
+        packed.insert(i, vector[first + i]);
     }
-    vector
+    packed
 }
 
 /// An index, with its top bit known to be clear. Constants added to it then fold into the address.
@@ -61,42 +61,42 @@ pub fn narrow(word: u32, index: usize, #[comptime] size: usize) -> u32 {
     (word >> shift_of(index, size)) & comptime!(mask(size))
 }
 
-/// Element `j` of a run, with zeros above it.
+/// Element `j` of a vector, with zeros above it.
 #[cube]
-pub fn lane(run: &Array<u32>, #[comptime] j: usize, #[comptime] size: usize) -> Array<u32> {
+pub fn extract(vector: &Array<u32>, #[comptime] j: usize, #[comptime] size: usize) -> Array<u32> {
     let first = comptime!(j * size / 4);
     let mut element = Array::new(comptime!(words(1, size)));
     if size < 4 {
-        element[0] = (run[first] >> comptime!((j * size % 4 * 8) as u32)) & comptime!(mask(size));
+        element[0] = (vector[first] >> comptime!((j * size % 4 * 8) as u32)) & comptime!(mask(size));
     } else {
         #[unroll]
         for i in 0..size / 4 {
-            element[i] = run[first + i];
+            element[i] = vector[first + i];
         }
     }
     element
 }
 
-/// Makes `element`, which has zeros above it, element `j` of a run. A run is filled in order.
+/// Makes `element`, which has zeros above it, element `j` of a vector. A vector is filled in order.
 #[cube]
-pub fn set_lane(run: &mut Array<u32>, #[comptime] j: usize, element: &Array<u32>, #[comptime] size: usize) {
+pub fn insert(vector: &mut Array<u32>, #[comptime] j: usize, element: &Array<u32>, #[comptime] size: usize) {
     let first = comptime!(j * size / 4);
     if comptime!(j * size % 4 != 0) {
-        run[first] |= element[0] << comptime!((j * size % 4 * 8) as u32);
+        vector[first] |= element[0] << comptime!((j * size % 4 * 8) as u32);
     } else {
         #[unroll]
         for i in 0..comptime!(words(1, size)) {
-            run[first + i] = element[i];
+            vector[first + i] = element[i];
         }
     }
 }
 
-/// Fills a run of `count` elements with one.
+/// Fills a vector of `count` elements with one.
 #[cube]
-pub fn splat(run: &mut Array<u32>, element: &Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
+pub fn splat(vector: &mut Array<u32>, element: &Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
     #[unroll]
     for j in 0..count {
-        set_lane(run, j, element, size);
+        insert(vector, j, element, size);
     }
 }
 

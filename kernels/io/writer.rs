@@ -4,80 +4,80 @@ use cubecl::prelude::*;
 use half::f16;
 
 use super::{
-    binding::{Binding, BindingExpand, Floats, HalfFloats, QUAD, misplanned, words},
-    vector::{lane, mask, shift_of, vector, word_of},
+    binding::{Binding, BindingExpand, Floats, HalfFloats, VEC128_BYTES, misplanned, words},
+    vector::{extract, mask, pack, shift_of, word_of},
 };
 
-/// An output. Whole runs and single elements have a binding each, or one for both, and never share a word.
+/// An output. Whole vectors and scalars have a binding each, or one for both, and never share a word.
 #[derive(CubeType, CubeLaunch)]
-pub struct Sink {
-    pub runs: Binding,
-    pub singles: Binding,
+pub struct Writer {
+    pub vectors: Binding,
+    pub scalars: Binding,
     #[cube(comptime)]
     pub size: usize,
 }
 
 #[cube]
-impl Sink {
+impl Writer {
     /// Writes one element, which has zeros above it. Its neighbours may be written by other units meanwhile.
     pub fn write(&mut self, index: usize, element: &Array<u32>) {
-        write_single(&mut self.singles, index, element, comptime!(self.size));
+        write_scalar(&mut self.scalars, index, element, comptime!(self.size));
     }
 
-    /// Writes a run of `count` elements at `index`, which `count` divides. With no binding for runs, it may lie anywhere.
-    pub fn write_run(&mut self, index: usize, run: &Array<u32>, #[comptime] count: usize) {
+    /// Writes a vector of `count` elements at `index`, which `count` divides. With no binding for vectors, it may lie anywhere.
+    pub fn write_vector(&mut self, index: usize, vector: &Array<u32>, #[comptime] count: usize) {
         let size = comptime!(self.size);
         let len = comptime!(words(count, size));
         #[comptime]
-        match &mut self.runs {
-            Binding::Quads(buffer) =>
+        match &mut self.vectors {
+            Binding::Vec128s(buffer) =>
             {
                 #[unroll]
                 for i in 0..len / 4 {
-                    buffer[index / comptime!(QUAD / size) + i] = vector::<Const<4>>(run, comptime!(4 * i));
+                    buffer[index / comptime!(VEC128_BYTES / size) + i] = pack::<Const<4>>(vector, comptime!(4 * i));
                 }
             }
-            Binding::FloatQuads(buffer) =>
+            Binding::FloatVec128s(buffer) =>
             {
                 #[unroll]
                 for i in 0..len / 4 {
                     buffer[index / 4 + i] =
-                        HalfFloats::cast_from(Floats::reinterpret(vector::<Const<4>>(run, comptime!(4 * i))));
+                        HalfFloats::cast_from(Floats::reinterpret(pack::<Const<4>>(vector, comptime!(4 * i))));
                 }
             }
             Binding::FloatWords(buffer) =>
             {
                 #[unroll]
                 for i in 0..len {
-                    buffer[index + i] = f16::cast_from(f32::reinterpret(run[i]));
+                    buffer[index + i] = f16::cast_from(f32::reinterpret(vector[i]));
                 }
             }
             Binding::Pairs(buffer) =>
             {
                 #[unroll]
                 for i in 0..len / 2 {
-                    buffer[index / comptime!(8 / size) + i] = vector::<Const<2>>(run, comptime!(2 * i));
+                    buffer[index / comptime!(8 / size) + i] = pack::<Const<2>>(vector, comptime!(2 * i));
                 }
             }
             Binding::Atomics(buffer) =>
             {
                 #[unroll]
                 for i in 0..len {
-                    buffer[word_of(index, size) + i].store(run[i]);
+                    buffer[word_of(index, size) + i].store(vector[i]);
                 }
             }
             Binding::Words(buffer) =>
             {
                 #[unroll]
                 for i in 0..len {
-                    buffer[word_of(index, size) + i] = run[i];
+                    buffer[word_of(index, size) + i] = vector[i];
                 }
             }
             _ =>
             {
                 #[unroll]
                 for j in 0..count {
-                    write_single(&mut self.singles, index + j, &lane(run, j, size), size);
+                    write_scalar(&mut self.scalars, index + j, &extract(vector, j, size), size);
                 }
             }
         }
@@ -85,12 +85,12 @@ impl Sink {
 }
 
 #[cube]
-fn write_single(binding: &mut Binding, index: usize, element: &Array<u32>, #[comptime] size: usize) {
+fn write_scalar(binding: &mut Binding, index: usize, element: &Array<u32>, #[comptime] size: usize) {
     #[comptime]
     match binding {
         Binding::Halves(buffer) => buffer[index] = u16::cast_from(element[0]),
         Binding::Bytes(buffer) => buffer[index] = u8::cast_from(element[0]),
-        Binding::Pairs(buffer) => buffer[index] = vector::<Const<2>>(element, 0usize),
+        Binding::Pairs(buffer) => buffer[index] = pack::<Const<2>>(element, 0usize),
         Binding::FloatWords(buffer) => buffer[index] = f16::cast_from(f32::reinterpret(element[0])),
         Binding::Atomics(buffer) => {
             let shift = shift_of(index, size);

@@ -13,7 +13,7 @@ use half::f16;
 use super::{cast::cast, dtype::DType};
 use crate::kernels::io::{
     binding::words,
-    vector::{lane, mask, set_lane},
+    vector::{extract, insert, mask},
 };
 
 define_scalar!(pub Bits);
@@ -60,7 +60,7 @@ pub fn real(#[comptime] value: f64) -> Real {
     intrinsic!(|scope| Real::elem_type(scope).constant(ConstantValue::Float(value)).into())
 }
 
-/// A run-time [`Real`]. It travels as words, since not every device takes an `f64` argument.
+/// A vector-time [`Real`]. It travels as words, since not every device takes an `f64` argument.
 #[derive(CubeType, CubeLaunch)]
 pub struct Number {
     pub low: u32,
@@ -87,16 +87,21 @@ pub const fn one(dtype: DType) -> u64 {
     }
 }
 
-/// The value of element `j` of a run.
+/// The value of element `j` of a vector.
 #[cube]
-pub fn decode(run: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format) -> Bits {
-    decode_as(run, j, format, format)
+pub fn decode(vector: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format) -> Bits {
+    decode_as(vector, j, format, format)
 }
 
-/// The value of element `j` of a run, [cast] to the type of `to`.
+/// The value of element `j` of a vector, [cast] to the type of `to`.
 #[cube]
-pub fn decode_as(run: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format, #[comptime] to: Format) -> Bits {
-    let element = lane(run, j, format.dtype.size());
+pub fn decode_as(
+    vector: &Array<u32>,
+    #[comptime] j: usize,
+    #[comptime] format: Format,
+    #[comptime] to: Format,
+) -> Bits {
+    let element = extract(vector, j, format.dtype.size());
     let (low, high) = (widen_word(element[0], format), element[comptime!(words(1, format.dtype.size()) - 1)]);
     let (low, high) = if comptime!(format.dtype == to.dtype) { (low, high) } else { cast(low, high, format.dtype, to) };
     join(low, high, to.dtype)
@@ -134,11 +139,11 @@ pub fn round_word(low: u32, #[comptime] format: Format) -> u32 {
     }
 }
 
-/// The run of some values: floats round to nearest even, and integers wrap.
+/// The vector of some values: floats round to nearest even, and integers wrap.
 #[cube]
 pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32> {
     let count = values.len().comptime();
-    let mut run = Array::new(comptime!(words(count, format.dtype.size())));
+    let mut vector = Array::new(comptime!(words(count, format.dtype.size())));
     if comptime!(format.native && count % 2 == 0) {
         // Rounding two at once is several times quicker.
         #[unroll]
@@ -146,22 +151,22 @@ pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32>
             let mut pair = Vector::<f32, Const<2>>::empty();
             pair.insert(0usize, f32::reinterpret(values[2 * i]));
             pair.insert(1usize, f32::reinterpret(values[2 * i + 1]));
-            run[i] = u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair));
+            vector[i] = u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair));
         }
     } else {
         #[unroll]
         for j in 0..count {
-            encode_lane(&mut run, j, values[j], format);
+            encode_element(&mut vector, j, values[j], format);
         }
     }
-    run
+    vector
 }
 
 #[cube]
-fn encode_lane(run: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
+fn encode_element(vector: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
     let size = format.dtype.size();
     let high = if size == 8 { u32::cast_from(value >> bits(32u64)) } else { 0u32.runtime() };
-    set_lane(run, j, &element(round_word(u32::cast_from(value), format), high, size), size);
+    insert(vector, j, &element(round_word(u32::cast_from(value), format), high, size), size);
 }
 
 /// An element of `size` bytes with the given bits, whatever the width of [`Bits`].

@@ -11,7 +11,7 @@ use cubecl::prelude::*;
 use super::{
     dtype::DType,
     element::{Bits, Real, bits, one, real},
-    math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, rank, sign_bit},
+    math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, ordinal, sign_bit},
     operator::Activation,
 };
 
@@ -289,7 +289,7 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
         Activation::Relu => select(is_negative(x, dtype), bits(0u64), x),
         Activation::Relu6 => {
             let six = if comptime!(dtype.is_float()) { Bits::reinterpret(real(6.0f64)) } else { bits(6u64) };
-            select(is_negative(x, dtype), bits(0u64), select(rank(x, dtype) > rank(six, dtype), six, x))
+            select(is_negative(x, dtype), bits(0u64), select(ordinal(x, dtype) > ordinal(six, dtype), six, x))
         }
         Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x), dtype)),
         Activation::Tanh => {

@@ -1,4 +1,4 @@
-//! From a stored key to its *code*: an unsigned number, in words from the lowest, that sorts ascending as the key should.
+//! From a stored key to its *ordered key*: an unsigned number, in words from the lowest, that sorts ascending as the key should.
 
 use cubecl::prelude::*;
 
@@ -10,7 +10,7 @@ pub struct Key {
     /// Words in a stored key.
     pub stored: usize,
     pub descending: bool,
-    /// The code is `width` bits, from bit `low` of the key.
+    /// The ordered key is `width` bits, from bit `low` of the key.
     pub low: u32,
     pub width: u32,
 }
@@ -22,12 +22,12 @@ impl Key {
         Self { dtype, stored: dtype.size().div_ceil(4), descending, low: 0, width }
     }
 
-    /// Words in a code.
+    /// Words in an ordered key.
     pub fn words(&self) -> usize {
         (self.width as usize).div_ceil(32).max(1)
     }
 
-    /// The bits that a code has in one of its words.
+    /// The bits that an ordered key has in one of its words.
     pub fn mask(&self, word: usize) -> u32 {
         ((1u64 << self.width.saturating_sub(32 * word as u32).min(32)) - 1) as u32
     }
@@ -42,7 +42,7 @@ impl Key {
     }
 }
 
-/// The code of a key. The zeros share one and so do the NaNs, and no float's is all ones.
+/// The ordered key of a key. The zeros share one and so do the NaNs, and no float's is all ones.
 #[cube]
 pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
     let top = comptime!(key.stored - 1);
@@ -65,7 +65,7 @@ pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
     } else if comptime!(key.dtype == DType::Bool) {
         plain[0] = min(element[0], 1u32);
     }
-    let mut code = Array::new(comptime!(key.words()));
+    let mut ordered = Array::new(comptime!(key.words()));
     #[unroll]
     for i in 0..comptime!(key.words()) {
         let first = comptime!((i + key.low as usize / 32).min(top));
@@ -75,15 +75,15 @@ pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
         } else {
             (plain[first] >> shift) | (plain[first + 1] << comptime!(32 - shift))
         };
-        code[i] = (word & comptime!(key.mask(i))) ^ comptime!(key.flip(i));
+        ordered[i] = (word & comptime!(key.mask(i))) ^ comptime!(key.flip(i));
     }
-    code
+    ordered
 }
 
-/// The key of a one-word code, and whether that is certain: not so if several keys share the code.
+/// The key of a one-word ordered key, and whether that is certain: not so if several keys share the ordered key.
 #[cube]
-pub fn decode(code: u32, #[comptime] key: Key) -> (u32, bool) {
-    let plain = code ^ comptime!(key.flip(0));
+pub fn decode(ordered: u32, #[comptime] key: Key) -> (u32, bool) {
+    let plain = ordered ^ comptime!(key.flip(0));
     let sign = comptime!(key.top().0).runtime();
     if comptime!(key.stored > 1 || key.width != key.dtype.bits()) {
         (plain, false.runtime())

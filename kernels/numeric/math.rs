@@ -62,7 +62,7 @@ fn negate_if(negate: bool, x: Bits) -> Bits {
 
 /// An unsigned number that orders as `x` does. The two zeros are equal, and NaNs lie past the infinities.
 #[cube]
-pub fn rank(x: Bits, #[comptime] dtype: DType) -> Bits {
+pub fn ordinal(x: Bits, #[comptime] dtype: DType) -> Bits {
     if comptime!(dtype.is_float()) {
         negate_if(is_negative(x, dtype), magnitude(x, dtype)) ^ sign_bit(dtype)
     } else if comptime!(dtype.is_signed()) {
@@ -75,20 +75,20 @@ pub fn rank(x: Bits, #[comptime] dtype: DType) -> Bits {
 /// The greater of two values, or the lesser. A NaN wins, and -0 is less than +0.
 #[cube]
 pub fn extreme(a: Bits, b: Bits, #[comptime] greatest: bool, #[comptime] dtype: DType) -> Bits {
-    let (x, y) = (total_rank(a, dtype), total_rank(b, dtype));
+    let (x, y) = (total_ordinal(a, dtype), total_ordinal(b, dtype));
     let better = if greatest { y > x } else { y < x };
     let b_is_nan = is_nan(b, dtype);
     let a_is_nan = is_nan(a, dtype);
     select(b_is_nan || (better && !a_is_nan), b, a)
 }
 
-/// As [`rank`], with -0 below +0.
+/// As [`ordinal`], with -0 below +0.
 #[cube]
-pub fn total_rank(x: Bits, #[comptime] dtype: DType) -> Bits {
+pub fn total_ordinal(x: Bits, #[comptime] dtype: DType) -> Bits {
     if comptime!(dtype.is_float()) {
         x ^ select(is_negative(x, dtype), bits(u64::MAX), sign_bit(dtype))
     } else {
-        rank(x, dtype)
+        ordinal(x, dtype)
     }
 }
 

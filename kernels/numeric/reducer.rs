@@ -34,12 +34,12 @@ const DOWN: f64 = 1.0 / (1u64 << 50) as f64;
 
 /// A rule for values of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fold {
+pub struct Reducer {
     pub rule: Rule,
     pub dtype: DType,
 }
 
-impl Fold {
+impl Reducer {
     pub fn has_positions(&self) -> bool {
         matches!(self.rule, Rule::Winner { .. })
     }
@@ -56,42 +56,42 @@ impl Fold {
 
 /// Several reductions in progress.
 #[derive(CubeType)]
-pub struct States {
+pub struct Accumulators {
     pub values: Array<Bits>,
     /// Unused unless the rule has extras.
     pub extras: Array<Bits>,
     #[cube(comptime)]
-    pub fold: Fold,
+    pub reducer: Reducer,
 }
 
 #[cube]
-impl States {
+impl Accumulators {
     /// `count` reductions over nothing.
-    pub fn new(#[comptime] count: usize, #[comptime] fold: Fold) -> States {
+    pub fn new(#[comptime] count: usize, #[comptime] reducer: Reducer) -> Accumulators {
         let mut values = Array::new(count);
         let mut extras = Array::new(count);
-        let (value, extra) = identity(fold);
+        let (value, extra) = identity(reducer);
         #[unroll]
         for i in 0..count {
             values[i] = value;
             extras[i] = extra;
         }
-        States { values, extras, fold }
+        Accumulators { values, extras, reducer }
     }
 
-    /// Folds another state into state `i`.
-    pub fn absorb(&mut self, #[comptime] i: usize, value: Bits, extra: Bits) {
-        let fold = comptime!(self.fold);
+    /// Combines another state into state `i`.
+    pub fn combine(&mut self, #[comptime] i: usize, value: Bits, extra: Bits) {
+        let reducer = comptime!(self.reducer);
         let held = self.values[i];
-        match fold.rule {
-            Rule::Sum => self.values[i] = math::add(held, value, fold.dtype),
+        match reducer.rule {
+            Rule::Sum => self.values[i] = math::add(held, value, reducer.dtype),
             Rule::GuardedSum => {
-                self.values[i] = math::add(held, value, fold.dtype);
-                self.extras[i] = math::add(self.extras[i], extra, fold.dtype);
+                self.values[i] = math::add(held, value, reducer.dtype);
+                self.extras[i] = math::add(self.extras[i], extra, reducer.dtype);
             }
-            Rule::Product => self.values[i] = math::mul(held, value, fold.dtype),
+            Rule::Product => self.values[i] = math::mul(held, value, reducer.dtype),
             Rule::ScaledProduct => {
-                let (product, scale) = scaled::mul((held, self.extras[i]), (value, extra), fold.dtype);
+                let (product, scale) = scaled::mul((held, self.extras[i]), (value, extra), reducer.dtype);
                 self.values[i] = product;
                 self.extras[i] = scale;
             }
@@ -107,65 +107,65 @@ impl States {
 
 /// The state of a reduction over nothing.
 #[cube]
-pub fn identity(#[comptime] fold: Fold) -> (Bits, Bits) {
-    let multiplies = comptime!(matches!(fold.rule, Rule::Product | Rule::ScaledProduct));
+pub fn identity(#[comptime] reducer: Reducer) -> (Bits, Bits) {
+    let multiplies = comptime!(matches!(reducer.rule, Rule::Product | Rule::ScaledProduct));
     (
-        bits(comptime!(if multiplies { one(fold.dtype.widened()) } else { 0 })),
-        bits(comptime!(if fold.has_positions() { u64::MAX } else { 0 })),
+        bits(comptime!(if multiplies { one(reducer.dtype.widened()) } else { 0 })),
+        bits(comptime!(if reducer.has_positions() { u64::MAX } else { 0 })),
     )
 }
 
 /// The state of a reduction over one value.
 #[cube]
-pub fn lift(value: Bits, position: u32, #[comptime] fold: Fold) -> (Bits, Bits) {
-    match fold.rule {
+pub fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits) {
+    match reducer.rule {
         Rule::GuardedSum => {
             // Setting the sign again changes nothing. It stops Mesa from adding the terms first and scaling their sum.
-            (value, Bits::reinterpret(Real::reinterpret(value) * real(DOWN)) | (value & math::sign_bit(fold.dtype)))
+            (value, Bits::reinterpret(Real::reinterpret(value) * real(DOWN)) | (value & math::sign_bit(reducer.dtype)))
         }
-        Rule::ScaledProduct => scaled::of(value, fold.dtype),
-        Rule::Extreme { .. } => (score(math::total_rank(value, fold.dtype), value, fold), bits(0u64)),
-        Rule::Winner { .. } => (score(math::rank(value, fold.dtype), value, fold), Bits::cast_from(position)),
+        Rule::ScaledProduct => scaled::of(value, reducer.dtype),
+        Rule::Extreme { .. } => (score(math::total_ordinal(value, reducer.dtype), value, reducer), bits(0u64)),
+        Rule::Winner { .. } => (score(math::ordinal(value, reducer.dtype), value, reducer), Bits::cast_from(position)),
         _ => (value, bits(0u64)),
     }
 }
 
 #[cube]
-fn score(rank: Bits, value: Bits, #[comptime] fold: Fold) -> Bits {
-    let nan = comptime!(if matches!(fold.rule, Rule::Extreme { nan_wins: false, .. }) { 0 } else { u64::MAX });
-    select(math::is_nan(value, fold.dtype), bits(nan), rank ^ direction(fold))
+fn score(ordinal: Bits, value: Bits, #[comptime] reducer: Reducer) -> Bits {
+    let nan = comptime!(if matches!(reducer.rule, Rule::Extreme { nan_wins: false, .. }) { 0 } else { u64::MAX });
+    select(math::is_nan(value, reducer.dtype), bits(nan), ordinal ^ direction(reducer))
 }
 
-/// What turns a rank into a score, and back.
+/// What turns an ordinal into a score, and back.
 #[cube]
-fn direction(#[comptime] fold: Fold) -> Bits {
+fn direction(#[comptime] reducer: Reducer) -> Bits {
     let greatest =
-        comptime!(matches!(fold.rule, Rule::Extreme { greatest: true, .. } | Rule::Winner { greatest: true }));
+        comptime!(matches!(reducer.rule, Rule::Extreme { greatest: true, .. } | Rule::Winner { greatest: true }));
     bits(comptime!(if greatest { 0 } else { u64::MAX }))
 }
 
 /// The value that a state stands for. A float's two outermost scores both give a NaN.
 #[cube]
-pub fn lower(value: Bits, extra: Bits, #[comptime] fold: Fold) -> Bits {
-    let dtype = fold.dtype;
-    let rank = value ^ direction(fold);
-    if comptime!(fold.rule == Rule::ScaledProduct) {
+pub fn lower(value: Bits, extra: Bits, #[comptime] reducer: Reducer) -> Bits {
+    let dtype = reducer.dtype;
+    let ordinal = value ^ direction(reducer);
+    if comptime!(reducer.rule == Rule::ScaledProduct) {
         scaled::value(value, extra, dtype)
-    } else if comptime!(!matches!(fold.rule, Rule::Extreme { .. })) {
+    } else if comptime!(!matches!(reducer.rule, Rule::Extreme { .. })) {
         value
     } else if comptime!(dtype.is_float()) {
-        rank ^ select(rank >= math::sign_bit(dtype), math::sign_bit(dtype), bits(u64::MAX))
+        ordinal ^ select(ordinal >= math::sign_bit(dtype), math::sign_bit(dtype), bits(u64::MAX))
     } else {
-        math::rank(rank, dtype)
+        math::ordinal(ordinal, dtype)
     }
 }
 
 /// The mean of the `count` terms of a sum's state.
 #[cube]
-pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] fold: Fold) -> Bits {
-    let dtype = fold.dtype;
+pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] reducer: Reducer) -> Bits {
+    let dtype = reducer.dtype;
     let mut result = quotient(sum, count, dtype);
-    if comptime!(fold.rule == Rule::GuardedSum) {
+    if comptime!(reducer.rule == Rule::GuardedSum) {
         if !math::is_finite(sum, dtype) {
             let large = Bits::reinterpret(Real::reinterpret(quotient(extra, count, dtype)) * real(1.0 / DOWN));
             // Only rounding can take a mean of finite terms past the greatest number, which is just below infinity.

@@ -1,26 +1,26 @@
 //! The one kernel behind `reduce` and `dense`.
 //!
-//! A team of units shares a few neighbouring outputs, its *lanes*. Each member takes every so-manieth *step* of the
-//! reduction, which is one run of the input, or one for each lane. A launch writes the outputs, or one partial state for
+//! A group of units shares a few neighbouring outputs, its *items*. Each member takes every so-manieth *step* of the
+//! reduction, which is one vector of the input, or one for each item. A launch writes the outputs, or one partial state for
 //! each chunk of steps.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
-    collective::cube::reduce::{Team, reduce_team},
+    collective::cube::reduce::{ReductionGroup, reduce_group},
     expr::{finish, operate},
     io::{
         binding::{Access, Binding, words},
-        offsets::Walk,
-        vector::{copy_words, lane, set_lane},
-        writer::Sink,
+        offsets::OffsetCalculator,
+        vector::{copy_words, extract, insert},
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::{
         element::{Bits, Format, Number, bits, compute_in, decode, decode_as, element, encode},
         math,
         operator::{Activation, BinaryOp},
-        reducer::{Fold, States, identity, lift, lower, mean},
+        reducer::{Accumulators, Reducer, identity, lift, lower, mean},
     },
 };
 
@@ -54,33 +54,33 @@ impl Stage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
-    pub fold: Fold,
+    pub reducer: Reducer,
     pub stage: Stage,
-    pub team: Team,
-    /// Elements of `a` in a step, over all its runs. Element `j` belongs to lane `j % lanes`.
-    pub run: usize,
-    pub lanes: usize,
-    /// Each lane has a run of `a` to itself, and they all meet one run of `b`.
+    pub group: ReductionGroup,
+    /// Elements of `a` in a step, over all its vectors. Element `j` belongs to item `j % items`.
+    pub width: usize,
+    pub items: usize,
+    /// Each item has a vector of `a` to itself, and they all meet one vector of `b`.
     pub stacked: bool,
     /// Steps that a unit loads at once.
     pub unroll: usize,
-    /// Rows of `b` that meet each run of `a`.
+    /// Rows of `b` that meet each vector of `a`.
     pub batch: usize,
 }
 
 impl Config {
-    /// Runs of `a` in a step.
+    /// Vectors of `a` in a step.
     pub fn stack(&self) -> usize {
-        if self.stacked { self.lanes } else { 1 }
+        if self.stacked { self.items } else { 1 }
     }
 }
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Source {
     pub buffer: Binding,
-    /// Between the elements of a run, between lanes, and between the rows of a batch.
+    /// Between the elements of a vector, between items, and between the rows of a batch.
     pub step: usize,
-    pub lane: usize,
+    pub item: usize,
     pub row: usize,
     #[cube(comptime)]
     pub access: Access,
@@ -110,37 +110,37 @@ impl Grouped {
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Work {
-    /// Over groups of lanes, which are its innermost axis.
-    pub kept: Walk,
+    /// Over groups of items, which are its innermost axis.
+    pub kept: OffsetCalculator,
     pub groups: usize,
-    pub lanes: Grouped,
+    pub items: Grouped,
     /// Over steps.
-    pub steps: Walk,
+    pub steps: OffsetCalculator,
     pub step_count: usize,
-    pub runs: Grouped,
+    pub vectors: Grouped,
     pub batch: Grouped,
     /// Cubes are numbered by batch, then by groups, then by chunk.
     pub batches: FastDivmod<usize>,
-    pub blocks: FastDivmod<usize>,
+    pub cubes: FastDivmod<usize>,
     pub chunks: usize,
     pub chunk: usize,
-    pub skew: ComptimeOption<Skew>,
+    pub peeling: ComptimeOption<Peeling>,
 }
 
 /// Aligned reads of rows that are not aligned. A chunk takes every so-manieth step, whose rows all start equally far past a
-/// multiple of `grain`, and its groups of lanes move back that far.
+/// multiple of `grain`, and its groups of items move back that far.
 #[derive(CubeType, CubeLaunch)]
-pub struct Skew {
-    /// The extent of the lanes' axis.
+pub struct Peeling {
+    /// The extent of the items' axis.
     pub columns: usize,
     #[cube(comptime)]
     pub grain: usize,
 }
 
-/// The strides of an output or a bias: between lanes, between the rows of a batch, and between chunks.
+/// The strides of an output or a bias: between items, between the rows of a batch, and between chunks.
 #[derive(CubeType, CubeLaunch)]
 pub struct Strides {
-    pub lane: usize,
+    pub item: usize,
     pub row: usize,
     pub chunk: usize,
 }
@@ -156,42 +156,42 @@ pub struct Epilogue {
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Target {
-    pub values: Sink,
+    pub values: Writer,
     /// For the extras of partial states.
-    pub extras: ComptimeOption<Sink>,
+    pub extras: ComptimeOption<Writer>,
     pub strides: Strides,
     /// Absent for partial states.
     pub epilogue: ComptimeOption<Epilogue>,
     #[cube(comptime)]
     pub format: Format,
-    /// The lanes are consecutive and aligned.
+    /// The items are consecutive and aligned.
     #[cube(comptime)]
-    pub whole_runs: bool,
+    pub whole_vectors: bool,
 }
 
 #[cube]
 impl Source {
     fn load(&self, index: usize, #[comptime] count: usize) -> Array<u32> {
-        self.buffer.gather(index, self.step, comptime!(self.access), count, comptime!(self.format.dtype.size()))
+        self.buffer.load(index, self.step, comptime!(self.access), count, comptime!(self.format.dtype.size()))
     }
 }
 
 #[cube]
 impl Epilogue {
-    /// `lane` counts from the one whose bias is at `bias_at`, and wraps below it.
-    fn apply(&self, state: (Bits, Bits), bias_at: usize, lane: usize, #[comptime] fold: Fold) -> Bits {
+    /// `item` counts from the one whose bias is at `bias_at`, and wraps below it.
+    fn apply(&self, state: (Bits, Bits), bias_at: usize, item: usize, #[comptime] reducer: Reducer) -> Bits {
         let mut value = #[comptime]
         match &self.divisor {
-            ComptimeOption::Some(divisor) => mean(state.0, state.1, divisor.get(), fold),
-            ComptimeOption::None => lower(state.0, state.1, fold),
+            ComptimeOption::Some(divisor) => mean(state.0, state.1, divisor.get(), reducer),
+            ComptimeOption::None => lower(state.0, state.1, reducer),
         };
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
             let format = comptime!(bias.format);
-            let element = bias.buffer.read(bias_at + lane * bias.lane, format.dtype.size());
-            value = math::add(value, decode(&element, 0usize, format), fold.dtype);
+            let element = bias.buffer.read(bias_at + item * bias.item, format.dtype.size());
+            value = math::add(value, decode(&element, 0usize, format), reducer.dtype);
         }
-        finish(value, comptime!(self.activation), fold.dtype)
+        finish(value, comptime!(self.activation), reducer.dtype)
     }
 }
 
@@ -208,34 +208,35 @@ struct Step {
 
 #[cube]
 impl Step {
-    fn fold_into(&self, states: &mut States, a: &Source, b: &Source, #[comptime] config: Config) {
-        let fold = config.fold;
+    fn combine_into(&self, accumulators: &mut Accumulators, a: &Source, b: &Source, #[comptime] config: Config) {
+        let reducer = config.reducer;
         #[unroll]
-        for j in 0..config.run {
+        for j in 0..config.width {
             let within = comptime!(j / config.stack());
             let format = comptime!(a.format);
             let first =
                 decode_as(&self.a[comptime!(j % config.stack())], within, format, comptime!(config.stage.cast(format)));
             #[unroll]
             for row in 0..config.batch {
-                let position = (self.position + j / config.lanes) as u32;
+                let position = (self.position + j / config.items) as u32;
                 let (value, extra) = match config.stage {
-                    Stage::Values(_) => lift(first, position, fold),
+                    Stage::Values(_) => lift(first, position, reducer),
                     Stage::Combined(_) => {
                         let op = comptime!(config.stage.operator().unwrap());
                         lift(
-                            operate(decode(&self.b[row], within, comptime!(b.format)), first, op, fold.dtype),
+                            operate(decode(&self.b[row], within, comptime!(b.format)), first, op, reducer.dtype),
                             position,
-                            fold,
+                            reducer,
                         )
                     }
-                    Stage::Partials => {
-                        (first, if comptime!(fold.has_extras()) { decode(&self.b[row], j, format) } else { bits(0u64) })
-                    }
+                    Stage::Partials => (
+                        first,
+                        if comptime!(reducer.has_extras()) { decode(&self.b[row], j, format) } else { bits(0u64) },
+                    ),
                 };
-                let (counts, nothing) = (within >= self.overlap, identity(fold));
-                let i = comptime!(row * config.lanes + j % config.lanes);
-                states.absorb(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
+                let (counts, nothing) = (within >= self.overlap, identity(reducer));
+                let i = comptime!(row * config.items + j % config.items);
+                accumulators.combine(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
             }
         }
     }
@@ -252,63 +253,63 @@ fn accumulate(
     end: usize,
     apart: usize,
     #[comptime] config: Config,
-) -> States {
-    let count = comptime!(config.batch * config.lanes);
+) -> Accumulators {
+    let count = comptime!(config.batch * config.items);
     let has_b = comptime!(
-        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.fold.has_extras())
+        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.reducer.has_extras())
     );
-    let run = comptime!(config.run / config.stack());
-    let mut states = States::new(count, config.fold);
-    for base in range_stepped(first, end, apart * comptime!(config.team.size * config.unroll)) {
+    let width = comptime!(config.width / config.stack());
+    let mut accumulators = Accumulators::new(count, config.reducer);
+    for base in range_stepped(first, end, apart * comptime!(config.group.size * config.unroll)) {
         let mut steps = Sequence::<Step>::new();
         #[unroll]
         for i in 0..config.unroll {
-            let index = base + apart * comptime!(i * config.team.size);
+            let index = base + apart * comptime!(i * config.group.size);
             let at = work.steps.coordinates(min(index, end - 1));
-            let overlap = work.runs.overlap(at[0usize]);
-            let mut runs = Sequence::<Array<u32>>::new();
+            let overlap = work.vectors.overlap(at[0usize]);
+            let mut vectors = Sequence::<Array<u32>>::new();
             #[unroll]
-            for lane in 0..comptime!(config.stack()) {
-                runs.push(a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step + lane * a.lane, run));
+            for item in 0..comptime!(config.stack()) {
+                vectors.push(a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step + item * a.item, width));
             }
             let mut rows = Sequence::<Array<u32>>::new();
             if has_b {
                 #[unroll]
                 for row in 0..config.batch {
-                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, run));
+                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, width));
                 }
             }
             steps.push(Step {
                 wanted: index < end,
-                position: index * comptime!(config.run / config.lanes) - overlap,
+                position: index * comptime!(config.width / config.items) - overlap,
                 overlap,
-                a: runs,
+                a: vectors,
                 b: rows,
             });
         }
         // Summing each round apart shortens the chain of roundings.
-        let mut round = States::new(count, config.fold);
+        let mut round = Accumulators::new(count, config.reducer);
         #[unroll]
         for i in 0..config.unroll {
             let step = &steps[i];
             if step.wanted {
-                step.fold_into(&mut round, a, b, config);
+                step.combine_into(&mut round, a, b, config);
             }
         }
         #[unroll]
         for i in 0..count {
-            states.absorb(i, round.values[i], round.extras[i]);
+            accumulators.combine(i, round.values[i], round.extras[i]);
         }
     }
-    states
+    accumulators
 }
 
 #[cube]
 impl Target {
-    /// Writes one row of a batch, but for its first `overlap` lanes and those from `end` on.
+    /// Writes one row of a batch, but for its first `overlap` items and those from `end` on.
     fn write(
         &mut self,
-        states: &States,
+        accumulators: &Accumulators,
         at: (usize, usize),
         overlap: usize,
         end: usize,
@@ -318,42 +319,42 @@ impl Target {
         let format = comptime!(self.format);
         let size = format.dtype.size();
         let mut values = Sequence::<Bits>::new();
-        let mut run = Array::new(comptime!(words(config.lanes, size)));
+        let mut vector = Array::new(comptime!(words(config.items, size)));
         #[unroll]
-        for j in 0..config.lanes {
-            let i = comptime!(row * config.lanes + j);
+        for j in 0..config.items {
+            let i = comptime!(row * config.items + j);
             #[comptime]
             match &self.epilogue {
                 ComptimeOption::Some(epilogue) => {
-                    if comptime!(config.fold.has_positions()) {
-                        set_lane(&mut run, j, &element(u32::cast_from(states.extras[i]), 0u32, size), size);
+                    if comptime!(config.reducer.has_positions()) {
+                        insert(&mut vector, j, &element(u32::cast_from(accumulators.extras[i]), 0u32, size), size);
                     } else {
                         values.push(epilogue.apply(
-                            (states.values[i], states.extras[i]),
+                            (accumulators.values[i], accumulators.extras[i]),
                             at.1,
                             j - overlap,
-                            config.fold,
+                            config.reducer,
                         ));
                     }
                 }
-                ComptimeOption::None => values.push(states.values[i]),
+                ComptimeOption::None => values.push(accumulators.values[i]),
             }
         }
         if values.len().comptime() > 0 {
-            copy_words(&encode(&values, format), &mut run, comptime!(words(config.lanes, size)));
+            copy_words(&encode(&values, format), &mut vector, comptime!(words(config.items, size)));
         }
-        if comptime!(self.whole_runs) {
-            self.values.write_run(at.0, &run, config.lanes);
+        if comptime!(self.whole_vectors) {
+            self.values.write_vector(at.0, &vector, config.items);
         } else {
             #[unroll]
-            for j in 0..config.lanes {
+            for j in 0..config.items {
                 if j >= overlap && j < end {
-                    let index = at.0 + j * self.strides.lane;
-                    self.values.write(index, &lane(&run, j, size));
+                    let index = at.0 + j * self.strides.item;
+                    self.values.write(index, &extract(&vector, j, size));
                     #[comptime]
                     if let ComptimeOption::Some(extras) = &mut self.extras {
                         let mut extra = Sequence::<Bits>::new();
-                        extra.push(states.extras[comptime!(row * config.lanes + j)]);
+                        extra.push(accumulators.extras[comptime!(row * config.items + j)]);
                         extras.write(index, &encode(&extra, format));
                     }
                 }
@@ -362,7 +363,7 @@ impl Target {
     }
 }
 
-/// Reduces one chunk of steps for each of a cube's teams.
+/// Reduces one chunk of steps for each of a cube's groups.
 #[derive(CubeType, CubeLaunch)]
 pub struct Reduce {
     pub a: Source,
@@ -378,52 +379,52 @@ impl Kernel for Reduce {
     fn run(&mut self) {
         let (a, b, target, work) = (&self.a, &self.b, &mut self.target, &self.work);
         let config = comptime!(self.config);
-        compute_in(config.fold.dtype);
-        let team = config.team;
+        compute_in(config.reducer.dtype);
+        let shape = config.group;
         let (rest, batch) = work.batches.div_mod(CUBE_POS);
-        let (chunk, block) = work.blocks.div_mod(rest);
+        let (chunk, cube) = work.cubes.div_mod(rest);
         if chunk >= work.chunks {
             terminate!();
         }
         let unit = UNIT_POS as usize;
-        let member = unit / team.stride % team.size;
+        let member = unit / shape.stride % shape.size;
         let group =
-            block * (team.units / team.size) + unit / (team.stride * team.size) * team.stride + unit % team.stride;
+            cube * (shape.units / shape.size) + unit / (shape.stride * shape.size) * shape.stride + unit % shape.stride;
         let at = work.kept.coordinates(min(group, work.groups - 1));
         let repeated_rows = work.batch.overlap(batch);
         let first_row = batch * config.batch - repeated_rows;
 
-        // How far the group moves back, which of its lanes it writes, and which steps the chunk has.
-        let mut back = work.lanes.overlap(at[0usize]);
+        // How far the group moves back, which of its items it writes, and which steps the chunk has.
+        let mut back = work.items.overlap(at[0usize]);
         let mut overlap = back;
-        let mut end_lane = config.lanes.runtime();
+        let mut end_item = config.items.runtime();
         let mut first = chunk * work.chunk;
         let mut end = min(first + work.chunk, work.step_count);
         let mut apart = 1usize;
         #[comptime]
-        if let ComptimeOption::Some(skew) = &work.skew {
-            let column = at[0usize] * config.lanes;
-            back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(skew.grain);
+        if let ComptimeOption::Some(peeling) = &work.peeling {
+            let column = at[0usize] * config.items;
+            back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(peeling.grain);
             overlap = max(back, column) - column;
-            end_lane = max(skew.columns + back, column) - column;
+            end_item = max(peeling.columns + back, column) - column;
             first = chunk;
-            end = select(overlap < config.lanes && end_lane > 0, work.step_count, 0usize);
+            end = select(overlap < config.items && end_item > 0, work.step_count, 0usize);
             apart = work.chunks;
         }
         let origins =
-            (work.kept.offset(&at, A) - back * a.lane, work.kept.offset(&at, B) - back * b.lane + first_row * b.row);
+            (work.kept.offset(&at, A) - back * a.item, work.kept.offset(&at, B) - back * b.item + first_row * b.row);
         let end = select(group < work.groups, end, 0usize);
-        let mut states = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
-        reduce_team(&mut states, comptime!(config.batch * config.lanes), team);
+        let mut accumulators = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
+        reduce_group(&mut accumulators, comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
-            let out = work.kept.offset(&at, OUT) - back * target.strides.lane + chunk * target.strides.chunk;
+            let out = work.kept.offset(&at, OUT) - back * target.strides.item + chunk * target.strides.chunk;
             let bias = work.kept.offset(&at, BIAS);
             #[unroll]
             for row in 0..config.batch {
                 if row >= repeated_rows {
                     let out = out + (first_row + row) * target.strides.row;
-                    target.write(&states, (out, bias), overlap, end_lane, row, config);
+                    target.write(&accumulators, (out, bias), overlap, end_item, row, config);
                 }
             }
         }

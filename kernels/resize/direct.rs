@@ -6,21 +6,21 @@ use super::taps::Taps;
 use crate::kernels::{
     io::{
         binding::{Access, Binding},
-        offsets::Walk,
-        writer::Sink,
+        offsets::OffsetCalculator,
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
 };
 
-/// The input, read `run` elements at a time.
+/// The input, read `width` elements at a time.
 #[derive(CubeType, CubeLaunch)]
 pub struct Source {
     pub buffer: Binding,
     #[cube(comptime)]
     pub format: Format,
     #[cube(comptime)]
-    pub run: usize,
+    pub width: usize,
     #[cube(comptime)]
     pub access: Access,
 }
@@ -28,18 +28,18 @@ pub struct Source {
 #[cube]
 impl Source {
     pub fn words(&self, index: usize) -> Array<u32> {
-        self.buffer.gather(
+        self.buffer.load(
             index,
             1usize,
             comptime!(self.access),
-            comptime!(self.run),
+            comptime!(self.width),
             comptime!(self.format.dtype.size()),
         )
     }
 
-    /// The value of element `j` of a run.
-    pub fn value(&self, run: &Array<u32>, #[comptime] j: usize) -> Real {
-        let value = decode(run, j, comptime!(self.format));
+    /// The value of element `j` of a vector.
+    pub fn value(&self, vector: &Array<u32>, #[comptime] j: usize) -> Real {
+        let value = decode(vector, j, comptime!(self.format));
         if comptime!(self.format.dtype.is_float()) {
             Real::reinterpret(value)
         } else {
@@ -49,11 +49,11 @@ impl Source {
     }
 
     fn values(&self, index: usize) -> Array<Real> {
-        let run = self.words(index);
-        let mut values = Array::new(comptime!(self.run));
+        let vector = self.words(index);
+        let mut values = Array::new(comptime!(self.width));
         #[unroll]
-        for j in 0..comptime!(self.run) {
-            values[j] = self.value(&run, j);
+        for j in 0..comptime!(self.width) {
+            values[j] = self.value(&vector, j);
         }
         values
     }
@@ -65,7 +65,7 @@ pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
     select(weight == real(0.0f64), sum, sum + weight * value)
 }
 
-/// The run of `count` results. Integers round to nearest even, then clamp.
+/// The vector of `count` results. Integers round to nearest even, then clamp.
 #[cube]
 pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
     let mut results = Sequence::<Bits>::new();
@@ -109,7 +109,7 @@ pub const PART: usize = 128;
 #[derive(CubeType, CubeLaunch)]
 pub struct Grid {
     /// To the input's offset along the axes that are not resized, and to the output's.
-    pub walk: Walk,
+    pub offsets: OffsetCalculator,
     pub count: usize,
     pub resized: Sequence<Resized>,
     /// The coordinate that numbers the parts of the only resized axis, if its spans are split.
@@ -121,7 +121,7 @@ pub struct Grid {
 impl Grid {
     /// The input's offset, for filters that pick one element.
     pub fn pick(&self, table: &[u32], at: &Sequence<usize>) -> usize {
-        let mut offset = self.walk.offset(at, 0usize);
+        let mut offset = self.offsets.offset(at, 0usize);
         #[unroll]
         for i in 0..self.resized.len() {
             let axis = &self.resized[i];
@@ -130,7 +130,7 @@ impl Grid {
         offset
     }
 
-    /// The weighted sum of the runs under all the taps, `offset` along the axes that are not the grid's.
+    /// The weighted sum of the vectors under all the taps, `offset` along the axes that are not the grid's.
     pub fn sum(&self, x: &Source, table: &[u32], at: &Sequence<usize>, offset: usize) -> Array<Real> {
         // Finding a span can take loops, whose turns must not multiply with those over the taps.
         let mut spans = Sequence::<(usize, usize)>::new();
@@ -139,11 +139,11 @@ impl Grid {
             let axis = &self.resized[i];
             spans.push(axis.taps.span(table, at[comptime!(axis.axis)]));
         }
-        sum(x, table, self, at, &spans, self.walk.offset(at, 0usize) + offset, self.resized.len().comptime())
+        sum(x, table, self, at, &spans, self.offsets.offset(at, 0usize) + offset, self.resized.len().comptime())
     }
 }
 
-/// The weighted sum of runs from `offset`, over the `spans` of the grid's first `axes` resized axes.
+/// The weighted sum of vectors from `offset`, over the `spans` of the grid's first `axes` resized axes.
 #[cube]
 fn sum(
     x: &Source,
@@ -167,7 +167,7 @@ fn sum(
             end = min(first + PART, count);
         }
         let unroll = comptime!(axis.unroll);
-        let mut sums = Array::<Real>::new(comptime!(x.run));
+        let mut sums = Array::<Real>::new(comptime!(x.width));
         for base in range_stepped(first, end, unroll.runtime()) {
             #[unroll]
             for i in 0..unroll {
@@ -175,7 +175,7 @@ fn sum(
                 let weight = select(base + i < end, axis.taps.weight(table, index, start, tap), real(0.0f64));
                 let values = sum(x, table, grid, at, spans, offset + (start + tap) * axis.stride, comptime!(axes - 1));
                 #[unroll]
-                for j in 0..comptime!(x.run) {
+                for j in 0..comptime!(x.width) {
                     sums[j] = weigh(sums[j], weight, values[j]);
                 }
             }
@@ -184,11 +184,11 @@ fn sum(
     }
 }
 
-/// Each unit makes one run of the output. With no `output` format it copies the elements that it picks.
+/// Each unit makes one vector of the output. With no `output` format it copies the elements that it picks.
 #[derive(CubeType, CubeLaunch)]
 pub struct Direct {
     pub x: Source,
-    pub out: Sink,
+    pub out: Writer,
     pub table: Box<[u32]>,
     pub grid: Grid,
     #[cube(comptime)]
@@ -201,14 +201,18 @@ impl Kernel for Direct {
         let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
         let output = comptime!(self.output);
         if ABSOLUTE_POS < grid.count {
-            let run = comptime!(x.run);
-            let at = grid.walk.coordinates(ABSOLUTE_POS);
+            let width = comptime!(x.width);
+            let at = grid.offsets.coordinates(ABSOLUTE_POS);
             if comptime!(output.is_some()) {
                 compute_in(comptime!(x.format.dtype));
                 let sums = grid.sum(x, table, &at, 0usize);
-                out.write_run(grid.walk.offset(&at, 1usize), &round(&sums, run, comptime!(output.unwrap())), run);
+                out.write_vector(
+                    grid.offsets.offset(&at, 1usize),
+                    &round(&sums, width, comptime!(output.unwrap())),
+                    width,
+                );
             } else {
-                out.write_run(grid.walk.offset(&at, 1usize), &x.words(grid.pick(table, &at)), run);
+                out.write_vector(grid.offsets.offset(&at, 1usize), &x.words(grid.pick(table, &at)), width);
             }
         }
     }

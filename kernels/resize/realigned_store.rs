@@ -1,21 +1,21 @@
-//! Writing runs that lie anywhere in a line as aligned ones, since the cache must fetch a sector to write part of it.
+//! Writing vectors that lie anywhere in a line as aligned ones, since the cache must fetch a sector to write part of it.
 
 use cubecl::prelude::*;
 
 use crate::kernels::io::{
     binding::words,
-    vector::{lane, realign, to_multiple, word_of},
-    writer::Sink,
+    vector::{extract, realign, to_multiple, word_of},
+    writer::Writer,
 };
 
-/// Words of shared memory in which `units` units trade runs of `len` words. Lines take its two halves in turn.
-pub const fn seam_words(units: usize, len: usize) -> usize {
+/// Words of shared memory in which `units` units trade vectors of `len` words. Lines take its two halves in turn.
+pub const fn staging_words(units: usize, len: usize) -> usize {
     2 * len * (units + 1)
 }
 
-/// A unit's run within a dense line, whose next run is the next unit's.
+/// A unit's vector within a dense line, whose next vector is the next unit's.
 #[derive(CubeType)]
-pub struct Stretch {
+pub struct RealignedStore {
     pub address: usize,
     pub column: usize,
     /// Elements in the line, or 0 if the unit has nothing to write.
@@ -27,17 +27,17 @@ pub struct Stretch {
 }
 
 #[cube]
-impl Stretch {
-    /// Writes the aligned run that starts within this one, and singly what no such run covers.
+impl RealignedStore {
+    /// Writes the aligned vector that starts within this one, and singly what no such vector covers.
     ///
     /// The whole cube calls it, with a `turn` that counts the calls. It has one barrier.
-    pub fn write(&self, out: &mut Sink, run: &Array<u32>, shared: &mut [u32], turn: usize) {
+    pub fn write(&self, out: &mut Writer, vector: &Array<u32>, shared: &mut [u32], turn: usize) {
         let (count, size) = (comptime!(self.count), comptime!(out.size));
         let (len, pitch) = (comptime!(words(count, size)), comptime!(self.units + 1));
         let own = turn % 2 * comptime!(len * pitch) + UNIT_POS as usize;
         #[unroll]
         for i in 0..len {
-            shared[own + i * pitch] = run[i];
+            shared[own + i * pitch] = vector[i];
         }
         sync_cube();
 
@@ -55,13 +55,13 @@ impl Stretch {
             if size < 4 {
                 realign(&mut aligned, shared[own + word_of(head, size) * pitch + 1], head, len, size);
             }
-            out.write_run(self.address + head, &aligned, count);
+            out.write_vector(self.address + head, &aligned, count);
         }
         if !joins || !joined {
             #[unroll]
             for j in 0..count {
                 if self.column + j < self.len && ((j < head && !joined) || (j >= head && !joins)) {
-                    out.write(self.address + j, &lane(run, j, size));
+                    out.write(self.address + j, &extract(vector, j, size));
                 }
             }
         }

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::kernels::{
     io::{
-        vector::{banked, banked_len, lane},
-        writer::Sink,
+        vector::{banked, banked_len, extract},
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::element::{Format, Real, compute_in, real},
@@ -29,18 +29,18 @@ pub struct Line {
     pub unroll: usize,
 }
 
-/// What one cube of [`Shrink`] makes: `columns` results of each of `rows` lines.
+/// What one cube of [`Separable`] makes: `columns` results of each of `rows` lines.
 #[derive(CubeType, CubeLaunch)]
 pub struct Patch {
     pub across: FastDivmod<usize>,
     pub rows: FastDivmod<usize>,
     pub row_count: usize,
     pub columns: usize,
-    /// The most runs that the results of one line read, and their elements in the output.
-    pub runs: usize,
+    /// The most vectors that the results of one line read, and their elements in the output.
+    pub vectors: usize,
     pub outputs: FastDivmod<usize>,
     pub output_count: usize,
-    /// Runs of a line that neighbouring units take before the same runs of the next, and all lines' runs with padding.
+    /// Vectors of a line that neighbouring units take before the same vectors of the next, and all lines' vectors with padding.
     pub weave: FastDivmod<usize>,
     pub weave_len: usize,
     pub items: usize,
@@ -52,11 +52,11 @@ pub struct Patch {
     pub together: usize,
 }
 
-/// Resizes the grid's axes first, by whole runs into shared memory, and then the line from there.
+/// Resizes the grid's axes first, by whole vectors into shared memory, and then the line from there.
 #[derive(CubeType, CubeLaunch)]
-pub struct Shrink {
+pub struct Separable {
     pub x: Source,
-    pub out: Sink,
+    pub out: Writer,
     pub table: Box<[u32]>,
     pub grid: Grid,
     pub line: Line,
@@ -66,7 +66,7 @@ pub struct Shrink {
 }
 
 #[cube]
-impl Kernel for Shrink {
+impl Kernel for Separable {
     fn run(&mut self) {
         let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
         let (line, patch) = (&self.line, &self.patch);
@@ -77,27 +77,27 @@ impl Kernel for Shrink {
             terminate!();
         }
         compute_in(comptime!(x.format.dtype));
-        let run = comptime!(x.run);
+        let width = comptime!(x.width);
         let mut lines = Shared::<[Real]>::new_slice(comptime!(banked_len(patch.capacity)));
         let rows = min(patch.row_count, grid.count - first_row);
         let columns = min(patch.columns, line.results - first_column);
         let (last_start, last_count) = line.taps.span(table, first_column + columns - 1);
-        let first = line.taps.span(table, first_column).0 * line.channel_count / run * run;
+        let first = line.taps.span(table, first_column).0 * line.channel_count / width * width;
         let end = (last_start + last_count) * line.channel_count;
-        let pitch = banked(patch.runs * run);
+        let pitch = banked(patch.vectors * width);
 
         // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the second.
         for item in range_stepped(UNIT_POS as usize, patch.items, CUBE_DIM as usize) {
             let (piece, within) = patch.weave.div_mod(item);
             let (part, row) = patch.rows.div_mod(piece);
             let index = part * patch.weave_len + within;
-            let element = first + index * run;
+            let element = first + index * width;
             if element < end && row < rows {
-                let at = grid.walk.coordinates(first_row + row);
+                let at = grid.offsets.coordinates(first_row + row);
                 let sums = grid.sum(x, table, &at, element);
                 #[unroll]
-                for j in 0..run {
-                    lines[row * pitch + banked(index * run) + j] = sums[j];
+                for j in 0..width {
+                    lines[row * pitch + banked(index * width) + j] = sums[j];
                 }
             }
         }
@@ -111,7 +111,7 @@ impl Kernel for Shrink {
             if column < columns {
                 let result = first_column + column;
                 let (start, count) = line.taps.span(table, result);
-                let last_origin = patch.runs * run - 1 - (count - 1) * line.channel_count;
+                let last_origin = patch.vectors * width - 1 - (count - 1) * line.channel_count;
                 let origin = min(start * line.channel_count + channel - first, last_origin);
                 let mut totals = Array::<Real>::new(together);
                 for base in range_stepped(0usize, count, comptime!(line.unroll).runtime()) {
@@ -133,10 +133,10 @@ impl Kernel for Shrink {
                 #[unroll]
                 for j in 0..together {
                     if group * together + j < rows {
-                        let at = grid.walk.coordinates(first_row + group * together + j);
+                        let at = grid.offsets.coordinates(first_row + group * together + j);
                         out.write(
-                            grid.walk.offset(&at, 1usize) + address,
-                            &lane(&rounded, j, comptime!(output.dtype.size())),
+                            grid.offsets.offset(&at, 1usize) + address,
+                            &extract(&rounded, j, comptime!(output.dtype.size())),
                         );
                     }
                 }

@@ -1,20 +1,20 @@
 //! The kernel for a few taps an axis, which is what enlarging has.
 //!
-//! A unit keeps a few *lanes* of an output line, with their weights in registers, and marches down a strip of lines.
+//! A unit keeps a few *items* of an output line, with their weights in registers, and slides down a strip of lines.
 //! It filters each input line once, and holds the last few for all the output lines that mix them.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
     direct::{Grid, Source, round, weigh},
-    realigned_store::{Stretch, seam_words},
+    realigned_store::{RealignedStore, staging_words},
     taps::Taps,
 };
 use crate::kernels::{
     io::{
         binding::words,
-        vector::{copy_words, lane, set_lane, unwrapping},
-        writer::Sink,
+        vector::{copy_words, extract, insert, unwrapping},
+        writer::Writer,
     },
     launch::{Kernel, KernelExpand},
     numeric::{
@@ -24,12 +24,12 @@ use crate::kernels::{
     },
 };
 
-/// Where a unit's lanes lie in the output.
+/// Where a unit's items lie in the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Packing {
-    /// They are one aligned run.
+    /// They are one aligned vector.
     Aligned,
-    /// They are one run, and the so many units of a cube trade elements to write aligned ones.
+    /// They are one vector, and the so many units of a cube trade elements to write aligned ones.
     Shifted(usize),
     /// They lie a line's units apart.
     Apart,
@@ -37,11 +37,11 @@ pub enum Packing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
-    pub lanes: usize,
+    pub items: usize,
     pub packing: Packing,
     /// Taps along the line, down the strip, and along the one resized axis outside it.
     pub taps: [usize; 3],
-    /// The lanes' taps overlap so much that this many loads serve them all.
+    /// The items' taps overlap so much that this many loads serve them all.
     pub shared: Option<usize>,
     /// The input's stride along the line's resized axis is 1.
     pub unit_stride: bool,
@@ -52,13 +52,13 @@ pub struct Config {
 }
 
 impl Config {
-    /// Groups of loads in a line, and loads in each, if the input is read in runs of `run`.
-    pub fn loads(&self, run: usize) -> (usize, usize) {
-        self.shared.map_or((self.lanes / run, self.taps[0]), |loads| (1, loads))
+    /// Groups of loads in a line, and loads in each, if the input is read in vectors of `width`.
+    pub fn loads(&self, width: usize) -> (usize, usize) {
+        self.shared.map_or((self.items / width, self.taps[0]), |loads| (1, loads))
     }
 }
 
-/// The axis that units march along.
+/// The axis that units slide along.
 #[derive(CubeType, CubeLaunch)]
 pub struct Strips {
     /// Absent if it is not resized.
@@ -90,12 +90,12 @@ impl Strips {
 
     /// One output line, from the input lines in `window`.
     fn mix(&self, window: &Array<Real>, table: &[u32], line: usize, #[comptime] config: Config) -> Array<Real> {
-        let mut sums = Array::<Real>::new(config.lanes);
+        let mut sums = Array::<Real>::new(config.items);
         #[unroll]
         for tap in 0..comptime!(config.taps[1]) {
             #[unroll]
-            for j in 0..config.lanes {
-                let value = window[tap * config.lanes + j];
+            for j in 0..config.items {
+                let value = window[tap * config.items + j];
                 #[comptime]
                 match &self.taps {
                     ComptimeOption::Some(taps) => {
@@ -151,45 +151,45 @@ fn push_weights(
 
 /// What a unit keeps for its whole strip.
 #[derive(CubeType)]
-struct Lanes {
-    /// Where each group of loads starts, and the strides between its loads and between outer planes.
+struct Items {
+    /// Where each group of loads starts, and the strides between its loads and between outer slices.
     offsets: Sequence<usize>,
     stride: usize,
-    plane_stride: usize,
-    /// For each run of lanes, a weight for each load of its group; and one for each outer plane.
+    slice_stride: usize,
+    /// For each vector of items, a weight for each load of its group; and one for each outer slice.
     weights: Sequence<Real>,
-    plane_weights: Sequence<Real>,
+    slice_weights: Sequence<Real>,
     addresses: Sequence<usize>,
     wanted: Sequence<bool>,
 }
 
 #[cube]
-impl Lanes {
+impl Items {
     fn new(
         x: &Source,
         table: &[u32],
         grids: (&Grid, &Grid),
         strips: &Strips,
         unit: usize,
-        plane: usize,
+        slice: usize,
         #[comptime] config: Config,
-    ) -> Lanes {
+    ) -> Items {
         let (line, outer) = grids;
         let filters = comptime!(config.output.is_some());
-        let at = outer.walk.coordinates(plane);
-        let (origin, out_origin) = (outer.pick(table, &at), outer.walk.offset(&at, 1usize));
-        let mut lanes = Lanes {
+        let at = outer.offsets.coordinates(slice);
+        let (origin, out_origin) = (outer.pick(table, &at), outer.offsets.offset(&at, 1usize));
+        let mut items = Items {
             offsets: Sequence::<usize>::new(),
             stride: if config.unit_stride { 1usize.runtime() } else { stride_of(line) },
-            plane_stride: stride_of(outer),
+            slice_stride: stride_of(outer),
             weights: Sequence::<Real>::new(),
-            plane_weights: Sequence::<Real>::new(),
+            slice_weights: Sequence::<Real>::new(),
             addresses: Sequence::<usize>::new(),
             wanted: Sequence::<bool>::new(),
         };
         if filters {
             push_weights(
-                &mut lanes.plane_weights,
+                &mut items.slice_weights,
                 outer,
                 table,
                 &at,
@@ -200,56 +200,56 @@ impl Lanes {
         }
         let mut shared_start = 0usize;
         #[unroll]
-        for j in 0..config.lanes / comptime!(x.run) {
+        for j in 0..config.items / comptime!(x.width) {
             let index = match config.packing {
-                Packing::Aligned => unit * config.lanes + j,
-                Packing::Shifted(_) => min(unit * config.lanes + j, line.count - 1),
+                Packing::Aligned => unit * config.items + j,
+                Packing::Shifted(_) => min(unit * config.items + j, line.count - 1),
                 Packing::Apart => min(unit + j * strips.unit_count, line.count - 1),
             };
-            let place = line.walk.coordinates(index);
+            let place = line.offsets.coordinates(index);
             let mut first = 0usize;
             if comptime!(config.shared.is_some()) {
                 let axis = &line.resized[0usize];
                 let start = axis.taps.span(table, place[0usize]).0;
                 if j == 0 {
                     shared_start = min(start, strips.last_start);
-                    lanes.offsets.push(origin + line.walk.offset(&place, 0usize) + shared_start * lanes.stride);
+                    items.offsets.push(origin + line.offsets.offset(&place, 0usize) + shared_start * items.stride);
                 }
                 first = start - shared_start;
             } else {
-                lanes.offsets.push(origin + line.pick(table, &place));
+                items.offsets.push(origin + line.pick(table, &place));
             }
             if filters {
                 push_weights(
-                    &mut lanes.weights,
+                    &mut items.weights,
                     line,
                     table,
                     &place,
                     first,
                     comptime!(config.taps[0]),
-                    comptime!(config.loads(x.run).1),
+                    comptime!(config.loads(x.width).1),
                 );
             }
-            lanes.addresses.push(out_origin + line.walk.offset(&place, 1usize));
-            lanes.wanted.push(unit + j * strips.unit_count < line.count);
+            items.addresses.push(out_origin + line.offsets.offset(&place, 1usize));
+            items.wanted.push(unit + j * strips.unit_count < line.count);
         }
-        lanes
+        items
     }
 
-    /// Puts in `loaded` what the lanes read of the input line at `offset`: by plane, then by group, then by load.
+    /// Puts in `loaded` what the items read of the input line at `offset`: by slice, then by group, then by load.
     fn load(&self, x: &Source, offset: usize, loaded: &mut Array<u32>, #[comptime] config: Config) {
-        let groups = comptime!(config.loads(x.run).0);
-        let loads = comptime!(config.loads(x.run).1);
-        let len = comptime!(words(x.run, x.format.dtype.size()));
+        let groups = comptime!(config.loads(x.width).0);
+        let loads = comptime!(config.loads(x.width).1);
+        let len = comptime!(words(x.width, x.format.dtype.size()));
         #[unroll]
-        for group in 0..comptime!(config.taps[2] * config.loads(x.run).0) {
-            let origin = unwrapping(offset + self.offsets[group % groups] + group / groups * self.plane_stride);
+        for group in 0..comptime!(config.taps[2] * config.loads(x.width).0) {
+            let origin = unwrapping(offset + self.offsets[group % groups] + group / groups * self.slice_stride);
             #[unroll]
             for load in 0..loads {
-                let run = x.words(origin + load * self.stride);
+                let vector = x.words(origin + load * self.stride);
                 #[unroll]
                 for i in 0..len {
-                    loaded[(group * loads + load) * len + i] = run[i];
+                    loaded[(group * loads + load) * len + i] = vector[i];
                 }
             }
         }
@@ -260,27 +260,27 @@ impl Lanes {
         &self,
         values: &Sequence<Real>,
         window: &mut Array<Real>,
-        #[comptime] run: usize,
+        #[comptime] width: usize,
         #[comptime] careful: bool,
         #[comptime] config: Config,
     ) {
-        let loads = comptime!(config.loads(run).1);
+        let loads = comptime!(config.loads(width).1);
         #[unroll]
-        for j in 0..config.lanes {
+        for j in 0..config.items {
             let mut total = real(0.0f64);
             #[unroll]
-            for plane in 0..comptime!(config.taps[2]) {
-                let group = comptime!(plane * config.loads(run).0 + j / run % config.loads(run).0);
+            for slice in 0..comptime!(config.taps[2]) {
+                let group = comptime!(slice * config.loads(width).0 + j / width % config.loads(width).0);
                 let mut sum = real(0.0f64);
                 #[unroll]
                 for load in 0..loads {
                     let (weight, value) = (
-                        self.weights[j / run * loads + load],
-                        values[comptime!((group * loads + load) * run + j % run)],
+                        self.weights[j / width * loads + load],
+                        values[comptime!((group * loads + load) * width + j % width)],
                     );
                     sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
                 }
-                let weight = self.plane_weights[plane];
+                let weight = self.slice_weights[slice];
                 total = if comptime!(config.taps[2] == 1) {
                     weight * sum
                 } else if careful {
@@ -289,43 +289,43 @@ impl Lanes {
                     total + weight * sum
                 };
             }
-            window[comptime!((config.taps[1] - 1) * config.lanes + j)] = total;
+            window[comptime!((config.taps[1] - 1) * config.items + j)] = total;
         }
     }
 
     /// Moves `window` on by the line in `loaded`.
     fn advance(&self, x: &Source, loaded: &Array<u32>, window: &mut Array<Real>, #[comptime] config: Config) {
         #[unroll]
-        for i in 0..comptime!((config.taps[1] - 1) * config.lanes) {
-            window[i] = window[i + config.lanes];
+        for i in 0..comptime!((config.taps[1] - 1) * config.items) {
+            window[i] = window[i + config.items];
         }
-        let len = comptime!(words(x.run, x.format.dtype.size()));
+        let len = comptime!(words(x.width, x.format.dtype.size()));
         let mut values = Sequence::<Real>::new();
         let mut check = real(0.0f64);
         #[unroll]
-        for load in 0..comptime!(config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1) {
+        for load in 0..comptime!(config.taps[2] * config.loads(x.width).0 * config.loads(x.width).1) {
             #[unroll]
-            for j in 0..comptime!(x.run) {
+            for j in 0..comptime!(x.width) {
                 let value = x.value(loaded, comptime!(load * len * 4 / x.format.dtype.size() + j));
                 check += value;
                 values.push(value);
             }
         }
         if comptime!(!x.format.dtype.is_float()) || is_finite(Bits::reinterpret(check), comptime!(x.format.dtype)) {
-            self.filter(&values, window, comptime!(x.run), false, config);
+            self.filter(&values, window, comptime!(x.width), false, config);
         } else {
-            self.filter(&values, window, comptime!(x.run), true, config);
+            self.filter(&values, window, comptime!(x.width), true, config);
         }
     }
 
-    fn write(&self, out: &mut Sink, offset: usize, line: &Array<u32>, #[comptime] config: Config) {
+    fn write(&self, out: &mut Writer, offset: usize, line: &Array<u32>, #[comptime] config: Config) {
         if comptime!(config.packing == Packing::Aligned) {
-            out.write_run(offset + self.addresses[0usize], line, config.lanes);
+            out.write_vector(offset + self.addresses[0usize], line, config.items);
         } else {
             #[unroll]
-            for j in 0..config.lanes {
+            for j in 0..config.items {
                 if self.wanted[j] {
-                    let element = lane(line, j, comptime!(out.size));
+                    let element = extract(line, j, comptime!(out.size));
                     out.write(offset + self.addresses[j], &element);
                 }
             }
@@ -333,25 +333,25 @@ impl Lanes {
     }
 }
 
-/// Packs the elements that the lanes have picked.
+/// Packs the elements that the items have picked.
 #[cube]
 fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] config: Config) {
     let size = comptime!(x.format.dtype.size());
-    if comptime!(x.run > 1 || size >= 4) {
-        copy_words(loaded, line, comptime!(words(config.lanes, size)));
+    if comptime!(x.width > 1 || size >= 4) {
+        copy_words(loaded, line, comptime!(words(config.items, size)));
     } else {
         #[unroll]
-        for j in 0..config.lanes {
-            set_lane(line, j, &lane(loaded, j, 4usize), size);
+        for j in 0..config.items {
+            insert(line, j, &extract(loaded, j, 4usize), size);
         }
     }
 }
 
 /// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
 #[derive(CubeType, CubeLaunch)]
-pub struct March {
+pub struct SlidingWindow {
     pub x: Source,
-    pub out: Sink,
+    pub out: Writer,
     pub table: Box<[u32]>,
     pub line: Grid,
     pub strips: Strips,
@@ -361,73 +361,73 @@ pub struct March {
 }
 
 #[cube]
-impl Kernel for March {
+impl Kernel for SlidingWindow {
     fn run(&mut self) {
         let (x, out, table) = (&self.x, &mut self.out, &self.table);
         let (line, strips, outer) = (&self.line, &self.strips, &self.outer);
         let config = comptime!(self.config);
         let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
-        let (plane, strip) = strips.count.div_mod(rest);
+        let (slice, strip) = strips.count.div_mod(rest);
         // Units that trade elements all take the same turns, even past the end of their strips.
-        let traders = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
-        if traders == 0 && plane >= outer.count {
+        let realigning = comptime!(if let Packing::Shifted(units) = config.packing { units } else { 0 });
+        if realigning == 0 && slice >= outer.count {
             terminate!();
         }
         let filters = comptime!(config.output.is_some());
         let size = comptime!(x.format.dtype.size());
         compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
-        let lanes = Lanes::new(x, table, (line, outer), strips, unit, min(plane, outer.count - 1), config);
+        let items = Items::new(x, table, (line, outer), strips, unit, min(slice, outer.count - 1), config);
 
         let depth = comptime!(config.taps[1]);
         let mut loaded = Array::<u32>::new(comptime!(
-            config.taps[2] * config.loads(x.run).0 * config.loads(x.run).1 * words(x.run, size)
+            config.taps[2] * config.loads(x.width).0 * config.loads(x.width).1 * words(x.width, size)
         ));
-        let mut window = Array::<Real>::new(comptime!(depth * config.lanes));
-        let len = comptime!(words(config.lanes, out.size));
+        let mut window = Array::<Real>::new(comptime!(depth * config.items));
+        let len = comptime!(words(config.items, out.size));
         let mut result = Array::<u32>::new(len);
-        let mut seams = Shared::<[u32]>::new_slice(comptime!(seam_words(traders, len)));
+        let mut staging = Shared::<[u32]>::new_slice(comptime!(staging_words(realigning, len)));
         let first = strip * strips.len;
         let end = min(first + strips.len, strips.results);
         // The input line after the last one in the window.
         let mut next = strips.start(table, first);
         if config.ahead {
-            lanes.load(x, next * strips.stride, &mut loaded, config);
+            items.load(x, next * strips.stride, &mut loaded, config);
         }
-        for turn in 0..if traders == 0 { end - first } else { strips.len } {
-            let row = if traders == 0 { first + turn } else { min(first + turn, end - 1) };
+        for turn in 0..if realigning == 0 { end - first } else { strips.len } {
+            let row = if realigning == 0 { first + turn } else { min(first + turn, end - 1) };
             let start = strips.start(table, row);
             if !config.ahead {
                 next = max(next, start);
             }
             while next < start + depth {
                 if !config.ahead {
-                    lanes.load(x, next * strips.stride, &mut loaded, config);
+                    items.load(x, next * strips.stride, &mut loaded, config);
                 }
                 if filters {
-                    lanes.advance(x, &loaded, &mut window, config);
+                    items.advance(x, &loaded, &mut window, config);
                 } else {
                     pack(x, &loaded, &mut result, config);
                 }
                 next += 1;
                 if config.ahead {
-                    lanes.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+                    items.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
                 }
             }
             if filters {
                 let mixed = strips.mix(&window, table, row, config);
-                copy_words(&round(&mixed, config.lanes, comptime!(config.output.unwrap())), &mut result, len);
+                copy_words(&round(&mixed, config.items, comptime!(config.output.unwrap())), &mut result, len);
             }
-            if traders == 0 {
-                lanes.write(out, row * strips.out_stride, &result, config);
+            if realigning == 0 {
+                items.write(out, row * strips.out_stride, &result, config);
             } else {
-                let stretch = Stretch {
-                    address: row * strips.out_stride + lanes.addresses[0usize],
-                    column: unit * config.lanes,
-                    len: select(first + turn < end && plane < outer.count, line.count, 0usize),
-                    count: config.lanes,
-                    units: traders,
+                let store = RealignedStore {
+                    address: row * strips.out_stride + items.addresses[0usize],
+                    column: unit * config.items,
+                    len: select(first + turn < end && slice < outer.count, line.count, 0usize),
+                    count: config.items,
+                    units: realigning,
                 };
-                stretch.write(out, &result, seams.as_mut_slice(), turn);
+                store.write(out, &result, staging.as_mut_slice(), turn);
             }
         }
     }

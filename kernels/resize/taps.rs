@@ -1,6 +1,6 @@
 //! Which inputs each output of one axis reads, and with what weights.
 //!
-//! A gradient is the same thing transposed, so it gathers too.
+//! A gradient is the same thing transposed, so each input sums its own too.
 
 use cubecl::{prelude::*, std::FastDivmod};
 

@@ -4,11 +4,11 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
     results::{Length, Results},
-    striping::{Sweep, first_slot, split},
+    striping::{Striping, first_slot, split},
 };
 use crate::kernels::{
     collective::cube::bitonic::{Network, Pattern, Rows, compare, padded},
-    io::rows::Lines,
+    io::rows::RowReader,
     launch::{Kernel, KernelExpand},
     numeric::key::{Key, encode},
 };
@@ -54,52 +54,52 @@ impl Tile {
         self.rows == 0 || self.len == 0
     }
 
-    /// The codes of the batch from slot `first`. Those of slots without a key are all ones.
+    /// The ordered keys of the batch from slot `first`. Those of slots without a key are all ones.
     pub fn load(
         &self,
-        keys: &Lines,
+        keys: &RowReader,
         first: usize,
-        #[comptime] sweep: Sweep,
+        #[comptime] striping: Striping,
         #[comptime] key: Key,
     ) -> Sequence<Array<u32>> {
-        let mut codes = Sequence::<Array<u32>>::new();
+        let mut ordered_keys = Sequence::<Array<u32>>::new();
         #[unroll]
-        for i in 0..sweep.batch {
-            let (row, column) = split(first, i, sweep);
+        for i in 0..striping.batch {
+            let (row, column) = split(first, i, striping);
             let stored =
                 keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
-            let mut code = encode(&stored, key);
+            let mut ordered = encode(&stored, key);
             #[unroll]
             for word in 0..comptime!(key.words()) {
-                code[word] = select(column < self.len, code[word], u32::MAX);
+                ordered[word] = select(column < self.len, ordered[word], u32::MAX);
             }
-            codes.push(code);
+            ordered_keys.push(ordered);
         }
-        codes
+        ordered_keys
     }
 
-    /// Puts the codes in shared memory from plane `code_plane` on, and the positions in plane 0 if records have several words.
+    /// Puts the ordered keys in shared memory from section `key_section` on, and the positions in section 0 if records have several words.
     pub fn fill(
         &self,
-        keys: &Lines,
+        keys: &RowReader,
         shared: &mut [u32],
-        #[comptime] code_plane: usize,
-        #[comptime] sweep: Sweep,
+        #[comptime] key_section: usize,
+        #[comptime] striping: Striping,
         #[comptime] key: Key,
         #[comptime] network: Network,
     ) {
-        for round in 0..comptime!(sweep.rounds).runtime() {
-            let first = first_slot(round, sweep);
-            let codes = self.load(keys, first, sweep, key);
+        for round in 0..comptime!(striping.rounds).runtime() {
+            let first = first_slot(round, striping);
+            let ordered_keys = self.load(keys, first, striping, key);
             #[unroll]
-            for i in 0..sweep.batch {
-                let place = place(first, comptime!(sweep.ahead(i)), network);
+            for i in 0..striping.batch {
+                let place = place(first, comptime!(striping.ahead(i)), network);
                 if comptime!(network.words > 1) {
-                    shared[place] = (self.first_column + split(first, i, sweep).1) as u32;
+                    shared[place] = (self.first_column + split(first, i, striping).1) as u32;
                 }
                 #[unroll]
                 for word in 0..comptime!(key.words()) {
-                    shared[comptime!((code_plane + word) * network.plane()) + place] = codes[i][word];
+                    shared[comptime!((key_section + word) * network.section()) + place] = ordered_keys[i][word];
                 }
             }
         }
@@ -109,26 +109,26 @@ impl Tile {
 /// As [`padded`] of `slot + ahead`.
 #[cube]
 pub fn place(slot: usize, #[comptime] ahead: usize, #[comptime] network: Network) -> usize {
-    padded(slot + comptime!(ahead % network.block), network) + comptime!(ahead / network.block * (network.block + 1))
+    padded(slot + comptime!(ahead % network.items), network) + comptime!(ahead / network.items * (network.items + 1))
 }
 
-/// Whole records in device memory, between the launches of a long sort: a position, then a code.
+/// Whole records in device memory, between the launches of a long sort: a position, then an ordered key.
 #[derive(CubeType, CubeLaunch)]
 pub struct Records {
     pub positions: Box<[u32]>,
-    /// One of these two is present: the codes, or the keys that give a position's code again.
-    pub codes: ComptimeOption<Box<[u32]>>,
-    pub keys: ComptimeOption<Coded>,
+    /// One of these two is present: the ordered keys, or the keys that give a position's ordered key again.
+    pub ordered_keys: ComptimeOption<Box<[u32]>>,
+    pub keys: ComptimeOption<SourceKeys>,
     /// Records from one row to the next.
     pub pitch: usize,
-    /// Words in a code.
+    /// Words in an ordered key.
     #[cube(comptime)]
     pub words: usize,
 }
 
 #[derive(CubeType, CubeLaunch)]
-pub struct Coded {
-    pub lines: Lines,
+pub struct SourceKeys {
+    pub reader: RowReader,
     #[cube(comptime)]
     pub key: Key,
 }
@@ -140,13 +140,13 @@ impl Records {
         let mut value = self.positions[index];
         if word > 0 {
             #[comptime]
-            if let ComptimeOption::Some(codes) = &self.codes {
-                value = codes[index * comptime!(self.words) + comptime!(word - 1)];
+            if let ComptimeOption::Some(ordered_keys) = &self.ordered_keys {
+                value = ordered_keys[index * comptime!(self.words) + comptime!(word - 1)];
             }
             #[comptime]
             if let ComptimeOption::Some(keys) = &self.keys {
-                let code = encode(&keys.lines.pick(row, value), comptime!(keys.key));
-                value = code[comptime!(word - 1)];
+                let ordered = encode(&keys.reader.pick(row, value), comptime!(keys.key));
+                value = ordered[comptime!(word - 1)];
             }
         }
         value
@@ -158,8 +158,8 @@ impl Records {
             self.positions[index] = value;
         } else {
             #[comptime]
-            if let ComptimeOption::Some(codes) = &mut self.codes {
-                codes[index * comptime!(self.words) + comptime!(word - 1)] = value;
+            if let ComptimeOption::Some(ordered_keys) = &mut self.ordered_keys {
+                ordered_keys[index * comptime!(self.words) + comptime!(word - 1)] = value;
             }
         }
     }
@@ -177,7 +177,7 @@ pub struct Phase {
 /// Sorts each tile, or finishes the merge of sequences of `half` records there. `records` is absent if a row is one tile.
 #[derive(CubeType, CubeLaunch)]
 pub struct SortTiles {
-    pub keys: Lines,
+    pub keys: RowReader,
     pub records: ComptimeOption<Records>,
     pub results: Results,
     pub tiles: Tiles,
@@ -204,33 +204,33 @@ impl Kernel for SortTiles {
             terminate!();
         }
         let slots = comptime!(tile.slots);
-        let plane = comptime!(network.plane());
-        let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, false));
-        let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * plane));
+        let section = comptime!(network.section());
+        let striping = comptime!(Striping::new(network.units, network.items, 10, slots, false));
+        let mut shared = Shared::<[u32]>::new_slice(comptime!(network.words * section));
         let unit = UNIT_POS as usize;
         let rows = Rows { base: 0usize, len: tile.len, slots, network };
 
         if phase.first {
-            tile.fill(keys, shared.as_mut_slice(), 1usize, sweep, key, network);
+            tile.fill(keys, shared.as_mut_slice(), 1usize, striping, key, network);
             sync_cube();
-            rows.within_blocks(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.block))));
+            rows.within_units(shared.as_mut_slice(), comptime!(Pattern::Sort(slots.min(network.items))));
             rows.merge(shared.as_mut_slice());
         } else {
             #[comptime]
             if let ComptimeOption::Some(records) = &*records {
                 #[unroll]
-                for i in 0..network.words * network.block {
-                    let ahead = comptime!(i % network.block * network.units);
-                    let word = comptime!(i / network.block);
+                for i in 0..network.words * network.items {
+                    let ahead = comptime!(i % network.items * network.units);
+                    let word = comptime!(i / network.items);
                     let value = records.read(tile.first_row, tile.first_column + min(unit + ahead, tile.len - 1), word);
-                    shared[word * plane + place(unit, ahead, network)] =
+                    shared[word * section + place(unit, ahead, network)] =
                         select(unit + ahead < tile.len, value, u32::MAX);
                 }
             }
             sync_cube();
             if merges {
-                rows.across_blocks(shared.as_mut_slice(), comptime!(network.units.ilog2() as usize), false);
-                rows.within_blocks(shared.as_mut_slice(), Pattern::Clean);
+                rows.across_units(shared.as_mut_slice(), comptime!(network.units.ilog2() as usize), false);
+                rows.within_units(shared.as_mut_slice(), Pattern::Clean);
             }
         }
 
@@ -240,11 +240,11 @@ impl Kernel for SortTiles {
                 let (row, column) = (tile.first_row + row, tile.first_column + column);
                 if phase.last {
                     if column < results.keep {
-                        results.write_coded(
+                        results.write_decoded(
                             keys,
                             row,
                             column,
-                            shared[plane + padded(slot, network)],
+                            shared[section + padded(slot, network)],
                             shared[padded(slot, network)],
                             key,
                         );
@@ -254,7 +254,7 @@ impl Kernel for SortTiles {
                     if let ComptimeOption::Some(records) = records {
                         #[unroll]
                         for word in 0..network.words {
-                            records.write(row, column, shared[word * plane + padded(slot, network)], word);
+                            records.write(row, column, shared[word * section + padded(slot, network)], word);
                         }
                     }
                 }
@@ -263,7 +263,7 @@ impl Kernel for SortTiles {
     }
 }
 
-/// Some steps of the merge of sequences of `half` records, in windows of a block's records `2^low` apart.
+/// Some steps of the merge of sequences of `half` records, in windows of a unit's items, `2^low` apart.
 ///
 /// A `mirrored` launch starts the merge. Each row has `cubes` cubes.
 #[derive(CubeType, CubeLaunch)]
@@ -286,7 +286,7 @@ impl Kernel for MergeAcross {
         let (records, low) = (&mut self.records, self.low);
         let network = comptime!(self.network);
         let mirrored = comptime!(self.mirrored);
-        let count = network.block;
+        let count = network.items;
         let len = self.length.get();
         let (row, part) = self.cubes.div_mod(CUBE_POS);
         let (index, below) = (part * network.units + UNIT_POS as usize, (1usize << low) - 1);

@@ -3,7 +3,7 @@
 use super::results::Length;
 use crate::kernels::{
     io::{
-        rows::{Lines, Target},
+        rows::{RowReader, RowWriter},
         vector::copy_words,
     },
     launch::{Kernel, KernelExpand},
@@ -14,47 +14,47 @@ use crate::kernels::{
 };
 use cubecl::prelude::*;
 
-/// Copies a list of `indices`, and the `coded` codes of the keys that it names. An index past `key_count` gets all ones.
+/// Copies a list of `indices`, and the `stored_as` ordered keys of the keys that it names. An index past `key_count` gets all ones.
 ///
 /// Without a `key`, every other gets 0.
 #[derive(CubeType, CubeLaunch)]
-pub struct GatherCodes {
-    pub keys: Lines,
-    pub indices: Lines,
-    pub codes: Target,
-    pub copy: Target,
+pub struct LookUpKeys {
+    pub keys: RowReader,
+    pub indices: RowReader,
+    pub ordered_keys: RowWriter,
+    pub copy: RowWriter,
     pub length: Length,
     pub key_count: usize,
     #[cube(comptime)]
     pub key: Option<Key>,
     #[cube(comptime)]
-    pub coded: Key,
+    pub stored_as: Key,
 }
 
 #[cube]
-impl Kernel for GatherCodes {
+impl Kernel for LookUpKeys {
     fn run(&mut self) {
-        let (keys, indices, codes, copy) = (&self.keys, &self.indices, &mut self.codes, &mut self.copy);
+        let (keys, indices, ordered_keys, copy) = (&self.keys, &self.indices, &mut self.ordered_keys, &mut self.copy);
         let key = comptime!(self.key);
-        let coded = comptime!(self.coded);
+        let stored_as = comptime!(self.stored_as);
         for place in range_stepped(ABSOLUTE_POS, self.length.get(), CUBE_COUNT * CUBE_DIM as usize) {
             let index = indices.word(0usize, place);
-            let mut code = Array::new(coded.stored);
+            let mut ordered = Array::new(stored_as.stored);
             if (index as usize) < self.key_count {
                 if comptime!(key.is_some()) {
                     copy_words(
                         &encode(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
-                        &mut code,
-                        coded.stored,
+                        &mut ordered,
+                        stored_as.stored,
                     );
                 }
             } else {
                 #[unroll]
-                for word in 0..coded.stored {
-                    code[word] = comptime!(coded.mask(word));
+                for word in 0..stored_as.stored {
+                    ordered[word] = comptime!(stored_as.mask(word));
                 }
             }
-            codes.write(0usize, place, &code);
+            ordered_keys.write(0usize, place, &ordered);
             copy.write(0usize, place, &element(index, 0u32, 4usize));
         }
     }

@@ -1,20 +1,20 @@
-//! Sorting short rows whose codes are one word.
+//! Sorting short rows whose ordered keys are one word.
 //!
-//! A record is one word too, so that a comparison is a `min` and a `max`: a digit of the code above a position.
+//! A record is one word too, so that a comparison is a `min` and a `max`: a digit of the ordered key above a position.
 
 use cubecl::prelude::*;
 
 use super::{
     bitonic::{Tile, TileExpand, Tiles, place},
     records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked},
-    register_staged::sort_held,
-    remainder::{self, Tails},
+    register_staged::sort_register_staged,
+    remainder::{self, Remainders},
     results::Results,
-    striping::{Sweep, first_slot, split},
+    striping::{Striping, first_slot, split},
 };
 use crate::kernels::{
     collective::cube::bitonic::Network,
-    io::rows::Lines,
+    io::rows::RowReader,
     launch::{Kernel, KernelExpand},
     numeric::key::Key,
 };
@@ -23,44 +23,45 @@ use crate::kernels::{
 impl Tile {
     /// Sorts every row's records for one pass. The whole cube calls it, after a barrier, and it ends with one.
     fn sort(&self, shared: &mut [u32], pass: usize, #[comptime] network: Network, #[comptime] packing: Packing) {
-        let (slots, plane) = (comptime!(self.slots), comptime!(network.plane()));
+        let (slots, section) = (comptime!(self.slots), comptime!(network.section()));
         let (shift, columns) = (comptime!(columns(slots).count_ones()).runtime(), comptime!(columns(slots)).runtime());
-        let (first, own) = (UNIT_POS as usize * network.block, UNIT_POS as usize * comptime!(network.block + 1));
-        let mut registers = Array::new(network.block);
+        let (first, own) = (UNIT_POS as usize * network.items, UNIT_POS as usize * comptime!(network.items + 1));
+        let mut registers = Array::new(network.items);
         if comptime!(packing != Packing::Whole) && pass == HIGH {
             #[unroll]
-            for i in 0..network.block {
-                let code = self.row(first / slots + comptime!(i / slots), network).code(&*shared, shared[own + i]);
-                registers[i] = (code & !columns) + self.position(i, network);
+            for i in 0..network.items {
+                let ordered =
+                    self.row(first / slots + comptime!(i / slots), network).ordered(&*shared, shared[own + i]);
+                registers[i] = (ordered & !columns) + self.position(i, network);
             }
             sync_cube();
         } else {
             let digit = select(pass == LOW, columns, !columns);
             #[unroll]
-            for i in 0..network.block {
-                let code = shared[comptime!((packing.planes() - 1) * plane) + own + i];
+            for i in 0..network.items {
+                let ordered = shared[comptime!((packing.sections() - 1) * section) + own + i];
                 let above = if comptime!(packing == Packing::Whole) {
-                    code << shift
+                    ordered << shift
                 } else {
-                    (code & digit) << select(pass == LOW, shift, 0u32)
+                    (ordered & digit) << select(pass == LOW, shift, 0u32)
                 };
                 registers[i] = above + self.position(i, network);
             }
         }
-        self.sort_records(shared, &mut registers, select(pass == HIGH, plane, 0usize), network);
+        self.sort_records(shared, &mut registers, select(pass == HIGH, section, 0usize), network);
     }
 }
 
 /// Each cube sorts the rows of one tile. It goes `across` them where they, and not their keys, are neighbours in memory.
 ///
-/// `early` promises that the kept keys, and [`REACH`] more, lie in the first half of a row's slots. With `tails`, the
+/// `early` promises that the kept keys, and [`REACH`] more, lie in the first half of a row's slots. With `remainders`, the
 /// tiles hold only the rows' heads.
 #[derive(CubeType, CubeLaunch)]
 pub struct SortPacked {
-    pub keys: Lines,
+    pub keys: RowReader,
     pub results: Results,
     pub tiles: Tiles,
-    pub tails: ComptimeOption<Tails>,
+    pub remainders: ComptimeOption<Remainders>,
     #[cube(comptime)]
     pub key: Key,
     #[cube(comptime)]
@@ -76,7 +77,7 @@ pub struct SortPacked {
 #[cube]
 impl Kernel for SortPacked {
     fn run(&mut self) {
-        let (keys, results, tiles, tails) = (&self.keys, &mut self.results, &self.tiles, &self.tails);
+        let (keys, results, tiles, remainders) = (&self.keys, &mut self.results, &self.tiles, &self.remainders);
         let key = comptime!(self.key);
         let network = comptime!(self.network);
         let packing = comptime!(self.packing);
@@ -86,36 +87,36 @@ impl Kernel for SortPacked {
         if tile.is_empty() {
             terminate!();
         }
-        if comptime!(packing == Packing::Held) {
-            sort_held(keys, results, &tile, tails, key, network, across);
+        if comptime!(packing == Packing::RegisterStaged) {
+            sort_register_staged(keys, results, &tile, remainders, key, network, across);
         } else {
-            sort_in_planes(keys, results, &tile, tails, key, network, packing, across, early);
+            sort_in_shared(keys, results, &tile, remainders, key, network, packing, across, early);
         }
     }
 }
 
 /// As [`SortPacked`], for a packing that keeps everything in shared memory.
 #[cube]
-fn sort_in_planes(
-    keys: &Lines,
+fn sort_in_shared(
+    keys: &RowReader,
     results: &mut Results,
     tile: &Tile,
-    tails: &ComptimeOption<Tails>,
+    remainders: &ComptimeOption<Remainders>,
     #[comptime] key: Key,
     #[comptime] network: Network,
     #[comptime] packing: Packing,
     #[comptime] across: bool,
     #[comptime] early: bool,
 ) {
-    let (slots, plane) = (comptime!(tile.slots), comptime!(network.plane()));
+    let (slots, section) = (comptime!(tile.slots), comptime!(network.section()));
     let columns = comptime!(columns(slots)).runtime();
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(packing.planes() * plane));
+    let mut shared = Shared::<[u32]>::new_slice(comptime!(packing.sections() * section));
     let tangled = Shared::<[Atomic<u32>]>::new_slice(1usize);
     let unit = UNIT_POS as usize;
 
-    let tail_codes = remainder::load(tails, keys, tile, key, network.units);
-    let sweep = comptime!(Sweep::new(network.units, network.block, (network.block / 2).max(10), slots, across));
-    tile.fill(keys, shared.as_mut_slice(), comptime!(packing.planes() - 1), sweep, key, network);
+    let remainder_keys = remainder::load(remainders, keys, tile, key, network.units);
+    let striping = comptime!(Striping::new(network.units, network.items, (network.items / 2).max(10), slots, across));
+    tile.fill(keys, shared.as_mut_slice(), comptime!(packing.sections() - 1), striping, key, network);
     if comptime!(packing == Packing::HighDigit) && unit == 0 {
         tangled[0].store(0u32);
     }
@@ -132,7 +133,7 @@ fn sort_in_planes(
             let mut done = pass == HIGH;
             if comptime!(packing == Packing::HighDigit) {
                 if pass == HIGH_ALONE {
-                    let first = unit * network.block;
+                    let first = unit * network.items;
                     if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
                         tangled[0].store(1u32);
                     }
@@ -147,48 +148,48 @@ fn sort_in_planes(
         }
     }
 
-    let keep = remainder::kept(tails, results.keep, tile);
-    let sweep = comptime!(Sweep::new(network.units, network.block, 10, slots, across));
-    let wanted = comptime!((0..sweep.batch).filter(|&i| !(early && sweep.is_late(i))).collect::<Vec<usize>>());
-    for round in 0..comptime!(sweep.rounds).runtime() {
-        let first = first_slot(round, sweep);
+    let keep = remainder::kept(remainders, results.keep, tile);
+    let striping = comptime!(Striping::new(network.units, network.items, 10, slots, across));
+    let wanted = comptime!((0..striping.batch).filter(|&i| !(early && striping.is_late(i))).collect::<Vec<usize>>());
+    for round in 0..comptime!(striping.rounds).runtime() {
+        let first = first_slot(round, striping);
         let mut records = Sequence::<u32>::new();
         let mut found = Sequence::<(usize, u32)>::new();
         #[unroll]
         for j in 0..comptime!(wanted.len()) {
             let i = comptime!(wanted[j]);
-            let (row, place) = (split(first, i, sweep).0, place(first, comptime!(sweep.ahead(i)), network));
-            let (record, code) = tile.row(row, network).sorted(shared.as_slice(), place, pass, packing);
+            let (row, place) = (split(first, i, striping).0, place(first, comptime!(striping.ahead(i)), network));
+            let (record, ordered) = tile.row(row, network).sorted(shared.as_slice(), place, pass, packing);
             records.push(record);
-            found.push((row, code));
+            found.push((row, ordered));
         }
-        let passed = remainder::count_less(tails, tail_codes.as_slice(), &found);
+        let passed = remainder::count_less(remainders, remainder_keys.as_slice(), &found);
         #[unroll]
         for j in 0..comptime!(wanted.len()) {
             let i = comptime!(wanted[j]);
-            let (row, column) = split(first, i, sweep);
-            let (record, code) = (records[j], found[j].1);
+            let (row, column) = split(first, i, striping);
+            let (record, ordered) = (records[j], found[j].1);
             let mut settled = column;
             if comptime!(packing == Packing::HighDigit) {
-                let marked = is_marked(shared.as_slice(), first, comptime!(sweep.ahead(i)), network.block);
+                let marked = is_marked(shared.as_slice(), first, comptime!(striping.ahead(i)), network.items);
                 if pass == HIGH_ALONE && column < min(keep + REACH, tile.len) && marked {
-                    settled = tile.row(row, network).settle(shared.as_slice(), column, record, code);
+                    settled = tile.row(row, network).settle(shared.as_slice(), column, record, ordered);
                 }
             }
             settled += passed[j];
             if row < tile.rows && settled < keep {
-                results.write_coded(keys, tile.first_row + row, settled, code, record & columns, key);
+                results.write_decoded(keys, tile.first_row + row, settled, ordered, record & columns, key);
             }
         }
     }
     #[comptime]
-    if let ComptimeOption::Some(tails) = tails {
+    if let ComptimeOption::Some(remainders) = remainders {
         remainder::write(
-            tails,
+            remainders,
             keys,
             results,
             tile,
-            tail_codes.as_slice(),
+            remainder_keys.as_slice(),
             shared.as_slice(),
             pass,
             key,

@@ -1,6 +1,6 @@
-//! A radix sort, a byte of the code at a time, batched over rows.
+//! A radix sort, a byte of the ordered key at a time, batched over rows.
 //!
-//! [`Scatter`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
+//! [`Downsweep`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
 //! counts made beforehand, or by looking back at the tiles before it (Onesweep).
 
 use cubecl::{prelude::*, std::FastDivmod};
@@ -9,11 +9,11 @@ use super::results::{Length, Results};
 use crate::kernels::{
     collective::{
         cube::scan::{exclusive_sum, scan_words},
-        plane::{peers, sync_voters, voters},
+        plane::{match_any, sub_plane_size, sync_sub_plane},
     },
     io::{
         binding::{Binding, BindingExpand, misplanned},
-        rows::Lines,
+        rows::RowReader,
     },
     launch::{Kernel, KernelExpand},
     numeric::key::{Key, encode},
@@ -34,15 +34,15 @@ pub enum Offsets {
     Alone,
     /// It adds up the counts of the row's few segments.
     Summed,
-    /// [`Scan`] has done that.
+    /// [`SpineScan`] has done that.
     Scanned,
     /// It waits for the tiles before it. `totals` then holds the counts of every pass.
     LookBack,
 }
 
-/// How a tile's tags go through shared memory.
+/// How a tile's values go through shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tags {
+pub enum Values {
     Absent,
     /// Beside the keys.
     Beside,
@@ -58,7 +58,7 @@ pub struct Config {
     pub units: usize,
     /// Keys that a unit holds.
     pub items: usize,
-    pub tags: Tags,
+    pub values: Values,
     pub plane: Option<u32>,
     pub ballots: bool,
 }
@@ -72,17 +72,17 @@ impl Config {
         (self.key.width as usize).div_ceil(8).max(1)
     }
 
-    const fn groups(&self) -> usize {
-        self.units / voters(self.plane)
+    const fn sub_planes(&self) -> usize {
+        self.units / sub_plane_size(self.plane)
     }
 
     fn tile_words(&self) -> usize {
-        self.tile() * (self.key.stored + usize::from(self.tags == Tags::Beside))
+        self.tile() * (self.key.stored + usize::from(self.values == Values::Beside))
     }
 
-    /// Words of shared memory that [`Scatter`] takes.
+    /// Words of shared memory that [`Downsweep`] takes.
     pub fn shared_words(&self) -> usize {
-        let tables = 1 + self.groups() * if self.ballots { 1 } else { 2 };
+        let tables = 1 + self.sub_planes() * if self.ballots { 1 } else { 2 };
         self.tile_words() + tables * DIGITS + scan_words(self.units) + 8
     }
 }
@@ -100,11 +100,11 @@ pub struct Segments {
 
 #[cube]
 fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
-    let code = encode(element, key);
-    let mut word = code[0];
+    let ordered = encode(element, key);
+    let mut word = ordered[0];
     #[unroll]
     for i in 1..comptime!(key.words()) {
-        word = select(pass >= 4 * i, code[i], word);
+        word = select(pass >= 4 * i, ordered[i], word);
     }
     (word >> (pass as u32 % 4 * 8)) & 255
 }
@@ -113,8 +113,8 @@ fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
 ///
 /// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
 #[derive(CubeType, CubeLaunch)]
-pub struct Count {
-    pub keys: Lines,
+pub struct Upsweep {
+    pub keys: RowReader,
     pub counts: Box<[u32]>,
     pub totals: ComptimeOption<Box<[Atomic<u32>]>>,
     pub segments: Segments,
@@ -124,7 +124,7 @@ pub struct Count {
 }
 
 #[cube]
-impl Kernel for Count {
+impl Kernel for Upsweep {
     fn run(&mut self) {
         let (keys, counts, totals, segments) = (&self.keys, &mut self.counts, &self.totals, &self.segments);
         let pass = self.pass;
@@ -137,11 +137,11 @@ impl Kernel for Count {
         }
         let look_back = comptime!(config.offsets == Offsets::LookBack);
         let passes = comptime!(if look_back { config.passes() } else { 1 });
-        let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(passes * DIGITS));
+        let histogram = Shared::<[Atomic<u32>]>::new_slice(comptime!(passes * DIGITS));
         let unit = UNIT_POS as usize;
         #[unroll]
         for i in 0..passes * DIGITS / config.units {
-            tally[i * config.units + unit].store(0u32);
+            histogram[i * config.units + unit].store(0u32);
         }
         sync_cube();
         for base in range_stepped(first + unit, end, comptime!(8 * config.units).runtime()) {
@@ -155,7 +155,7 @@ impl Kernel for Count {
                 if base + i * config.units < end {
                     #[unroll]
                     for p in 0..passes {
-                        tally[p * DIGITS
+                        histogram[p * DIGITS
                             + digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key) as usize]
                             .fetch_add(1u32);
                     }
@@ -169,9 +169,9 @@ impl Kernel for Count {
             #[comptime]
             match totals {
                 ComptimeOption::Some(totals) => {
-                    totals[row * passes * DIGITS + slot].fetch_add(tally[slot].load());
+                    totals[row * passes * DIGITS + slot].fetch_add(histogram[slot].load());
                 }
-                ComptimeOption::None => counts[CUBE_POS * DIGITS + slot] = tally[slot].load(),
+                ComptimeOption::None => counts[CUBE_POS * DIGITS + slot] = histogram[slot].load(),
             }
         }
         if look_back {
@@ -187,7 +187,7 @@ impl Kernel for Count {
 
 /// Turns the counts of one digit of one row into sums over the segments before, and writes its total.
 #[derive(CubeType, CubeLaunch)]
-pub struct Scan {
+pub struct SpineScan {
     pub counts: Box<[u32]>,
     pub totals: Box<[u32]>,
     pub segments: Segments,
@@ -198,7 +198,7 @@ pub struct Scan {
 }
 
 #[cube]
-impl Kernel for Scan {
+impl Kernel for SpineScan {
     fn run(&mut self) {
         let (counts, totals, segments) = (&mut self.counts, &mut self.totals, &self.segments);
         let units = comptime!(self.units);
@@ -229,7 +229,7 @@ impl Kernel for Scan {
     }
 }
 
-/// What [`Count`] and [`Scan`] have made. A look-back has its tickets after the totals, and binds both as atomics.
+/// What [`Upsweep`] and [`SpineScan`] have made. A look-back has its tickets after the totals, and binds both as atomics.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tables {
     pub counts: Binding,
@@ -344,40 +344,40 @@ impl Tables {
     }
 }
 
-/// How many keys before this one, among those of its group of voters, have its digit. `tally` counts them.
+/// How many keys before this one, among those of its sub-plane, have its digit. `histogram` counts them.
 ///
-/// Without ballots, voters with one digit meet in `masks`, which is zero before and after. The whole cube calls it.
+/// Without ballots, units with one digit meet in `masks`, which is zero before and after. The whole cube calls it.
 #[cube]
-fn rank(digit: u32, tally: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] config: Config) -> u32 {
-    let width = comptime!(voters(config.plane) as u32);
+fn rank(digit: u32, histogram: &[Atomic<u32>], masks: &[Atomic<u32>], #[comptime] config: Config) -> u32 {
+    let width = comptime!(sub_plane_size(config.plane) as u32);
     let slot = (UNIT_POS / width) as usize * DIGITS + digit as usize;
     let own = 1u32 << (UNIT_POS % width);
     let peers = if config.ballots {
-        peers(digit, comptime!(config.plane.unwrap()))
+        match_any(digit, comptime!(config.plane.unwrap()))
     } else {
         masks[slot].fetch_or(own);
-        sync_voters(config.plane);
+        sync_sub_plane(config.plane);
         masks[slot].load()
     };
-    let earlier = tally[slot].load();
+    let earlier = histogram[slot].load();
     let rank = earlier + (peers & (own - 1)).count_ones();
-    sync_voters(config.plane);
+    sync_sub_plane(config.plane);
     // The last of the peers knows how many they are.
     if peers >> 1 < own {
-        tally[slot].store(rank + 1);
+        histogram[slot].store(rank + 1);
         if !config.ballots {
             masks[slot].store(0u32);
         }
     }
-    sync_voters(config.plane);
+    sync_sub_plane(config.plane);
     rank
 }
 
-/// Moves every key, and its tag, to its place by the digit of one `pass`. Without `tags` a tag is the key's position.
+/// Moves every key, and its value, to its place by the digit of one `pass`. Without `values` a value is the key's position.
 #[derive(CubeType, CubeLaunch)]
-pub struct Scatter {
-    pub keys: Lines,
-    pub tags: ComptimeOption<Lines>,
+pub struct Downsweep {
+    pub keys: RowReader,
+    pub values: ComptimeOption<RowReader>,
     pub results: Results,
     pub tables: ComptimeOption<Tables>,
     pub segments: Segments,
@@ -387,19 +387,22 @@ pub struct Scatter {
 }
 
 #[cube]
-impl Kernel for Scatter {
+impl Kernel for Downsweep {
     fn run(&mut self) {
-        let (keys, tags, results, tables) = (&self.keys, &self.tags, &mut self.results, &self.tables);
+        let (keys, values, results, tables) = (&self.keys, &self.values, &mut self.results, &self.tables);
         let (segments, pass) = (&self.segments, self.pass);
         let config = comptime!(self.config);
         let look_back = comptime!(config.offsets == Offsets::LookBack);
-        let (size, groups, each) =
-            (comptime!(config.tile()), comptime!(config.groups()), comptime!(DIGITS / config.units));
+        let (size, sub_planes, each) =
+            (comptime!(config.tile()), comptime!(config.sub_planes()), comptime!(DIGITS / config.units));
         let stored = config.key.stored;
         let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
-        let tally = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.groups() * DIGITS));
-        let masks =
-            Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots { 1 } else { config.groups() * DIGITS }));
+        let histogram = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.sub_planes() * DIGITS));
+        let masks = Shared::<[Atomic<u32>]>::new_slice(comptime!(if config.ballots {
+            1
+        } else {
+            config.sub_planes() * DIGITS
+        }));
         let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
         let unit = UNIT_POS as usize;
@@ -438,7 +441,7 @@ impl Kernel for Scatter {
         let tiles = if look_back { 1usize.runtime() } else { (end - segment * segments.size + size - 1) / size };
         for tile in 0..tiles {
             let first = segment * segments.size + tile * size;
-            let width = comptime!(voters(config.plane));
+            let width = comptime!(sub_plane_size(config.plane));
             let own = first + unit / width * comptime!(width * config.items) + unit % width;
             let mut elements = Sequence::<Array<u32>>::new();
             #[unroll]
@@ -446,8 +449,8 @@ impl Kernel for Scatter {
                 elements.push(keys.read(row, min(own + i * width, end - 1)));
             }
             #[unroll]
-            for i in 0..groups * each {
-                tally[i * config.units + unit].store(0u32);
+            for i in 0..sub_planes * each {
+                histogram[i * config.units + unit].store(0u32);
                 if !config.ballots {
                     masks[i * config.units + unit].store(0u32);
                 }
@@ -458,11 +461,11 @@ impl Kernel for Scatter {
             #[unroll]
             for i in 0..config.items {
                 let digit = select(own + i * width < end, digit(&elements[i], pass, config.key), 255u32);
-                ranks.push((rank(digit, tally.as_slice(), masks.as_slice(), config) << 8) | digit);
+                ranks.push((rank(digit, histogram.as_slice(), masks.as_slice(), config) << 8) | digit);
             }
             sync_cube();
 
-            // Each unit turns its digits' tallies into the places in the tile where each group's keys start.
+            // Each unit turns its digits' counts into the places in the tile where each sub-plane's keys start.
             let state = (index * comptime!(config.passes()) + pass) * DIGITS + unit * each;
             let mut counts = Array::<u32>::new(each);
             let mut places = Array::<u32>::new(each);
@@ -470,9 +473,9 @@ impl Kernel for Scatter {
             #[unroll]
             for i in 0..each {
                 #[unroll]
-                for group in 0..groups {
+                for sub_plane in 0..sub_planes {
                     earlier.push(counts[i]);
-                    counts[i] += tally[group * DIGITS + unit * each + i].load();
+                    counts[i] += histogram[sub_plane * DIGITS + unit * each + i].load();
                 }
                 places[i] = counts[i];
                 #[comptime]
@@ -488,9 +491,9 @@ impl Kernel for Scatter {
             }
             sum_lower_digits(&mut places, scratch.as_mut_slice(), config);
             #[unroll]
-            for i in 0..each * groups {
-                tally[comptime!(i % groups * DIGITS + i / groups) + unit * each]
-                    .store(places[comptime!(i / groups)] + earlier[i]);
+            for i in 0..each * sub_planes {
+                histogram[comptime!(i % sub_planes * DIGITS + i / sub_planes) + unit * each]
+                    .store(places[comptime!(i / sub_planes)] + earlier[i]);
             }
             sync_cube();
 
@@ -498,21 +501,21 @@ impl Kernel for Scatter {
             #[unroll]
             for i in 0..config.items {
                 let place =
-                    (tally[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
+                    (histogram[unit / width * DIGITS + (ranks[i] & 255) as usize].load() + (ranks[i] >> 8)) as usize;
                 #[unroll]
                 for word in 0..stored {
                     sorted[word * size + place] = elements[i][word];
                 }
                 own_places.push(place);
             }
-            // The tags take the registers that the keys have left, and arrive during the look-back.
-            let mut own_tags = Sequence::<u32>::new();
+            // The values take the registers that the keys have left, and arrive during the look-back.
+            let mut own_values = Sequence::<u32>::new();
             #[unroll]
             for i in 0..config.items {
                 #[comptime]
-                match tags {
-                    ComptimeOption::Some(tags) => own_tags.push(tags.word(row, min(own + i * width, end - 1))),
-                    ComptimeOption::None => own_tags.push((own + i * width) as u32),
+                match values {
+                    ComptimeOption::Some(values) => own_values.push(values.word(row, min(own + i * width, end - 1))),
+                    ComptimeOption::None => own_values.push((own + i * width) as u32),
                 }
             }
             #[unroll]
@@ -534,10 +537,10 @@ impl Kernel for Scatter {
                 shifts[unit * each + i] = starts[i] - places[i];
                 starts[i] += counts[i];
             }
-            if comptime!(config.tags == Tags::Beside) {
+            if comptime!(config.values == Values::Beside) {
                 #[unroll]
                 for i in 0..config.items {
-                    sorted[stored * size + own_places[i]] = own_tags[i];
+                    sorted[stored * size + own_places[i]] = own_values[i];
                 }
             }
             sync_cube();
@@ -554,23 +557,23 @@ impl Kernel for Scatter {
                 let column = (shifts[digit(&element, pass, config.key) as usize] + place as u32) as usize;
                 if first + place < end && column < results.keep {
                     results.write_key(row, column, &element);
-                    if comptime!(config.tags == Tags::Beside) {
-                        results.write_tag(row, column, sorted[stored * size + place]);
+                    if comptime!(config.values == Values::Beside) {
+                        results.write_value(row, column, sorted[stored * size + place]);
                     }
                 }
                 columns.push(select(first + place < end, column, results.keep));
             }
-            if comptime!(config.tags == Tags::After) {
+            if comptime!(config.values == Values::After) {
                 sync_cube();
                 #[unroll]
                 for i in 0..config.items {
-                    sorted[own_places[i]] = own_tags[i];
+                    sorted[own_places[i]] = own_values[i];
                 }
                 sync_cube();
                 #[unroll]
                 for i in 0..config.items {
                     if columns[i] < results.keep {
-                        results.write_tag(row, columns[i], sorted[i * config.units + unit]);
+                        results.write_value(row, columns[i], sorted[i * config.units + unit]);
                     }
                 }
             }

@@ -3,7 +3,7 @@
 use crate::kernels::{
     io::{
         binding::words,
-        rows::{Lines, Target},
+        rows::{RowReader, RowWriter},
         vector::copy_words,
     },
     numeric::{
@@ -18,7 +18,7 @@ use cubecl::prelude::*;
 pub struct Length {
     pub capacity: usize,
     /// One row of one `u32`, which lowers it.
-    pub counter: ComptimeOption<Lines>,
+    pub counter: ComptimeOption<RowReader>,
 }
 
 #[cube]
@@ -32,13 +32,13 @@ impl Length {
     }
 }
 
-/// Where sorted keys go. Each has a *tag*: its first position, unless the plan gave it another.
+/// Where sorted keys go. Each has a *value*: its first position, unless the plan gave it another.
 #[derive(CubeType, CubeLaunch)]
 pub struct Results {
-    pub keys: ComptimeOption<Target>,
-    /// Gets the tags, or what they pick from the `payload`.
-    pub tags: ComptimeOption<Target>,
-    pub payload: ComptimeOption<Lines>,
+    pub keys: ComptimeOption<RowWriter>,
+    /// Gets the values, or what they pick from the `payload`.
+    pub values: ComptimeOption<RowWriter>,
+    pub payload: ComptimeOption<RowReader>,
     /// Only this many of a row are written.
     pub keep: usize,
 }
@@ -52,38 +52,38 @@ impl Results {
         }
     }
 
-    pub fn write_tag(&mut self, row: usize, column: usize, tag: u32) {
+    pub fn write_value(&mut self, row: usize, column: usize, value: u32) {
         #[comptime]
-        if let ComptimeOption::Some(tags) = &mut self.tags {
-            let mut value = element(tag, 0u32, comptime!(tags.sink.size));
+        if let ComptimeOption::Some(values) = &mut self.values {
+            let mut stored = element(value, 0u32, comptime!(values.writer.size));
             #[comptime]
             if let ComptimeOption::Some(payload) = &self.payload {
-                copy_words(&payload.pick(row, tag), &mut value, comptime!(words(1, payload.size)));
+                copy_words(&payload.pick(row, value), &mut stored, comptime!(words(1, payload.size)));
             }
-            tags.write(row, column, &value);
+            values.write(row, column, &stored);
         }
     }
 
-    /// Writes the key from `position` of its row, and that tag. The low word of its `code` mostly saves reading it.
-    pub fn write_coded(
+    /// Writes the key from `position` of its row, and that value. The low word of its `ordered` mostly saves reading it.
+    pub fn write_decoded(
         &mut self,
-        keys: &Lines,
+        keys: &RowReader,
         row: usize,
         column: usize,
-        code: u32,
+        ordered: u32,
         position: u32,
         #[comptime] key: Key,
     ) {
         #[comptime]
         if let ComptimeOption::Some(target) = &mut self.keys {
-            let (decoded, certain) = decode(code, key);
-            let mut value = Array::new(key.stored);
-            value[0] = decoded;
+            let (decoded, certain) = decode(ordered, key);
+            let mut stored = Array::new(key.stored);
+            stored[0] = decoded;
             if !certain {
-                copy_words(&keys.pick(row, position), &mut value, key.stored);
+                copy_words(&keys.pick(row, position), &mut stored, key.stored);
             }
-            target.write(row, column, &value);
+            target.write(row, column, &stored);
         }
-        self.write_tag(row, column, position);
+        self.write_value(row, column, position);
     }
 }

@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 /// In each of some rounds a unit takes a `batch` of slots. Within a row they lie `apart` apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sweep {
+pub struct Striping {
     pub rounds: usize,
     pub batch: usize,
     apart: usize,
@@ -15,20 +15,20 @@ pub struct Sweep {
     across: bool,
 }
 
-impl Sweep {
-    /// For `units` that have `block` slots each, and take `most` at once. Rows have `slots`, whose odd part divides `block`.
-    pub fn new(units: usize, block: usize, most: usize, slots: usize, across: bool) -> Self {
+impl Striping {
+    /// For `units` that have `items` slots each, and take `most` at once. Rows have `slots`, whose odd part divides `items`.
+    pub fn new(units: usize, items: usize, most: usize, slots: usize, across: bool) -> Self {
         let (odd, power) = (slots >> slots.trailing_zeros(), 1 << slots.trailing_zeros());
-        let batch = (1..=most).rfind(|count| block % count == 0 && count % odd == 0).unwrap_or(1);
+        let batch = (1..=most).rfind(|count| items % count == 0 && count % odd == 0).unwrap_or(1);
         let apart = if across {
-            slots.div_ceil(block)
+            slots.div_ceil(items)
         } else if odd > 1 && power >= 16 {
             // Then a unit's columns are the same in every row, and it finds them without dividing.
             power.min(units)
         } else {
             units
         };
-        Self { rounds: block / batch, batch, apart, slots, units, across }
+        Self { rounds: items / batch, batch, apart, slots, units, across }
     }
 
     /// How far a unit's slot `i` lies after its first.
@@ -57,24 +57,24 @@ impl Sweep {
 
 /// The first slot of this unit's batch in a round.
 #[cube]
-pub fn first_slot(round: usize, #[comptime] sweep: Sweep) -> usize {
+pub fn first_slot(round: usize, #[comptime] striping: Striping) -> usize {
     let unit = UNIT_POS as usize;
-    let (apart, rows) = (sweep.apart, comptime!(sweep.units / sweep.apart));
-    if sweep.across {
-        let (done, steps) = (round * sweep.batch, comptime!(sweep.slots / apart));
-        (unit % rows + done / steps * rows) * sweep.slots + unit / rows + done % steps * apart
+    let (apart, rows) = (striping.apart, comptime!(striping.units / striping.apart));
+    if striping.across {
+        let (done, steps) = (round * striping.batch, comptime!(striping.slots / apart));
+        (unit % rows + done / steps * rows) * striping.slots + unit / rows + done % steps * apart
     } else if rows == 1 {
-        unit + round * comptime!(sweep.batch * apart)
+        unit + round * comptime!(striping.batch * apart)
     } else {
-        (round * rows + unit / apart) * comptime!(sweep.batch * apart) + unit % apart
+        (round * rows + unit / apart) * comptime!(striping.batch * apart) + unit % apart
     }
 }
 
 /// The row and column within its tile of slot `i` of the batch from `first`.
 #[cube]
-pub fn split(first: usize, #[comptime] i: usize, #[comptime] sweep: Sweep) -> (usize, usize) {
-    let (slots, ahead) = (sweep.slots, comptime!(sweep.ahead(i)));
-    if comptime!(sweep.adds()) {
+pub fn split(first: usize, #[comptime] i: usize, #[comptime] striping: Striping) -> (usize, usize) {
+    let (slots, ahead) = (striping.slots, comptime!(striping.ahead(i)));
+    if comptime!(striping.adds()) {
         (first / slots + ahead / slots, first % slots + ahead % slots)
     } else {
         ((first + ahead) / slots, (first + ahead) % slots)

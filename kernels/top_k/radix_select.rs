@@ -1,13 +1,13 @@
 //! Finding the first `k` keys of a row without ordering them: a radix selection in one cube.
 //!
-//! Counts of one byte after another narrow down the `k`th code. The keys below it win, and so do the first few that equal it.
+//! Counts of one byte after another narrow down the `k`th ordered key. The keys below it win, and so do the first few that equal it.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::{
     collective::cube::scan::{exclusive_sum, scan_words},
     io::{
-        rows::Lines,
+        rows::RowReader,
         vector::{banked, banked_len},
     },
     launch::{Kernel, KernelExpand},
@@ -16,11 +16,11 @@ use crate::kernels::{
 };
 
 /// The largest `k`.
-pub const MOST_WINNERS: usize = 2048;
+pub const MAX_WINNERS: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
-    /// Its code is one word.
+    /// Its ordered key is one word.
     pub key: Key,
     /// At least one for each digit.
     pub units: usize,
@@ -39,14 +39,14 @@ pub struct Parts {
     pub longer: usize,
 }
 
-/// The `k`th least of the cube's codes, and how many of those that equal it are among the first `k`.
+/// The `k`th least of the cube's ordered keys, and how many of those that equal it are among the first `k`.
 #[cube]
-fn threshold(codes: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
-    let tally = Shared::<[Atomic<u32>]>::new_slice(DIGITS);
+fn threshold(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
+    let histogram = Shared::<[Atomic<u32>]>::new_slice(DIGITS);
     let mut found = Shared::<[u32]>::new_slice(2usize);
     let unit = UNIT_POS as usize;
     if unit < DIGITS {
-        tally[unit].store(0u32);
+        histogram[unit].store(0u32);
     }
     sync_cube();
     let passes = comptime!(config.key.width.div_ceil(8).max(1)).runtime();
@@ -56,16 +56,16 @@ fn threshold(codes: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] con
         let shift = 8 * (passes - 1 - pass);
         #[unroll]
         for i in 0..config.items {
-            let digit = ((codes[i] ^ least) >> shift) as usize;
+            let digit = ((ordered_keys[i] ^ least) >> shift) as usize;
             if digit < DIGITS {
-                tally[digit].fetch_add(1u32);
+                histogram[digit].fetch_add(1u32);
             }
         }
         sync_cube();
         let mut count = 0u32;
         if unit < DIGITS {
-            count = tally[unit].load();
-            tally[unit].store(0u32);
+            count = histogram[unit].load();
+            histogram[unit].store(0u32);
         }
         let before = exclusive_sum(count, scratch, config.units, config.plane);
         if before < wanted && wanted <= before + count {
@@ -99,8 +99,8 @@ fn by_slot(by_item: u32, #[comptime] config: Config) -> u32 {
 
 /// Each cube writes the first `results.keep` keys of one part, in the order of their positions, after those of the parts before.
 #[derive(CubeType, CubeLaunch)]
-pub struct Sieve {
-    pub keys: Lines,
+pub struct RadixSelect {
+    pub keys: RowReader,
     pub results: Results,
     pub parts: Parts,
     #[cube(comptime)]
@@ -108,7 +108,7 @@ pub struct Sieve {
 }
 
 #[cube]
-impl Kernel for Sieve {
+impl Kernel for RadixSelect {
     fn run(&mut self) {
         let (keys, results, parts) = (&self.keys, &mut self.results, &self.parts);
         let config = comptime!(self.config);
@@ -119,25 +119,25 @@ impl Kernel for Sieve {
         let first = part * parts.len + min(part, parts.longer);
         let len = parts.len + usize::cast_from(part < parts.longer);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-        let mut winners = Shared::<[u32]>::new_slice(MOST_WINNERS);
+        let mut winners = Shared::<[u32]>::new_slice(MAX_WINNERS);
         let (unit, k) = (UNIT_POS as usize, results.keep);
 
-        // Slots past the end have the last code and the last positions, so they never win.
-        let mut codes = Sequence::<u32>::new();
+        // Slots past the end have the last ordered key and the last positions, so they never win.
+        let mut ordered_keys = Sequence::<u32>::new();
         #[unroll]
         for i in 0..config.items {
             let slot = unit + i * config.units;
-            let code = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
-            codes.push(select(slot < len, code[0], u32::MAX));
+            let ordered = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
+            ordered_keys.push(select(slot < len, ordered[0], u32::MAX));
         }
-        let (last, wanted) = threshold(&codes, k as u32, scratch.as_mut_slice(), config);
+        let (last, wanted) = threshold(&ordered_keys, k as u32, scratch.as_mut_slice(), config);
 
         let mut below = 0u32;
         let mut ties = 0u32;
         #[unroll]
         for i in 0..config.items {
-            below |= select(codes[i] < last, comptime!(1u32 << i), 0u32);
-            ties |= select(codes[i] == last, comptime!(1u32 << i), 0u32);
+            below |= select(ordered_keys[i] < last, comptime!(1u32 << i), 0u32);
+            ties |= select(ordered_keys[i] == last, comptime!(1u32 << i), 0u32);
         }
         let (below, ties) = (by_slot(below, config), by_slot(ties, config));
         let counts = below.count_ones() + (ties.count_ones() << 16);
@@ -157,7 +157,7 @@ impl Kernel for Sieve {
         for column in range_stepped(unit, k, config.units.runtime()) {
             let position = first + winners[column] as usize;
             results.write_key(row, part * k + column, &keys.read(row, position));
-            results.write_tag(row, part * k + column, position as u32);
+            results.write_value(row, part * k + column, position as u32);
         }
     }
 }

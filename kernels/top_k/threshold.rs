@@ -1,12 +1,12 @@
-//! The first few of short rows with one-word codes, with no serial rounds.
+//! The first few of short rows with one-word ordered keys, with no serial rounds.
 //!
-//! Each unit holds one *heat* of a row in registers. At least `k` keys are as good as the `k`th best heat's winner, and
-//! seldom many more. Those make the shortlist, and each finds its place by counting the ones that beat it.
+//! Each unit holds one *group* of a row in registers. At least `k` keys are as good as the `k`th best group's winner, and
+//! seldom many more. Those make the candidate list, and each finds its place by counting the ones that beat it.
 
 use cubecl::prelude::*;
 
 use crate::kernels::{
-    io::rows::Lines,
+    io::rows::RowReader,
     launch::{Kernel, KernelExpand},
     numeric::key::{Key, encode},
     sort::{bitonic::Tiles, results::Results},
@@ -16,46 +16,46 @@ use crate::kernels::{
 pub struct Config {
     pub key: Key,
     pub units: usize,
-    /// Keys in a heat, and heats in a row. Both are powers of two.
+    /// Keys in a group, and groups in a row. Both are powers of two.
     pub items: usize,
-    pub heats: usize,
+    pub groups: usize,
 }
 
 impl Config {
     /// Rows in a cube.
     pub const fn rows(&self) -> usize {
-        self.units / self.heats
+        self.units / self.groups
     }
 
-    /// Entries from one row's shortlist to the next, which starts in another bank. Only `k` heats have keys on it.
+    /// Entries from one row's candidate list to the next, which starts in another bank. Only `k` groups have keys on it.
     pub const fn pitch(&self) -> usize {
-        self.heats / 2 * self.items + 1
+        self.groups / 2 * self.items + 1
     }
 }
 
-/// The column of a heat's key. Heats cross the row askew, so that a pattern that repeats does not gather in a few.
+/// The column of a group's key. Groups cross the row askew, so that a pattern that repeats does not gather in a few.
 #[cube]
-fn column(heat: usize, item: usize, #[comptime] config: Config) -> usize {
-    item * config.heats + (heat ^ (item % config.heats))
+fn column(group: usize, item: usize, #[comptime] config: Config) -> usize {
+    item * config.groups + (group ^ (item % config.groups))
 }
 
-/// The code in a column. Past the row's end it is all ones.
+/// The ordered key in a column. Past the row's end it is all ones.
 #[cube]
-fn code_at(keys: &Lines, row: usize, column: usize, len: usize, #[comptime] key: Key) -> u32 {
-    let code = encode(&keys.read(row, min(column, len - 1)), key);
-    select(column < len, code[0], u32::MAX)
+fn ordered_at(keys: &RowReader, row: usize, column: usize, len: usize, #[comptime] key: Key) -> u32 {
+    let ordered = encode(&keys.read(row, min(column, len - 1)), key);
+    select(column < len, ordered[0], u32::MAX)
 }
 
-/// Whether one code and column come before another.
+/// Whether one ordered key and column come before another.
 #[cube]
 fn beats(one: (u32, u32), other: (u32, u32)) -> bool {
     one.0 < other.0 || (one.0 == other.0 && one.1 < other.1)
 }
 
-/// Writes the first `k` of each row. `k` is less than a row's length, and at most half its heats.
+/// Writes the first `k` of each row. `k` is less than a row's length, and at most half its groups.
 #[derive(CubeType, CubeLaunch)]
-pub struct Shortlist {
-    pub keys: Lines,
+pub struct ThresholdSelect {
+    pub keys: RowReader,
     pub results: Results,
     pub tiles: Tiles,
     #[cube(comptime)]
@@ -63,7 +63,7 @@ pub struct Shortlist {
 }
 
 #[cube]
-impl Kernel for Shortlist {
+impl Kernel for ThresholdSelect {
     fn run(&mut self) {
         let (keys, results, tiles) = (&self.keys, &mut self.results, &self.tiles);
         let config = comptime!(self.config);
@@ -71,18 +71,18 @@ impl Kernel for Shortlist {
         if tile.is_empty() {
             terminate!();
         }
-        // A row's list holds its heats' winners, until the shortlist replaces them.
-        let mut codes = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
+        // A row's list holds its groups' winners, until the candidate list replaces them.
+        let mut ordered_keys = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
         let mut columns = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
         let mut limits = Shared::<[u32]>::new_slice(comptime!(2 * config.rows()));
         let lengths = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.rows()));
-        let (team, heat) = (UNIT_POS as usize / config.heats, UNIT_POS as usize % config.heats);
-        let (row, list) = (tile.first_row + min(team, tile.rows - 1), team * comptime!(config.pitch()));
+        let (own_row, group) = (UNIT_POS as usize / config.groups, UNIT_POS as usize % config.groups);
+        let (row, list) = (tile.first_row + min(own_row, tile.rows - 1), own_row * comptime!(config.pitch()));
 
         let mut own = Sequence::<u32>::new();
         #[unroll]
         for item in 0..config.items {
-            own.push(code_at(keys, row, column(heat, item, config), tile.len, config.key));
+            own.push(ordered_at(keys, row, column(group, item, config), tile.len, config.key));
         }
         let mut best = own[0usize];
         let mut best_item = 0usize;
@@ -91,50 +91,50 @@ impl Kernel for Shortlist {
             best_item = select(own[item] < best, item, best_item);
             best = min(best, own[item]);
         }
-        let winner = (best, column(heat, best_item, config) as u32);
-        codes[list + heat] = winner.0;
-        columns[list + heat] = winner.1;
+        let winner = (best, column(group, best_item, config) as u32);
+        ordered_keys[list + group] = winner.0;
+        columns[list + group] = winner.1;
         sync_cube();
 
         let mut ahead = 0usize;
         #[unroll]
-        for other in 0..config.heats {
-            ahead += usize::cast_from(beats((codes[list + other], columns[list + other]), winner));
+        for other in 0..config.groups {
+            ahead += usize::cast_from(beats((ordered_keys[list + other], columns[list + other]), winner));
         }
         if ahead + 1 == results.keep {
-            limits[2 * team] = winner.0;
-            limits[2 * team + 1] = winner.1;
-            lengths[team].store(0u32);
+            limits[2 * own_row] = winner.0;
+            limits[2 * own_row + 1] = winner.1;
+            lengths[own_row].store(0u32);
         }
         sync_cube();
 
-        let limit = (limits[2 * team], limits[2 * team + 1]);
+        let limit = (limits[2 * own_row], limits[2 * own_row + 1]);
         let mut listed = 0u32;
         #[unroll]
         for item in 0..config.items {
             listed |=
-                select(beats(limit, (own[item], column(heat, item, config) as u32)), 0u32, comptime!(1u32 << item));
+                select(beats(limit, (own[item], column(group, item, config) as u32)), 0u32, comptime!(1u32 << item));
         }
         // The list's order depends on timing, but no entry's place does.
-        let mut entry = list + lengths[team].fetch_add(listed.count_ones()) as usize;
+        let mut entry = list + lengths[own_row].fetch_add(listed.count_ones()) as usize;
         while listed != 0 {
-            let column = column(heat, (!listed & (listed - 1)).count_ones() as usize, config);
-            codes[entry] = code_at(keys, row, column, tile.len, config.key);
+            let column = column(group, (!listed & (listed - 1)).count_ones() as usize, config);
+            ordered_keys[entry] = ordered_at(keys, row, column, tile.len, config.key);
             columns[entry] = column as u32;
             entry += 1;
             listed &= listed - 1;
         }
         sync_cube();
 
-        let end = list + lengths[team].load() as usize;
-        for entry in range_stepped(list + heat, end, config.heats.runtime()) {
-            let candidate = (codes[entry], columns[entry]);
+        let end = list + lengths[own_row].load() as usize;
+        for entry in range_stepped(list + group, end, config.groups.runtime()) {
+            let candidate = (ordered_keys[entry], columns[entry]);
             let mut place = 0usize;
             for other in list..end {
-                place += usize::cast_from(beats((codes[other], columns[other]), candidate));
+                place += usize::cast_from(beats((ordered_keys[other], columns[other]), candidate));
             }
-            if team < tile.rows && place < results.keep {
-                results.write_coded(keys, row, place, candidate.0, candidate.1, config.key);
+            if own_row < tile.rows && place < results.keep {
+                results.write_decoded(keys, row, place, candidate.0, candidate.1, config.key);
             }
         }
     }

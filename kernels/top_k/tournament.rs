@@ -4,46 +4,46 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::{
     io::{
-        rows::Lines,
+        rows::RowReader,
         vector::{banked, banked_len},
     },
     launch::{Kernel, KernelExpand},
     numeric::key::Key,
-    sort::{bitonic::Tiles, results::Results, striping::Sweep},
+    sort::{bitonic::Tiles, results::Results, striping::Striping},
 };
 
-/// Keys in a heat of a [`Tournament`].
-pub const HEAT: usize = 16;
+/// Keys in a group of a [`Tournament`].
+pub const GROUP: usize = 16;
 /// A tournament has room for one winner in this many slots.
 pub const SLOTS_PER_WINNER: usize = 8;
 
 /// Words of shared memory that a [`Tournament`] takes.
 pub const fn tournament_words(slots: usize) -> usize {
-    banked_len(slots) + 2 * banked_len(slots / HEAT) + slots / SLOTS_PER_WINNER
+    banked_len(slots) + 2 * banked_len(slots / GROUP) + slots / SLOTS_PER_WINNER
 }
 
-/// The least code of a heat and its slot. If `resumes`, the least after the one in `last`, or all ones if none is.
+/// The least ordered key of a group and its slot. If `resumes`, the least after the one in `last`, or all ones if none is.
 #[cube]
-fn run_heat(codes: &[u32], heat: usize, last: (u32, u32), #[comptime] resumes: bool) -> (u32, u32) {
-    let first = banked(heat * HEAT);
+fn best_of_group(ordered_keys: &[u32], group: usize, last: (u32, u32), #[comptime] resumes: bool) -> (u32, u32) {
+    let first = banked(group * GROUP);
     let mut best = u32::MAX.runtime();
     let mut winner = u32::MAX.runtime();
     #[unroll]
-    for i in 0..HEAT {
-        let j = comptime!(HEAT - 1 - i);
-        let (code, slot) = (codes[first + j], (heat * HEAT + j) as u32);
-        let open = !resumes || code > last.0 || (code == last.0 && slot > last.1);
-        let wins = open && code <= best;
-        best = select(wins, code, best);
+    for i in 0..GROUP {
+        let j = comptime!(GROUP - 1 - i);
+        let (ordered, slot) = (ordered_keys[first + j], (group * GROUP + j) as u32);
+        let open = !resumes || ordered > last.0 || (ordered == last.0 && slot > last.1);
+        let wins = open && ordered <= best;
+        best = select(wins, ordered, best);
         winner = select(wins, slot, winner);
     }
     (best, winner)
 }
 
-/// The first `k` of short rows with one-word codes. One unit a row takes the best heat's winner and reruns that heat.
+/// The first `k` of short rows with one-word ordered keys. One unit a row takes the best group's winner and reruns that group.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tournament {
-    pub keys: Lines,
+    pub keys: RowReader,
     pub results: Results,
     pub tiles: Tiles,
     pub k: FastDivmod<usize>,
@@ -66,45 +66,50 @@ impl Kernel for Tournament {
         if tile.is_empty() {
             terminate!();
         }
-        let mut codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots)));
-        let mut heat_codes = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
-        let mut heat_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / HEAT)));
+        let mut ordered_keys = Shared::<[u32]>::new_slice(comptime!(banked_len(slots)));
+        let mut group_keys = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / GROUP)));
+        let mut group_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / GROUP)));
         let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
         let unit = UNIT_POS as usize;
-        let loaded =
-            tile.load(keys, unit, comptime!(Sweep::new(units, slots / units, slots / units, tile.slots, false)), key);
+        let loaded = tile.load(
+            keys,
+            unit,
+            comptime!(Striping::new(units, slots / units, slots / units, tile.slots, false)),
+            key,
+        );
         #[unroll]
         for i in 0..slots / units {
-            codes[banked(unit + i * units)] = loaded[i][0];
+            ordered_keys[banked(unit + i * units)] = loaded[i][0];
         }
         sync_cube();
-        for heat in range_stepped(unit, comptime!(slots / HEAT).runtime(), units.runtime()) {
-            let (code, slot) = run_heat(codes.as_slice(), heat, (0u32.runtime(), 0u32.runtime()), false);
-            heat_codes[banked(heat)] = code;
-            heat_slots[banked(heat)] = slot;
+        for group in range_stepped(unit, comptime!(slots / GROUP).runtime(), units.runtime()) {
+            let (ordered, slot) =
+                best_of_group(ordered_keys.as_slice(), group, (0u32.runtime(), 0u32.runtime()), false);
+            group_keys[banked(group)] = ordered;
+            group_slots[banked(group)] = slot;
         }
         sync_cube();
 
         let rows = min(tile.rows, comptime!(slots / tile.slots));
         if unit < rows {
-            let first = unit * comptime!(tile.slots / HEAT);
+            let first = unit * comptime!(tile.slots / GROUP);
             for round in 0..results.keep {
                 let mut best = u32::MAX.runtime();
                 let mut winner = u32::MAX.runtime();
-                for four in range_stepped(first, first + (tile.len + HEAT - 1) / HEAT, 4usize) {
+                for four in range_stepped(first, first + (tile.len + GROUP - 1) / GROUP, 4usize) {
                     let place = banked(four);
                     #[unroll]
                     for i in 0..4usize {
-                        let (code, slot) = (heat_codes[place + i], heat_slots[place + i]);
-                        winner = select(code < best || (code == best && slot < winner), slot, winner);
-                        best = min(best, code);
+                        let (ordered, slot) = (group_keys[place + i], group_slots[place + i]);
+                        winner = select(ordered < best || (ordered == best && slot < winner), slot, winner);
+                        best = min(best, ordered);
                     }
                 }
                 winners[unit * results.keep + round] = winner;
-                let heat = winner as usize / HEAT;
-                let (code, slot) = run_heat(codes.as_slice(), heat, (best, winner), true);
-                heat_codes[banked(heat)] = code;
-                heat_slots[banked(heat)] = slot;
+                let group = winner as usize / GROUP;
+                let (ordered, slot) = best_of_group(ordered_keys.as_slice(), group, (best, winner), true);
+                group_keys[banked(group)] = ordered;
+                group_slots[banked(group)] = slot;
             }
         }
         sync_cube();
@@ -112,11 +117,11 @@ impl Kernel for Tournament {
         for index in range_stepped(unit, rows * results.keep, units.runtime()) {
             let (row, column) = k.div_mod(index);
             let slot = winners[index] as usize;
-            results.write_coded(
+            results.write_decoded(
                 keys,
                 tile.first_row + row,
                 column,
-                codes[banked(slot)],
+                ordered_keys[banked(slot)],
                 (slot % comptime!(tile.slots)) as u32,
                 key,
             );

@@ -2,17 +2,17 @@
 
 use crate::{
     DType,
-    kernels::{io::offsets::WalkLaunch, numeric::element::NumberLaunch},
+    kernels::{io::offsets::OffsetCalculatorLaunch, numeric::element::NumberLaunch},
     tensor::layout::Axis,
 };
 
 /// A walk over `axes`, whose offsets start at `origins`.
-pub(crate) fn walk<const N: usize>(axes: &[Axis<N>], origins: [usize; N]) -> WalkLaunch {
+pub(crate) fn offset_calculator<const N: usize>(axes: &[Axis<N>], origins: [usize; N]) -> OffsetCalculatorLaunch {
     let extents = axes.iter().take(axes.len().saturating_sub(1)).map(|axis| axis.extent.max(1)).collect();
     // The stride of an axis that is never stepped along may be any number, even one that no address can hold.
     let strides = |which: usize| axes.iter().map(move |axis| if axis.extent > 1 { axis.strides[which] } else { 0 });
     let terms = (0..N).flat_map(|which| [origins[which]].into_iter().chain(strides(which))).collect();
-    WalkLaunch { extents, terms, rank: axes.len(), offsets: N }
+    OffsetCalculatorLaunch { extents, terms, rank: axes.len(), outputs: N }
 }
 
 /// A number in the float type that `dtype` is computed in.

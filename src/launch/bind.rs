@@ -6,8 +6,8 @@ use super::Launch;
 use crate::{
     DType, Result, Tensor,
     kernels::io::{
-        binding::{BindingArgs, QUAD},
-        writer::SinkLaunch,
+        binding::{BindingArgs, VEC128_BYTES},
+        writer::WriterLaunch,
     },
     ops::elementwise::copy,
 };
@@ -15,23 +15,23 @@ use crate::{
 /// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::binding::Binding).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Item {
-    Quad,
+    Vec128,
     Pair,
     Word,
     Half,
     Byte,
     Atomic,
-    FloatQuad,
+    FloatVec128,
     FloatWord,
 }
 
 impl Item {
-    /// For aligned runs of `bytes`. Runs that are not aligned count as 0.
-    fn of_runs(tensor: &Tensor, bytes: usize) -> Self {
+    /// For aligned vectors of `bytes`. Vectors that are not aligned count as 0.
+    fn of_vectors(tensor: &Tensor, bytes: usize) -> Self {
         match (bytes, tensor.converts) {
-            (QUAD.., true) => Self::FloatQuad,
+            (VEC128_BYTES.., true) => Self::FloatVec128,
             (_, true) => Self::FloatWord,
-            (QUAD.., false) => Self::Quad,
+            (VEC128_BYTES.., false) => Self::Vec128,
             (8, false) => Self::Pair,
             (_, false) => Self::Word,
         }
@@ -40,8 +40,8 @@ impl Item {
     /// Bytes in memory.
     pub fn size(self) -> usize {
         match self {
-            Self::Quad => QUAD,
-            Self::Pair | Self::FloatQuad => 8,
+            Self::Vec128 => VEC128_BYTES,
+            Self::Pair | Self::FloatVec128 => 8,
             Self::Word | Self::Atomic => 4,
             Self::Half | Self::FloatWord => 2,
             Self::Byte => 1,
@@ -50,13 +50,13 @@ impl Item {
 
     fn binding(self, buffer: BufferArg) -> BindingArgs {
         match self {
-            Self::Quad => BindingArgs::Quads(buffer),
+            Self::Vec128 => BindingArgs::Vec128s(buffer),
             Self::Pair => BindingArgs::Pairs(buffer),
             Self::Word => BindingArgs::Words(buffer),
             Self::Half => BindingArgs::Halves(buffer),
             Self::Byte => BindingArgs::Bytes(buffer),
             Self::Atomic => BindingArgs::Atomics(buffer),
-            Self::FloatQuad => BindingArgs::FloatQuads(buffer),
+            Self::FloatVec128 => BindingArgs::FloatVec128s(buffer),
             Self::FloatWord => BindingArgs::FloatWords(buffer),
         }
     }
@@ -104,23 +104,23 @@ impl Launch<'_> {
         item.binding(slot(self.add(tensor, item, writes)))
     }
 
-    /// For single elements of `size` bytes.
-    fn single(&self, tensor: &Tensor, size: usize) -> Item {
+    /// For scalars of `size` bytes.
+    fn scalar(&self, tensor: &Tensor, size: usize) -> Item {
         match size {
             2 if self.lead.capabilities().narrow => Item::Half,
             1 if self.lead.capabilities().narrow => Item::Byte,
-            _ => Item::of_runs(tensor, size),
+            _ => Item::of_vectors(tensor, size),
         }
     }
 
-    /// An input that is read by aligned runs of `bytes`. Runs that are not aligned count as 0.
-    pub fn runs(&mut self, x: &Tensor, bytes: usize) -> BindingArgs {
-        self.bind(x, Item::of_runs(x, bytes), false)
+    /// An input that is read by aligned vectors of `bytes`. Vectors that are not aligned count as 0.
+    pub fn vectors(&mut self, x: &Tensor, bytes: usize) -> BindingArgs {
+        self.bind(x, Item::of_vectors(x, bytes), false)
     }
 
-    /// An input that is read by single elements.
-    pub fn singles(&mut self, x: &Tensor) -> BindingArgs {
-        self.bind(x, self.single(x, x.dtype.size()), false)
+    /// An input that is read by scalars.
+    pub fn scalars(&mut self, x: &Tensor) -> BindingArgs {
+        self.bind(x, self.scalar(x, x.dtype.size()), false)
     }
 
     /// A table that is read, as a `[u32]`.
@@ -138,28 +138,28 @@ impl Launch<'_> {
         slot(self.add(table, Item::Atomic, true))
     }
 
-    /// An output of aligned runs of `run` elements, and of single elements if `singles`.
-    pub fn sink(&mut self, out: &Tensor, run: usize, singles: bool) -> SinkLaunch {
-        self.sink_of(out, out.dtype.size(), run, singles)
+    /// An output of aligned vectors of `width` elements, and of scalars if `scalars`.
+    pub fn writer(&mut self, out: &Tensor, width: usize, scalars: bool) -> WriterLaunch {
+        self.writer_of(out, out.dtype.size(), width, scalars)
     }
 
-    /// As [`sink`](Self::sink), for elements of `size` bytes. Runs of one element, or of less than a word, are written
-    /// as single elements.
-    pub fn sink_of(&mut self, out: &Tensor, size: usize, run: usize, singles: bool) -> SinkLaunch {
+    /// As [`writer`](Self::writer), for elements of `size` bytes. Vectors of one element, or of less than a word, are written
+    /// as scalars.
+    pub fn writer_of(&mut self, out: &Tensor, size: usize, width: usize, scalars: bool) -> WriterLaunch {
         let capabilities = self.lead.capabilities();
-        let runs = (run > 1 && run * size >= 4).then(|| Item::of_runs(out, run * size));
-        let single = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.single(out, size) };
-        let (runs, singles) = match runs {
-            None => (BindingArgs::Absent, self.bind(out, single, true)),
-            Some(runs) if !singles => (self.bind(out, runs, true), BindingArgs::Absent),
-            Some(runs) if capabilities.aliasing => (self.bind(out, runs, true), self.bind(out, single, true)),
+        let vectors = (width > 1 && width * size >= 4).then(|| Item::of_vectors(out, width * size));
+        let scalar = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.scalar(out, size) };
+        let (vectors, scalars) = match vectors {
+            None => (BindingArgs::Absent, self.bind(out, scalar, true)),
+            Some(vectors) if !scalars => (self.bind(out, vectors, true), BindingArgs::Absent),
+            Some(vectors) if capabilities.aliasing => (self.bind(out, vectors, true), self.bind(out, scalar, true)),
             Some(_) => {
-                let both = if size < 4 { Item::Atomic } else { single };
+                let both = if size < 4 { Item::Atomic } else { scalar };
                 let number = self.add(out, both, true);
                 (both.binding(slot(number)), both.binding(slot(number)))
             }
         };
-        SinkLaunch { runs, singles, size }
+        WriterLaunch { vectors, scalars, size }
     }
 
     /// Where the device allows a written buffer only one binding, moves the others to copies.

@@ -22,7 +22,7 @@ use cubecl::prelude::{
 };
 use smallvec::SmallVec;
 
-pub(crate) use self::args::{number, walk};
+pub(crate) use self::args::{number, offset_calculator};
 use self::{
     bind::Slot,
     checked::Report,
@@ -79,7 +79,7 @@ impl<'a> Launch<'a> {
     ///
     /// # Safety
     ///
-    /// The kernel must end, and stay within its shared memory and within the quads that hold its tensors.
+    /// The kernel must end, and stay within its shared memory and within the `Vec128`s that hold its tensors.
     pub unsafe fn run<K: Kernel + LaunchArg>(mut self, grid: Grid, arguments: K::RuntimeArg) -> Result<()> {
         if grid.cubes == 0 {
             return Ok(());

@@ -3,15 +3,15 @@
 use cubecl::prelude::*;
 use rstest::rstest;
 
-use super::{Grid, Launch, walk};
+use super::{Grid, Launch, offset_calculator};
 use crate::{
     Capabilities, DType, Error, Tensor,
     device::for_tests,
     kernels::{
-        io::rows::{LinesLaunch, PlacesLaunch, TargetLaunch},
+        io::rows::{RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
         launch::{Kernel, KernelExpand},
         sort::results::ResultsLaunch,
-        top_k::groups::{GatherGroups, GatherGroupsLaunch},
+        top_k::groups::{CopyGroups, CopyGroupsLaunch},
     },
     tensor::layout::Axis,
 };
@@ -69,19 +69,20 @@ fn the_checked_mode_reports_any_stray_access(#[case] indices: [usize; 3], #[case
 #[test]
 fn a_position_from_memory_is_clamped() {
     let [keys, chosen, out] = [&[5, 6, 7, 8][..], &[1 << 30], &[0; 2]].map(|values| words(values, |_| {}));
-    let places = || PlacesLaunch { rows: walk::<1>(&[] as &[Axis<1>], [0]), step: None.into() };
+    let layout = || RowLayoutLaunch { rows: offset_calculator::<1>(&[] as &[Axis<1>], [0]), step: None.into() };
     let mut launch = Launch::new(&keys);
-    let [keys, chosen] = [&keys, &chosen].map(|x| LinesLaunch {
-        buffer: launch.singles(x),
-        places: places(),
+    let [keys, chosen] = [&keys, &chosen].map(|x| RowReaderLaunch {
+        buffer: launch.scalars(x),
+        layout: layout(),
         last_column: x.len() - 1,
         size: 4,
     });
-    let target = TargetLaunch { sink: launch.sink(&out, 1, true), places: places() };
-    let results = ResultsLaunch { keys: Some(target).into(), tags: None.into(), payload: None.into(), keep: 2 };
-    let arguments = GatherGroupsLaunch { keys, chosen, results, rows: 1, candidates: 2, groups: 1, bits: 1, tail: 4 };
+    let target = RowWriterLaunch { writer: launch.writer(&out, 1, true), layout: layout() };
+    let results = ResultsLaunch { keys: Some(target).into(), values: None.into(), payload: None.into(), keep: 2 };
+    let arguments =
+        CopyGroupsLaunch { keys, chosen, results, rows: 1, candidates: 2, groups: 1, bits: 1, ungrouped: 4 };
     // SAFETY: the checked mode holds every access to its array.
-    unsafe { launch.run::<GatherGroups>(Grid { cubes: 1, units: 2 }, arguments) }.unwrap();
+    unsafe { launch.run::<CopyGroups>(Grid { cubes: 1, units: 2 }, arguments) }.unwrap();
     assert_eq!(out.to_vec::<u32>().unwrap(), [8, 8]);
 }
 
@@ -91,9 +92,9 @@ fn without_aliasing_a_written_buffer_is_bound_once() {
     let [x, first, second] = [0..7, 7..20, 20..40].map(|range| whole.slice(0, range).unwrap());
     for dtype in [DType::U8, DType::U16, DType::U32, DType::U64] {
         let mut launch = Launch::new(&whole);
-        launch.singles(&x);
+        launch.scalars(&x);
         for out in [&first, &second] {
-            launch.sink_of(out, dtype.size(), 16 / dtype.size(), true);
+            launch.writer_of(out, dtype.size(), 16 / dtype.size(), true);
         }
         assert_eq!(launch.stage_aliases().unwrap().len(), 1);
         let [a, b, c] = &launch.slots[..] else { panic!("{} slots", launch.slots.len()) };

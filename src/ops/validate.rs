@@ -88,7 +88,7 @@ impl Tensor {
             && self.dtype == other.dtype
             && self.shape() == other.shape()
             && self.byte_range() == other.byte_range()
-            && self.geometry.same_strides(&other.geometry)
+            && self.layout.same_strides(&other.layout)
     }
 
     /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
@@ -104,7 +104,7 @@ impl Tensor {
                 return Err(Error::Overlap { op, name, other });
             }
         }
-        if self.geometry.overlaps_itself() { Err(Error::Overlap { op, name, other: "itself" }) } else { Ok(()) }
+        if self.layout.overlaps_itself() { Err(Error::Overlap { op, name, other: "itself" }) } else { Ok(()) }
     }
 
     /// The checks of an operation's one output, and the view to write it through.

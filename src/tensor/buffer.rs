@@ -8,10 +8,10 @@ use std::{
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
 use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 
-use super::{Context, Tensor, layout::Geometry};
+use super::{Context, Tensor, layout::Layout};
 use crate::{
     Client, DType, Error, Result,
-    kernels::io::binding::QUAD,
+    kernels::io::binding::VEC128_BYTES,
     launch::{
         failure::expect_none_lost,
         order::{History, Turn},
@@ -124,14 +124,14 @@ impl Tensor {
             return Err(Error::option(op, "tiling", &tensor.metadata.tiling, "absent"));
         }
         let start = handle.offset_start.unwrap_or(0);
-        for (bytes, alignment) in [(start, dtype.size() as u64), (handle.size(), QUAD as u64)] {
+        for (bytes, alignment) in [(start, dtype.size() as u64), (handle.size(), VEC128_BYTES as u64)] {
             if !bytes.is_multiple_of(alignment) {
                 return Err(Error::Misaligned { op, bytes, alignment });
             }
         }
-        let geometry = Geometry { shape: tensor.shape()[..].into(), strides: tensor.strides()[..].into(), offset: 0 };
+        let layout = Layout { shape: tensor.shape()[..].into(), strides: tensor.strides()[..].into(), offset: 0 };
         if start.saturating_add(handle.offset_end.unwrap_or(0)) > handle.size() {
-            return Err(Self::no_view(op, &geometry, 0));
+            return Err(Self::no_view(op, &layout, 0));
         }
         let allocation = known(handle).unwrap_or_else(|| {
             let size = measure(handle).unwrap_or(handle.size());
@@ -141,8 +141,7 @@ impl Tensor {
             return Err(Error::option(op, "size", handle.size(), "that of the handle's allocation"));
         }
         let buffer = Arc::new(Buffer { handle: handle.clone(), allocation });
-        let x =
-            Self::of(Context::new(client)?, buffer, dtype, Geometry::contiguous(&[0])).checked_view(op, geometry)?;
+        let x = Self::of(Context::new(client)?, buffer, dtype, Layout::contiguous(&[0])).checked_view(op, layout)?;
         Turn::take(&x, [(&x, true)])?.queued();
         Ok(x)
     }

@@ -12,13 +12,13 @@ pub(crate) type Dims = SmallVec<[usize; MAX_RANK + 2]>;
 
 /// Where a view's elements lie in its buffer, counted in elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Geometry {
+pub(crate) struct Layout {
     pub shape: Dims,
     pub strides: Dims,
     pub offset: usize,
 }
 
-impl Geometry {
+impl Layout {
     /// Dense and row-major.
     pub fn contiguous(shape: &[usize]) -> Self {
         Self::ordered(shape, (0..shape.len()).rev())
@@ -195,7 +195,7 @@ impl<const N: usize> Axis<N> {
     pub const UNIT: Self = Self { extent: 1, strides: [0; N] };
 
     /// Axis number `axis` of views that have the same extent there.
-    pub fn of(views: [&Geometry; N], axis: usize) -> Self {
+    pub fn of(views: [&Layout; N], axis: usize) -> Self {
         Self { extent: views[0].shape[axis], strides: views.map(|view| view.strides[axis]) }
     }
 
@@ -242,7 +242,7 @@ mod tests {
                         + i / shape[0] / shape[1] * strides[2]
                 })
                 .collect();
-            let view = Geometry { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
+            let view = Layout { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
             assert_eq!(view.overlaps_itself(), places.len() < view.len(), "{view:?}");
         }
     }

@@ -16,9 +16,9 @@ use cubecl::bytes::Bytes;
 
 use self::{
     buffer::Buffer,
-    layout::{Geometry, count, resolve_axes, resolve_permutation},
+    layout::{Layout, count, resolve_axes, resolve_permutation},
 };
-use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, kernels::io::binding::QUAD};
+use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, kernels::io::binding::VEC128_BYTES};
 
 /// A client, and what plans may assume of it.
 struct Context {
@@ -45,7 +45,7 @@ pub struct Tensor {
     window: Range<u64>,
     pub(crate) dtype: DType,
     /// Its offset counts from the window's start.
-    pub(crate) geometry: Geometry,
+    pub(crate) layout: Layout,
     /// The buffer holds `f16`, which its bindings convert to and from this view's `f32`.
     pub(crate) converts: bool,
     /// Present within a call that rewrites the whole window, and true until its first launch.
@@ -68,7 +68,7 @@ impl Context {
     /// The bytes of a dense tensor, if the device can hold it.
     fn bytes(&self, op: &'static str, dtype: DType, shape: &[usize]) -> Result<usize> {
         let size = shape.iter().fold(dtype.size() as u128, |size, &extent| size.saturating_mul(extent as u128));
-        let limit = u128::from(self.capabilities.max_buffer) / QUAD as u128 * QUAD as u128;
+        let limit = u128::from(self.capabilities.max_buffer) / VEC128_BYTES as u128 * VEC128_BYTES as u128;
         if size > limit {
             return Err(Error::TooLarge { op, size, unit: "bytes in a buffer", limit });
         }
@@ -88,17 +88,17 @@ impl Context {
         }
     }
 
-    fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, geometry: Geometry) -> Result<Tensor> {
-        let bytes = self.bytes(op, dtype, &geometry.shape)?;
+    fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, layout: Layout) -> Result<Tensor> {
+        let bytes = self.bytes(op, dtype, &layout.shape)?;
         let buffer = Buffer::new(self.client.empty(bytes.max(1)));
-        Ok(Tensor::of(self, buffer, dtype, geometry))
+        Ok(Tensor::of(self, buffer, dtype, layout))
     }
 }
 
 impl Tensor {
     /// A row-major tensor with unspecified contents.
     pub fn empty(client: &Client, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Context::new(client)?.allocate("empty", dtype, Geometry::contiguous(shape.as_ref()))
+        Context::new(client)?.allocate("empty", dtype, Layout::contiguous(shape.as_ref()))
     }
 
     /// Uploads row-major elements.
@@ -108,19 +108,19 @@ impl Tensor {
 
     /// Uploads the little-endian bytes of row-major elements.
     pub fn from_bytes(client: &Client, mut bytes: Vec<u8>, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let (op, context, geometry) = ("upload", Context::new(client)?, Geometry::contiguous(shape.as_ref()));
-        if context.bytes(op, dtype, &geometry.shape)? != bytes.len() {
-            return Err(Self::no_view(op, &geometry, bytes.len() / dtype.size()));
+        let (op, context, layout) = ("upload", Context::new(client)?, Layout::contiguous(shape.as_ref()));
+        if context.bytes(op, dtype, &layout.shape)? != bytes.len() {
+            return Err(Self::no_view(op, &layout, bytes.len() / dtype.size()));
         }
         bytes.resize(bytes.len().max(1), 0);
         let buffer = Buffer::new(client.create(Bytes::from_bytes_vec(bytes)));
         buffer.allocation.history.note_write();
-        Ok(Self::of(context, buffer, dtype, geometry))
+        Ok(Self::of(context, buffer, dtype, layout))
     }
 
     /// Any view of the same buffer. `offset` counts from the buffer's start.
     pub fn view(&self, shape: impl AsRef<[usize]>, strides: impl AsRef<[usize]>, offset: usize) -> Result<Self> {
-        self.checked_view("view", Geometry { shape: shape.as_ref().into(), strides: strides.as_ref().into(), offset })
+        self.checked_view("view", Layout { shape: shape.as_ref().into(), strides: strides.as_ref().into(), offset })
     }
 
     /// A range of one axis.
@@ -129,18 +129,18 @@ impl Tensor {
         if range.start > range.end || range.end > self.shape()[axis] {
             return Err(Error::option("slice", "range", range, "within the axis"));
         }
-        Ok(self.with(self.geometry.narrow(axis, range.start, range.len())).trimmed())
+        Ok(self.with(self.layout.narrow(axis, range.start, range.len())).trimmed())
     }
 
     /// The view whose axis `i` is this one's `axes[i]`. [`permute`](crate::permute) also moves the data.
     pub fn permuted(&self, axes: &[isize]) -> Result<Self> {
-        Ok(self.with(self.geometry.select(resolve_permutation("permuted", axes, self.rank())?)))
+        Ok(self.with(self.layout.select(resolve_permutation("permuted", axes, self.rank())?)))
     }
 
     /// The view repeated to `shape`, by NumPy's rules.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let geometry = self.geometry.broadcast("broadcast_to", shape.as_ref())?;
-        self.checked_view("broadcast_to", Geometry { offset: self.offset(), ..geometry })
+        let layout = self.layout.broadcast("broadcast_to", shape.as_ref())?;
+        self.checked_view("broadcast_to", Layout { offset: self.offset(), ..layout })
     }
 
     /// A contiguous tensor's elements in another shape.
@@ -152,7 +152,7 @@ impl Tensor {
         if count(shape) != self.len() {
             return Err(Error::ShapeMismatch { op, name: "x", shape: self.shape().to_vec(), expected: shape.to_vec() });
         }
-        self.checked_view(op, Geometry { offset: self.offset(), ..Geometry::contiguous(shape) })
+        self.checked_view(op, Layout { offset: self.offset(), ..Layout::contiguous(shape) })
     }
 
     /// This view, planned for as if its device had other capabilities. That reaches, on one adapter, the kernels that
@@ -168,12 +168,12 @@ impl Tensor {
 
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.geometry.shape
+        &self.layout.shape
     }
 
     /// The step along each axis, in elements.
     pub fn strides(&self) -> &[usize] {
-        &self.geometry.strides
+        &self.layout.strides
     }
 
     /// The first element's place in the buffer, in elements.
@@ -188,12 +188,12 @@ impl Tensor {
 
     /// The number of axes.
     pub fn rank(&self) -> usize {
-        self.geometry.shape.len()
+        self.layout.shape.len()
     }
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.geometry.len()
+        self.layout.len()
     }
 
     /// Whether some axis has extent 0.
@@ -203,7 +203,7 @@ impl Tensor {
 
     /// Whether the view is dense and row-major.
     pub fn is_contiguous(&self) -> bool {
-        self.geometry.is_contiguous()
+        self.layout.is_contiguous()
     }
 
     /// The client that owns the buffer.
@@ -217,25 +217,25 @@ impl Tensor {
     }
 
     /// A dense view from the start of a buffer.
-    fn of(context: Arc<Context>, buffer: Arc<Buffer>, dtype: DType, geometry: Geometry) -> Self {
-        let window = 0..(geometry.len() * dtype.size()) as u64;
-        Self { context, buffer, window, dtype, geometry, converts: false, rewrite: None }
+    fn of(context: Arc<Context>, buffer: Arc<Buffer>, dtype: DType, layout: Layout) -> Self {
+        let window = 0..(layout.len() * dtype.size()) as u64;
+        Self { context, buffer, window, dtype, layout, converts: false, rewrite: None }
     }
 
     /// A new tensor, on a device whose capabilities are not yet proved.
     pub(crate) fn assuming(client: &Client, capabilities: Capabilities, dtype: DType, shape: &[usize]) -> Result<Self> {
         capabilities.expect_minimum()?;
-        Arc::new(Context { client: client.clone(), capabilities }).allocate("empty", dtype, Geometry::contiguous(shape))
+        Arc::new(Context { client: client.clone(), capabilities }).allocate("empty", dtype, Layout::contiguous(shape))
     }
 
     /// Another view of the window, which the caller knows to lie inside it.
-    pub(crate) fn with(&self, geometry: Geometry) -> Self {
+    pub(crate) fn with(&self, layout: Layout) -> Self {
         Self {
             context: self.context.clone(),
             buffer: self.buffer.clone(),
             window: self.window.clone(),
             dtype: self.dtype,
-            geometry,
+            layout,
             converts: self.converts,
             rewrite: self.rewrite.clone(),
         }
@@ -267,12 +267,12 @@ impl Tensor {
 
     /// A new row-major tensor on the same device.
     pub(crate) fn allocate(&self, op: &'static str, dtype: DType, shape: &[usize]) -> Result<Self> {
-        self.allocate_as(op, dtype, Geometry::contiguous(shape))
+        self.allocate_as(op, dtype, Layout::contiguous(shape))
     }
 
-    /// A new tensor on the same device, with a dense geometry.
-    pub(crate) fn allocate_as(&self, op: &'static str, dtype: DType, geometry: Geometry) -> Result<Self> {
-        self.context.clone().allocate(op, dtype, geometry)
+    /// A new tensor on the same device, with a dense layout.
+    pub(crate) fn allocate_as(&self, op: &'static str, dtype: DType, layout: Layout) -> Result<Self> {
+        self.context.clone().allocate(op, dtype, layout)
     }
 
     /// Refuses a dense tensor that the device could not hold.
@@ -280,22 +280,22 @@ impl Tensor {
         self.context.bytes(op, dtype, shape).map(drop)
     }
 
-    /// The view with a geometry whose offset counts from the buffer's start.
-    fn checked_view(&self, op: &'static str, mut geometry: Geometry) -> Result<Self> {
-        self.context.check_shape(op, &geometry.shape)?;
+    /// The view with a layout whose offset counts from the buffer's start.
+    fn checked_view(&self, op: &'static str, mut layout: Layout) -> Result<Self> {
+        self.context.check_shape(op, &layout.shape)?;
         let capacity = self.buffer.handle.size_in_used() as usize / self.dtype.size();
-        if geometry.strides.len() != geometry.shape.len() || geometry.end() > capacity {
-            return Err(Self::no_view(op, &geometry, capacity));
+        if layout.strides.len() != layout.shape.len() || layout.end() > capacity {
+            return Err(Self::no_view(op, &layout, capacity));
         }
         self.context.bytes(op, self.dtype, &[capacity])?;
-        if geometry.len() == 0 {
-            geometry = Geometry::contiguous(&geometry.shape);
+        if layout.len() == 0 {
+            layout = Layout::contiguous(&layout.shape);
         }
         let start = self.buffer.start();
-        Ok(Self { window: start..start, ..self.with(geometry) }.trimmed())
+        Ok(Self { window: start..start, ..self.with(layout) }.trimmed())
     }
 
-    fn no_view(op: &'static str, view: &Geometry, capacity: usize) -> Error {
+    fn no_view(op: &'static str, view: &Layout, capacity: usize) -> Error {
         Error::View { op, shape: view.shape.to_vec(), strides: view.strides.to_vec(), offset: view.offset, capacity }
     }
 }

@@ -1,4 +1,4 @@
-//! A tensor's *window*: the bytes of its allocation that launches bind, and that its geometry counts from.
+//! A tensor's *window*: the bytes of its allocation that launches bind, and that its layout counts from.
 //!
 //! It runs from the last offset that the device can bind before the view's first element, to the end of its last. A view
 //! that an operation takes of an operand keeps the operand's window.
@@ -13,21 +13,21 @@ use std::{
 
 use cubecl::server::Handle;
 
-use super::{Tensor, layout::Geometry};
-use crate::{DType, kernels::io::binding::QUAD, launch::order::History};
+use super::{Tensor, layout::Layout};
+use crate::{DType, kernels::io::binding::VEC128_BYTES, launch::order::History};
 
 impl Tensor {
     /// The bytes of the allocation from the view's first element to its last.
     pub(crate) fn byte_range(&self) -> Range<u64> {
         let byte = |index: usize| self.window.start + (index * self.stored_size()) as u64;
-        if self.is_empty() { 0..0 } else { byte(self.geometry.offset)..byte(self.geometry.end()) }
+        if self.is_empty() { 0..0 } else { byte(self.layout.offset)..byte(self.layout.end()) }
     }
 
     /// The view with the smallest window.
     pub(super) fn trimmed(mut self) -> Self {
         let bytes = self.byte_range();
-        let lead = bytes.start % self.client().properties().memory.alignment.max(QUAD as u64);
-        (self.window, self.geometry.offset) = (bytes.start - lead..bytes.end, lead as usize / self.stored_size());
+        let lead = bytes.start % self.client().properties().memory.alignment.max(VEC128_BYTES as u64);
+        (self.window, self.layout.offset) = (bytes.start - lead..bytes.end, lead as usize / self.stored_size());
         self
     }
 
@@ -35,9 +35,9 @@ impl Tensor {
         (self.window.end - self.window.start) as usize
     }
 
-    /// The number of the last quad that a kernel may read.
-    pub(crate) fn last_quad(&self) -> usize {
-        (self.window_len() / self.stored_size() * self.dtype.size()).saturating_sub(1) / QUAD
+    /// The number of the last `Vec128` that a kernel may read.
+    pub(crate) fn last_vec128(&self) -> usize {
+        (self.window_len() / self.stored_size() * self.dtype.size()).saturating_sub(1) / VEC128_BYTES
     }
 
     /// Whether an output has every byte of its window.
@@ -50,12 +50,12 @@ impl Tensor {
         self.len().max(self.window_len() / self.stored_size().min(4))
     }
 
-    /// The handle that binds the window, up to the end of its last quad. CubeCL pads every allocation that far.
+    /// The handle that binds the window, up to the end of its last `Vec128`. CubeCL pads every allocation that far.
     ///
     /// CubeCL binds by a handle's offsets, but records failures by its size, which here ends with the window.
     pub(crate) fn bound_handle(&self) -> Handle {
         let whole = &self.buffer.handle;
-        let spare = whole.size().saturating_sub(self.window.end.max(1).next_multiple_of(QUAD as u64));
+        let spare = whole.size().saturating_sub(self.window.end.max(1).next_multiple_of(VEC128_BYTES as u64));
         let handle = Handle::from_memory(whole.memory.clone(), whole.service, whole.stream, self.window.end + spare);
         handle.offset_start(self.window.start).offset_end(spare)
     }
@@ -70,13 +70,13 @@ impl Tensor {
     }
 
     fn window_as(&self, dtype: DType) -> Self {
-        let geometry = Geometry::contiguous(&[self.window_len().div_ceil(dtype.size())]);
-        Self { dtype, converts: false, rewrite: None, ..self.with(geometry) }
+        let layout = Layout::contiguous(&[self.window_len().div_ceil(dtype.size())]);
+        Self { dtype, converts: false, rewrite: None, ..self.with(layout) }
     }
 
     /// This view, of a `copy` of its window.
     pub(crate) fn moved_to(&self, copy: &Self) -> Self {
-        Self { dtype: self.dtype, converts: self.converts, ..copy.with(self.geometry.clone()) }
+        Self { dtype: self.dtype, converts: self.converts, ..copy.with(self.layout.clone()) }
     }
 
     /// This output, for a call that will write all of it.

@@ -275,10 +275,10 @@ fn repeats_give_the_same_bits() {
 #[rstest]
 fn dense_of_any_type_and_view(#[values(Strategy::Auto, Strategy::Fused, Strategy::Staged)] strategy: Strategy) {
     sweep(strategy, numbers(), |t, dtype| {
-        let (batch, lanes) = (t.pick(&[1, 2, 5, 9]), t.pick(&[1, 1, 3, 4, 8]));
+        let (batch, channels) = (t.pick(&[1, 2, 5, 9]), t.pick(&[1, 1, 3, 4, 8]));
         let [outputs, inputs] = t.shape(2..=2, 3000)[..] else { unreachable!() };
-        let weights = &[batch, outputs, inputs, lanes][t.within(0..=1)..];
-        let shapes = [&[batch, inputs, lanes], weights, &[outputs, lanes]];
+        let weights = &[batch, outputs, inputs, channels][t.within(0..=1)..];
+        let shapes = [&[batch, inputs, channels], weights, &[outputs, channels]];
         let count = t.within(2..=3);
         let operands: Vec<_> = shapes[..count].iter().map(|shape| t.input(dtype, shape, Values::Ordinary)).collect();
         let options = Dense {
@@ -304,7 +304,7 @@ fn dense_batches() {
     });
 }
 
-/// All the lanes of a unit meet one element of each row of the batch.
+/// All the channels of a unit meet one element of each row of the batch.
 #[rstest]
 fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
     let layers = [(DType::F16, 1, 264), (DType::F32, 3, 130), (DType::U8, 2, 48), (DType::I64, 9, 7)];

@@ -1,10 +1,10 @@
 //! Bitonic networks over *records*: distinct unsigned numbers of one or more words.
 //!
-//! Every comparison is between records that one unit holds in registers. A unit sorts a *block* of consecutive records
-//! by itself. A merge of longer sequences trades records through shared memory: first for *windows* of records that
-//! lie whole blocks apart, and last for blocks again.
+//! Every comparison is between records that one unit holds in registers. A unit sorts its *items*, which are consecutive
+//! records, by itself. A merge of longer sequences trades records through shared memory: first for *windows* of records
+//! that lie whole units apart, and last for each unit's own again.
 //!
-//! A block may be 3 or 5 times a power of two, so that a row just past a power of two is not padded to the next.
+//! A unit may have 3 or 5 times a power of two, so that a row just past a power of two is not padded to the next.
 //! Each merge starts by comparing mirrored positions, so all comparators point one way. The padding at a row's end
 //! therefore never moves, and work on it alone is skipped.
 
@@ -16,25 +16,25 @@ use crate::kernels::io::vector::unwrapping;
 pub struct Network {
     /// Words in a record, lowest first.
     pub words: usize,
-    /// Records in a block.
-    pub block: usize,
+    /// Records for each unit.
+    pub items: usize,
     pub units: usize,
 }
 
 impl Network {
     /// Records that a cube holds.
     pub const fn tile(&self) -> usize {
-        self.units * self.block
+        self.units * self.items
     }
 
-    /// Words of shared memory for one word of each record. A gap after each block keeps units on different banks.
-    pub const fn plane(&self) -> usize {
+    /// Words of shared memory for one word of each record. A gap after each unit's keeps them on different banks.
+    pub const fn section(&self) -> usize {
         self.tile() + self.units
     }
 
     /// The most steps that a window takes. It has two to that power records.
     pub const fn steps(&self) -> usize {
-        self.block.next_power_of_two().ilog2() as usize
+        self.items.next_power_of_two().ilog2() as usize
     }
 }
 
@@ -114,17 +114,17 @@ pub fn compare(
     }
 }
 
-/// Where a slot lies within a plane of shared memory.
+/// Where a slot lies within a section of shared memory.
 #[cube]
 pub fn padded(slot: usize, #[comptime] network: Network) -> usize {
-    slot + slot / network.block
+    slot + slot / network.items
 }
 
 /// The rows of a tile in shared memory.
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
 pub struct Rows {
-    /// Where the records' first plane starts.
+    /// Where the records' first section starts.
     pub base: usize,
     /// A row's slots from here on hold ascending padding.
     pub len: usize,
@@ -151,7 +151,7 @@ impl Rows {
         let (lower, upper) = (unwrapping(self.base + starts.0), unwrapping(self.base + starts.1));
         let offsets = comptime!(
             (0..network.words * count)
-                .map(|i| i / count * network.plane() + i % count * stride + ahead[2 * (i % count) / count])
+                .map(|i| i / count * network.section() + i % count * stride + ahead[2 * (i % count) / count])
                 .collect::<Vec<usize>>()
         );
         let mut registers = Array::new(comptime!(network.words * count));
@@ -168,44 +168,44 @@ impl Rows {
         }
     }
 
-    /// Applies a pattern to each block, then a barrier. The whole cube calls it.
-    pub fn within_blocks(&self, shared: &mut [u32], #[comptime] pattern: Pattern) {
-        let block = comptime!(self.network.block);
-        if UNIT_POS as usize * block % comptime!(self.slots) < self.len {
-            let first = UNIT_POS as usize * comptime!(block + 1);
-            self.exchange(shared, (first, first), comptime!([0, 0]), 1usize, pattern, block);
+    /// Applies a pattern to each unit's items, then a barrier. The whole cube calls it.
+    pub fn within_units(&self, shared: &mut [u32], #[comptime] pattern: Pattern) {
+        let items = comptime!(self.network.items);
+        if UNIT_POS as usize * items % comptime!(self.slots) < self.len {
+            let first = UNIT_POS as usize * comptime!(items + 1);
+            self.exchange(shared, (first, first), comptime!([0, 0]), 1usize, pattern, items);
         }
         sync_cube();
     }
 
-    /// The steps of a merge between blocks that are under `2^bits` blocks apart. The whole cube calls it.
+    /// The steps of a merge between units that are under `2^bits` apart. The whole cube calls it.
     ///
     /// A `mirrored` one starts the merge. Each window ends with a barrier.
-    pub fn across_blocks(&self, shared: &mut [u32], #[comptime] bits: usize, #[comptime] mirrored: bool) {
+    pub fn across_units(&self, shared: &mut [u32], #[comptime] bits: usize, #[comptime] mirrored: bool) {
         let network = comptime!(self.network);
-        let block = network.block;
+        let items = network.items;
         let steps = comptime!(bits.div_ceil(bits.div_ceil(network.steps())));
         let count = comptime!(1usize << steps);
         let apart = comptime!(1usize << (bits - steps));
-        // A unit takes as many windows as make a block, if that comes out even: their places then differ by constants.
-        let parts = comptime!(if block % count == 0 { count } else { block });
-        let items = comptime!(network.units / count * parts);
+        // A unit takes as many windows as make up its items, if that comes out even: their places then differ by constants.
+        let parts = comptime!(if items % count == 0 { count } else { items });
+        let tasks = comptime!(network.units / count * parts);
         #[unroll]
-        for round in 0..comptime!(items.div_ceil(network.units)) {
-            let item = UNIT_POS as usize + round * network.units;
-            let (part, column) = (item % parts, item / parts % apart);
-            let first = item / comptime!(parts * apart) * comptime!(count * apart);
-            if item < items && (first + column) * block % comptime!(self.slots) < self.len {
-                let lower = (first + column) * comptime!(block + 1) + part;
-                let opposite = (first + apart - 1 - column) * comptime!(block + 1) + comptime!(parts - 1) - part;
+        for round in 0..comptime!(tasks.div_ceil(network.units)) {
+            let task = UNIT_POS as usize + round * network.units;
+            let (part, column) = (task % parts, task / parts % apart);
+            let first = task / comptime!(parts * apart) * comptime!(count * apart);
+            if task < tasks && (first + column) * items % comptime!(self.slots) < self.len {
+                let lower = (first + column) * comptime!(items + 1) + part;
+                let opposite = (first + apart - 1 - column) * comptime!(items + 1) + comptime!(parts - 1) - part;
                 #[unroll]
-                for i in 0..block / parts {
+                for i in 0..items / parts {
                     let pattern = comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean });
                     self.exchange(
                         shared,
                         (lower, if mirrored { opposite } else { lower }),
-                        comptime!([i * parts, if mirrored { block - (i + 1) * parts } else { i * parts }]),
-                        comptime!(apart * (block + 1)),
+                        comptime!([i * parts, if mirrored { items - (i + 1) * parts } else { i * parts }]),
+                        comptime!(apart * (items + 1)),
                         pattern,
                         count,
                     );
@@ -214,23 +214,23 @@ impl Rows {
         }
         sync_cube();
         if bits > steps {
-            self.across_blocks(shared, comptime!(bits - steps), false);
+            self.across_units(shared, comptime!(bits - steps), false);
         }
     }
 
-    /// Sorts rows whose blocks are sorted. The whole cube calls it, after a barrier, and it ends with one.
+    /// Sorts rows in which each unit's items are sorted. The whole cube calls it, after a barrier, and it ends with one.
     pub fn merge(&self, shared: &mut [u32]) {
-        let merges = comptime!((self.slots / self.network.block).max(1).ilog2() as usize);
+        let merges = comptime!((self.slots / self.network.items).max(1).ilog2() as usize);
         if merges > 0 {
-            // A loop, so that all merges share the code for their blocks.
+            // A loop, so that all merges share the code for a unit's own items.
             for merge in 0..merges.runtime() {
                 #[unroll]
                 for bits in 1..merges + 1 {
                     if merge + 1 == bits {
-                        self.across_blocks(shared, bits, true);
+                        self.across_units(shared, bits, true);
                     }
                 }
-                self.within_blocks(shared, Pattern::Clean);
+                self.within_units(shared, Pattern::Clean);
             }
         }
     }

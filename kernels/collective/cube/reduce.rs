@@ -8,12 +8,12 @@ use cubecl::prelude::*;
 use crate::kernels::numeric::{
     dtype::DType,
     element::{Bits, bits, join},
-    reducer::States,
+    reducer::Accumulators,
 };
 
 /// Which units of a cube reduce together: `size` of them, `stride` apart. The size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Team {
+pub struct ReductionGroup {
     pub units: usize,
     pub stride: usize,
     pub size: usize,
@@ -37,34 +37,37 @@ fn shuffle(value: Bits, distance: u32, #[comptime] dtype: DType) -> Bits {
     join(low, high, dtype)
 }
 
-/// Reduces each of `count` states across a team, in a fixed order. The team's first unit holds the results.
+/// Reduces each of `count` states across a group, in a fixed order. The group's first unit holds the results.
 #[cube]
-pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] team: Team) {
-    let fold = comptime!(states.fold);
-    let plane = comptime!(team.plane.filter(|_| team.stride.is_power_of_two()).unwrap_or(1) as usize);
-    let in_plane = comptime!((plane / team.stride).clamp(1, team.size));
+pub fn reduce_group(accumulators: &mut Accumulators, #[comptime] count: usize, #[comptime] group: ReductionGroup) {
+    let reducer = comptime!(accumulators.reducer);
+    let plane = comptime!(group.plane.filter(|_| group.stride.is_power_of_two()).unwrap_or(1) as usize);
+    let in_plane = comptime!((plane / group.stride).clamp(1, group.size));
     #[unroll]
     for level in 0..comptime!(in_plane.ilog2() as usize) {
-        let distance = comptime!((team.stride << level) as u32);
+        let distance = comptime!((group.stride << level) as u32);
         #[unroll]
         for i in 0..count {
-            let value = shuffle(states.values[i], distance, fold.dtype);
-            let extra =
-                if comptime!(fold.has_extras()) { shuffle(states.extras[i], distance, fold.dtype) } else { value };
-            states.absorb(i, value, extra);
+            let value = shuffle(accumulators.values[i], distance, reducer.dtype);
+            let extra = if comptime!(reducer.has_extras()) {
+                shuffle(accumulators.extras[i], distance, reducer.dtype)
+            } else {
+                value
+            };
+            accumulators.combine(i, value, extra);
         }
     }
-    if comptime!(in_plane < team.size) {
-        let at_once = comptime!(count.min(AT_ONCE.0 / fold.state_size()).min(AT_ONCE.1));
-        let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * team.units));
+    if comptime!(in_plane < group.size) {
+        let at_once = comptime!(count.min(AT_ONCE.0 / reducer.state_size()).min(AT_ONCE.1));
+        let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * group.units));
         let mut extras =
-            Shared::<[Bits]>::new_slice(comptime!(if fold.has_extras() { at_once * team.units } else { 1 }));
+            Shared::<[Bits]>::new_slice(comptime!(if reducer.has_extras() { at_once * group.units } else { 1 }));
         let unit = UNIT_POS as usize;
-        let member = unit / team.stride % team.size;
+        let member = unit / group.stride % group.size;
         #[unroll]
-        for level in 0..comptime!((team.size / in_plane).ilog2().div_ceil(FAN_IN.ilog2()) as usize) {
+        for level in 0..comptime!((group.size / in_plane).ilog2().div_ceil(FAN_IN.ilog2()) as usize) {
             let apart = comptime!(in_plane * FAN_IN.pow(level as u32));
-            let fan_in = comptime!((team.size / apart).min(FAN_IN));
+            let fan_in = comptime!((group.size / apart).min(FAN_IN));
             #[unroll]
             for round in 0..comptime!(count.div_ceil(at_once)) {
                 let first = comptime!(round * at_once);
@@ -74,9 +77,9 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
                 }
                 #[unroll]
                 for i in 0..these {
-                    values[i * team.units + unit] = states.values[first + i];
-                    if comptime!(fold.has_extras()) {
-                        extras[i * team.units + unit] = states.extras[first + i];
+                    values[i * group.units + unit] = accumulators.values[first + i];
+                    if comptime!(reducer.has_extras()) {
+                        extras[i * group.units + unit] = accumulators.extras[first + i];
                     }
                 }
                 sync_cube();
@@ -85,9 +88,9 @@ pub fn reduce_team(states: &mut States, #[comptime] count: usize, #[comptime] te
                     for other in 1..fan_in {
                         #[unroll]
                         for i in 0..these {
-                            let at = unit + comptime!(i * team.units + other * apart * team.stride);
-                            let extra = if comptime!(fold.has_extras()) { extras[at] } else { bits(0u64) };
-                            states.absorb(comptime!(first + i), values[at], extra);
+                            let at = unit + comptime!(i * group.units + other * apart * group.stride);
+                            let extra = if comptime!(reducer.has_extras()) { extras[at] } else { bits(0u64) };
+                            accumulators.combine(comptime!(first + i), values[at], extra);
                         }
                     }
                 }

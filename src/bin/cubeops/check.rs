@@ -39,7 +39,7 @@ pub struct Sample {
 
 impl Evidence {
     /// Reads from dense results.
-    pub fn gather(job: &Job, results: &[Tensor]) -> cubeops::Result<Self> {
+    pub fn read(job: &Job, results: &[Tensor]) -> cubeops::Result<Self> {
         let sort = match job.op() {
             Op::Sort(sort) => Some(*sort),
             Op::TopK(top) => Some(Sort { axis: top.axis, descending: top.largest, ..Sort::default() }),
@@ -79,7 +79,7 @@ fn sample(result: &Tensor) -> cubeops::Result<Sample> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(len as u64);
     let mut runs = vec![(0, 1, END)];
     for _ in 0..COMBS {
-        // An odd step meets every lane of a vector.
+        // An odd step meets every element of a vector.
         let step = rng.random_range(len / TEETH..2 * len / TEETH) | 1;
         let start = rng.random_range(0..step);
         runs.push((start, step, (len - start).div_ceil(step)));
@@ -143,10 +143,10 @@ fn sorted(x: &View<'_>, options: Sort, values: &Array, indices: &Array) -> Resul
 
     (0..values.len()).into_par_iter().try_for_each(|i| {
         let key = |index: usize| x.bits((i / (kept * after) * len + index) * after + i % after);
-        let (rank, here) = (i / after % kept, entry(i));
+        let (column, here) = (i / after % kept, entry(i));
         ensure!(here.1 < len && key(here.1) == values.bits(i), "`values`[{i}] is not the key at `indices`[{i}]");
-        ensure!(rank == 0 || entry(i - after) < here, "`values`[{i}] is out of order, or the sort is not stable");
-        if rank + 1 == kept && kept < len {
+        ensure!(column == 0 || entry(i - after) < here, "`values`[{i}] is out of order, or the sort is not stable");
+        if column + 1 == kept && kept < len {
             let ahead = (0..len).into_par_iter().filter(|&index| (place(key(index)), index) <= here).count();
             ensure!(ahead == kept, "`values`[{i}] is key number {ahead} of its row, but must be number {kept}");
         }

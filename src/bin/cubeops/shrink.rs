@@ -11,8 +11,8 @@ use crate::job::{count, resolve};
 use crate::op::{Backward, Op};
 use crate::workload::{Input, Workload};
 
-/// The axes of tiles and of packed lanes, 4 long, must stay whole.
-const LEAST_CAP: usize = 4;
+/// The axes of tiles and of packed channels, 4 long, must stay whole.
+const MIN_CAP: usize = 4;
 
 /// A workload whose inputs and outputs have at most about `elements` each: a power of two.
 pub fn shrink(workload: &Workload, elements: usize) -> Workload {
@@ -22,7 +22,7 @@ pub fn shrink(workload: &Workload, elements: usize) -> Workload {
     }
     let mut cap = elements;
     let most = (elements as f64 / growth(workload).max(1.0)) as usize;
-    while volume(&small) > most && cap >= LEAST_CAP {
+    while volume(&small) > most && cap >= MIN_CAP {
         small.inputs = workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect();
         cap /= 2;
     }

@@ -3,7 +3,7 @@
 use super::{Input, map};
 use crate::{
     Binary, BinaryOp, DType, Error, Result, Scalar, Tensor,
-    tensor::layout::{Dims, Geometry, broadcast_shape, count},
+    tensor::layout::{Dims, Layout, broadcast_shape, count},
 };
 
 const OP: &str = "binary";
@@ -48,12 +48,12 @@ pub fn binary<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into
     let full_size = call
         .tensors()
         .map(|(_, tensor)| tensor)
-        .find(|tensor| tensor.len() == count(&call.shape) && !tensor.geometry.repeats());
-    let geometry = match full_size {
-        Some(tensor) => Geometry::ordered(&call.shape, tensor.geometry.broadcast(OP, &call.shape)?.order()),
-        None => Geometry::contiguous(&call.shape),
+        .find(|tensor| tensor.len() == count(&call.shape) && !tensor.layout.repeats());
+    let layout = match full_size {
+        Some(tensor) => Layout::ordered(&call.shape, tensor.layout.broadcast(OP, &call.shape)?.order()),
+        None => Layout::contiguous(&call.shape),
     };
-    let out = call.lead.allocate_as(OP, call.dtype, geometry)?;
+    let out = call.lead.allocate_as(OP, call.dtype, layout)?;
     call.launch(&out)?;
     Ok(out)
 }
@@ -163,7 +163,7 @@ impl<'a> Call<'a> {
             match operand {
                 Operand::Tensor(tensor) if tensor.is_same_view(out) => *input = Input::Output,
                 Operand::Tensor(tensor) => {
-                    *input = Input::View(tensor, view.insert(tensor.geometry.broadcast(OP, &self.shape)?))
+                    *input = Input::View(tensor, view.insert(tensor.layout.broadcast(OP, &self.shape)?))
                 }
                 Operand::Scalar(_) => {}
             }

@@ -20,12 +20,12 @@ use crate::{
         },
         expr::Function,
         io::{
-            binding::{Access, QUAD},
-            writer::SinkLaunch,
+            binding::{Access, VEC128_BYTES},
+            writer::WriterLaunch,
         },
     },
-    launch::{Launch, walk},
-    tensor::layout::{Axes, Axis, Geometry, merge, volume},
+    launch::{Launch, offset_calculator},
+    tensor::layout::{Axes, Axis, Layout, merge, volume},
 };
 
 /// An input, of the output's shape.
@@ -38,12 +38,12 @@ pub(crate) enum Input<'a> {
     Single(f32),
     /// The output itself.
     Output,
-    View(&'a Tensor, &'a Geometry),
+    View(&'a Tensor, &'a Layout),
 }
 
 impl<'a> From<&'a Tensor> for Input<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self::View(tensor, &tensor.geometry)
+        Self::View(tensor, &tensor.layout)
     }
 }
 
@@ -59,13 +59,13 @@ struct Problem {
     /// Bytes in an element of the inputs, and of the output.
     size: usize,
     out_size: usize,
-    /// Elements in a run.
-    run: usize,
+    /// Elements in a vector.
+    width: usize,
 }
 
 impl Problem {
-    fn new(views: [Option<&Geometry>; 2], out: &Geometry, size: usize, out_size: usize) -> Self {
-        let stride = |view: Option<&Geometry>, axis: usize| view.map_or(0, |view| view.strides[axis]);
+    fn new(views: [Option<&Layout>; 2], out: &Layout, size: usize, out_size: usize) -> Self {
+        let stride = |view: Option<&Layout>, axis: usize| view.map_or(0, |view| view.strides[axis]);
         let mut position = 1;
         let mut axes = merge(out.order().into_iter().map(|axis| {
             let strides = [stride(views[0], axis), stride(views[1], axis), out.strides[axis], position];
@@ -75,10 +75,10 @@ impl Problem {
         if axes.is_empty() {
             axes.push(Axis { extent: 1, strides: [0, 0, 1, 1] });
         }
-        // A run is a quad of the wider type, but never less than a word of the output.
-        let run = if axes[0].strides[OUT] == 1 { (QUAD / size.max(out_size)).max(4 / out_size) } else { 1 };
-        let offset = |view: Option<&Geometry>| view.map_or(0, |view| view.offset);
-        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, out_size, run }
+        // A vector is a `Vec128` of the wider type, but never less than a word of the output.
+        let width = if axes[0].strides[OUT] == 1 { (VEC128_BYTES / size.max(out_size)).max(4 / out_size) } else { 1 };
+        let offset = |view: Option<&Layout>| view.map_or(0, |view| view.offset);
+        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, out_size, width }
     }
 
     /// The output's contiguous row, and the axes across its rows.
@@ -88,10 +88,10 @@ impl Problem {
         (len, axes)
     }
 
-    /// Whether every row of the output starts on a run's boundary.
+    /// Whether every row of the output starts on a vector's boundary.
     fn rows_are_aligned(&self) -> bool {
-        self.offsets[OUT].is_multiple_of(self.run)
-            && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.run))
+        self.offsets[OUT].is_multiple_of(self.width)
+            && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.width))
     }
 
     /// Input number `which`, read where it lies.
@@ -105,7 +105,7 @@ impl Problem {
         };
         let axes = merge(self.axes.iter().map(|axis| axis.pick([which])));
         let inner = axes.first().unwrap_or(&Axis::UNIT);
-        let in_step = |a: usize, b: usize| a % self.run == b % self.run;
+        let in_step = |a: usize, b: usize| a % self.width == b % self.width;
         let aligned = in_step(self.offsets[which], self.offsets[OUT])
             && self.axes.iter().all(|axis| in_step(axis.strides[which], axis.strides[OUT]));
         let access = match inner.strides[0] {
@@ -116,11 +116,17 @@ impl Problem {
         };
         let crosses = axes.len() > 1
             && inner.extent < self.rows().0
-            && !(inner.extent.is_multiple_of(self.run) && self.rows_are_aligned());
-        let buffer = launch.runs(tensor, if access == Access::Aligned { self.run * self.size } else { 0 });
-        let two_values = crosses && access == Access::Repeated && inner.extent >= self.run;
+            && !(inner.extent.is_multiple_of(self.width) && self.rows_are_aligned());
+        let buffer = launch.vectors(tensor, if access == Access::Aligned { self.width * self.size } else { 0 });
+        let two_values = crosses && access == Access::Repeated && inner.extent >= self.width;
         let row = crosses.then_some(inner.extent).into();
-        InputArgs::View(OperandLaunch { buffer, walk: walk(&axes, [self.offsets[which]]), row, access, two_values })
+        InputArgs::View(OperandLaunch {
+            buffer,
+            offsets: offset_calculator(&axes, [self.offsets[which]]),
+            row,
+            access,
+            two_values,
+        })
     }
 
     /// Treats pairs of elements as one, for a copy whose views all keep them together.
@@ -134,7 +140,8 @@ impl Problem {
         if paired {
             self.axes[0].extent /= 2;
             self.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
-            (self.offsets, self.size, self.run) = (self.offsets.map(|offset| offset / 2), self.size * 2, self.run / 2);
+            (self.offsets, self.size, self.width) =
+                (self.offsets.map(|offset| offset / 2), self.size * 2, self.width / 2);
             self.out_size = self.size;
             if self.axes[0].extent == 1 && self.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
                 self.axes.remove(0);
@@ -144,48 +151,48 @@ impl Problem {
     }
 }
 
-/// How rows of one length divide into runs and single elements.
+/// How rows of one length divide into vectors and scalars.
 struct Slots {
     rows: usize,
     len: usize,
-    run: usize,
+    width: usize,
     aligned: bool,
-    /// The most single elements in a row.
-    singles: usize,
-    seams: Option<usize>,
+    /// The most scalars in a row.
+    scalars: usize,
+    halo: Option<usize>,
 }
 
 impl Slots {
-    /// `ragged` says that an aligned row may be shorter than `len` by part of a run.
-    fn new(rows: usize, len: usize, run: usize, aligned: bool, ragged: bool) -> Self {
-        let singles = match (aligned, ragged) {
-            (true, false) => len % run,
-            (true, true) => run - 1,
-            (false, _) => 2 * (run - 1),
+    /// `ragged` says that an aligned row may be shorter than `len` by part of a vector.
+    fn new(rows: usize, len: usize, width: usize, aligned: bool, ragged: bool) -> Self {
+        let scalars = match (aligned, ragged) {
+            (true, false) => len % width,
+            (true, true) => width - 1,
+            (false, _) => 2 * (width - 1),
         };
-        Self { rows, len, run, aligned, singles: singles.min(len), seams: None }
+        Self { rows, len, width, aligned, scalars: scalars.min(len), halo: None }
     }
 
-    fn runs(&self) -> usize {
-        (self.len / self.run).max(1)
+    fn vectors(&self) -> usize {
+        (self.len / self.width).max(1)
     }
 
     fn total(&self) -> usize {
-        self.rows * self.runs()
+        self.rows * self.vectors()
     }
 
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
         RowsLaunch {
-            walk: walk(across, origins),
+            offsets: offset_calculator(across, origins),
             count: volume(across),
             len: self.len,
-            runs: self.runs(),
-            singles: (self.singles > 0).then_some(self.singles).into(),
-            singles_per_row: self.singles,
+            vectors: self.vectors(),
+            scalars: (self.scalars > 0).then_some(self.scalars).into(),
+            scalars_per_row: self.scalars,
             slots: self.total(),
-            run: self.run,
+            width: self.width,
             aligned: self.aligned,
-            seams: self.seams,
+            halo: self.halo,
         }
     }
 }
@@ -216,8 +223,8 @@ impl<'a> Call<'a> {
         self.lead.capabilities()
     }
 
-    fn sink(&self, launch: &mut Launch, run: usize, singles: bool) -> SinkLaunch {
-        launch.sink_of(self.out, self.function.output.size(), run, singles)
+    fn writer(&self, launch: &mut Launch, width: usize, scalars: bool) -> WriterLaunch {
+        launch.writer_of(self.out, self.function.output.size(), width, scalars)
     }
 
     fn launch(mut self) -> Result<()> {
@@ -226,7 +233,7 @@ impl<'a> Call<'a> {
         }
         let views = self.inputs.map(|input| if let Input::View(_, view) = input { Some(view) } else { None });
         let mut problem =
-            Problem::new(views, &self.out.geometry, self.function.input.dtype.size(), self.out.dtype.size());
+            Problem::new(views, &self.out.layout, self.function.input.dtype.size(), self.out.dtype.size());
         if self.function.is_copy() {
             while problem.widen() {}
             // Only the size matters, so one kernel serves every type that has it.
@@ -273,26 +280,26 @@ pub(crate) fn copy(x: &Tensor, out: &Tensor) -> Result<()> {
     Call::copying(x, x.into(), out).launch()
 }
 
-/// Copies `x` to the first lanes of `out`'s last axis, which has four, and zeroes the others.
+/// Copies `x` to the first elements of `out`'s last axis, which has four, and zeroes the others.
 pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
     let last = x.rank() - 1;
-    let lanes = x.shape()[last];
+    let present = x.shape()[last];
     let pixels = merge(
-        out.geometry
+        out.layout
             .order()
             .into_iter()
             .filter(|&axis| axis != last)
-            .map(|axis| Axis::of([&x.geometry, &out.geometry], axis)),
+            .map(|axis| Axis::of([&x.layout, &out.layout], axis)),
     );
-    let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.geometry.offset]);
+    let mut starts = pixels.iter().map(|axis| axis.strides[1]).chain([out.layout.offset]);
     if out.strides()[last] == 1 && starts.all(|start| start.is_multiple_of(4)) {
         stream::launch_padded(&Call::copying(x, x.into(), out), x, &pixels)
     } else {
-        copy(x, &out.with(out.geometry.narrow(last, 0, lanes)))?;
-        fill(x, 0, &out.with(out.geometry.narrow(last, lanes, 4 - lanes)))
+        copy(x, &out.with(out.layout.narrow(last, 0, present)))?;
+        fill(x, 0, &out.with(out.layout.narrow(last, present, 4 - present)))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Input, copy, copy_and_pad, fill, map};
 use crate::{
     Activation, BinaryOp, MAX_RANK, Result, Tensor, Untile,
-    tensor::layout::{Dims, Geometry, resolve_permutation},
+    tensor::layout::{Dims, Layout, resolve_permutation},
 };
 
 /// A layout operation whose inputs are valid: the shape of its result, and what writes it.
@@ -118,7 +118,7 @@ fn permuting<'a>(
     let axes = resolve_permutation(op, axes, x.rank())?;
     let biases = bias_view(op, x, bias, x.shape())?.map(|view| view.select(axes.iter().copied()));
     x.expect_activation(op, "x", activation)?;
-    let view = x.geometry.select(axes);
+    let view = x.layout.select(axes);
     let shape = view.shape.clone();
     Ok(Move {
         op,
@@ -130,20 +130,20 @@ fn permuting<'a>(
 }
 
 /// A valid bias of `x`, broadcast to `shape`.
-fn bias_view(op: &'static str, x: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Option<Geometry>> {
+fn bias_view(op: &'static str, x: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Result<Option<Layout>> {
     let Some(bias) = bias else { return Ok(None) };
     bias.expect_beside(op, "bias", x)?;
     bias.expect_dtype(op, "bias", x.dtype)?;
     x.expect_type(op, "x", x.dtype != crate::DType::Bool, "a number to take a bias")?;
-    let view = bias.geometry.broadcast(op, shape)?;
+    let view = bias.layout.broadcast(op, shape)?;
     x.capabilities().require(op, x.dtype, false)?;
     Ok(Some(view))
 }
 
 fn add_bias(
     x: &Tensor,
-    view: &Geometry,
-    bias: Option<(&Tensor, &Geometry)>,
+    view: &Layout,
+    bias: Option<(&Tensor, &Layout)>,
     activation: Option<Activation>,
     out: &Tensor,
 ) -> Result<()> {
@@ -151,46 +151,46 @@ fn add_bias(
     map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out)
 }
 
-/// A part of an axis that is grouped in fours: `groups` of them from `first`, with `lanes` elements in each.
+/// A part of an axis that is grouped in fours: `groups` of them from `first`, with `slots` elements in each.
 #[derive(Clone, Copy)]
 struct Part {
     first: usize,
     groups: usize,
-    lanes: usize,
+    slots: usize,
 }
 
 impl Part {
-    /// The whole groups of an axis, and the last one if it has spare lanes.
+    /// The whole groups of an axis, and the last one if it has spare slots.
     fn of(extent: usize) -> impl Iterator<Item = Self> + Clone {
-        let (groups, lanes) = (extent / 4, extent % 4);
-        let parts = [Self { first: 0, groups, lanes: 4 }, Self { first: groups, groups: 1, lanes }];
-        parts.into_iter().filter(|part| part.groups > 0 && part.lanes > 0)
+        let (groups, slots) = (extent / 4, extent % 4);
+        let parts = [Self { first: 0, groups, slots: 4 }, Self { first: groups, groups: 1, slots }];
+        parts.into_iter().filter(|part| part.groups > 0 && part.slots > 0)
     }
 
-    /// The part of a view that has the axis plain, split there into groups and lanes.
-    fn of_plain(self, view: &Geometry, axis: usize) -> Geometry {
-        view.narrow(axis, 4 * self.first, self.groups * self.lanes).split(axis, self.groups, self.lanes)
+    /// The part of a view that has the axis plain, split there into groups and slots.
+    fn of_plain(self, view: &Layout, axis: usize) -> Layout {
+        view.narrow(axis, 4 * self.first, self.groups * self.slots).split(axis, self.groups, self.slots)
     }
 
-    /// The part of a view that has the groups at `axis` and the lanes right after.
-    fn of_grouped(self, view: &Geometry, axis: usize) -> Geometry {
-        view.narrow(axis, self.first, self.groups).narrow(axis + 1, 0, self.lanes)
+    /// The part of a view that has the groups at `axis` and the slots right after.
+    fn of_grouped(self, view: &Layout, axis: usize) -> Layout {
+        view.narrow(axis, self.first, self.groups).narrow(axis + 1, 0, self.slots)
     }
 
-    /// Zeroes the lanes of a grouped view that an axis of `extent` leaves spare.
+    /// Zeroes the slots of a grouped view that an axis of `extent` leaves spare.
     fn zero_spare(extent: usize, lead: &Tensor, grouped: &Tensor, axis: usize) -> Result<()> {
         let used @ 1.. = extent % 4 else { return Ok(()) };
-        fill(lead, 0, &grouped.with(grouped.geometry.narrow(axis, extent / 4, 1).narrow(axis + 1, used, 4 - used)))
+        fill(lead, 0, &grouped.with(grouped.layout.narrow(axis, extent / 4, 1).narrow(axis + 1, used, 4 - used)))
     }
 }
 
-/// A packed view as `[N, blocks, 4, ...]`.
-fn lanes_after_blocks(packed: &Geometry) -> Geometry {
+/// A packed view as `[N, groups, 4, ...]`.
+fn slots_after_groups(packed: &Layout) -> Layout {
     let last = packed.shape.len() - 1;
     packed.select([0, 1, last].into_iter().chain(2..last))
 }
 
-/// `[N, C, ...]` as `[N, ceil(C / 4), ..., 4]`: channel `c` goes to block `c / 4`, lane `c % 4`. Spare lanes are 0.
+/// `[N, C, ...]` as `[N, ceil(C / 4), ..., 4]`: channel `c` goes to group `c / 4`, slot `c % 4`. Spare slots are 0.
 ///
 /// ```
 /// # let client = cubeops::connect("auto")?;
@@ -217,10 +217,10 @@ fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     shape[1] = channels.div_ceil(4);
     let write = move |out: &Tensor| {
         for part in Part::of(channels) {
-            let plain = part.of_plain(&x.geometry, 1);
-            let lanes_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
-            let blocks = out.with(out.geometry.narrow(1, part.first, part.groups));
-            if part.lanes == 4 { copy(&lanes_last, &blocks)? } else { copy_and_pad(&lanes_last, &blocks)? }
+            let plain = part.of_plain(&x.layout, 1);
+            let slots_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
+            let groups = out.with(out.layout.narrow(1, part.first, part.groups));
+            if part.slots == 4 { copy(&slots_last, &groups)? } else { copy_and_pad(&slots_last, &groups)? }
         }
         Ok(())
     };
@@ -239,30 +239,26 @@ pub fn unpack_nc4hw4_into(x: &Tensor, channels: usize, out: &Tensor) -> Result<(
 
 fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     let op = "unpack_nc4hw4";
-    let fits = matches!(x.shape(), [_, blocks, .., 4] if *blocks == channels.div_ceil(4));
+    let fits = matches!(x.shape(), [_, groups, .., 4] if *groups == channels.div_ceil(4));
     x.expect_form(op, "x", fits, "[N, ceil(channels / 4), ..., 4]")?;
     let mut shape = Dims::from(&x.shape()[..x.rank() - 1]);
     shape[1] = channels;
     let write = move |out: &Tensor| {
-        let packed = lanes_after_blocks(&x.geometry);
+        let packed = slots_after_groups(&x.layout);
         for part in Part::of(channels) {
-            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.geometry, 1)))?;
+            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.layout, 1)))?;
         }
         Ok(())
     };
     Ok(Move { op, x, bias: None, shape, write })
 }
 
-/// Up to four blocks of a matrix: for each, what takes it from a plain view, and its view among the `tiles`.
-fn blocks(
-    rows: usize,
-    columns: usize,
-    tiles: &Geometry,
-) -> impl Iterator<Item = (impl Fn(&Geometry) -> Geometry, Geometry)> {
+/// Up to four parts of a matrix: for each, what takes it from a plain view, and its view among the `tiles`.
+fn parts(rows: usize, columns: usize, tiles: &Layout) -> impl Iterator<Item = (impl Fn(&Layout) -> Layout, Layout)> {
     let parts = Part::of(rows).flat_map(move |down| Part::of(columns).map(move |across| (down, across)));
     parts.map(|(down, across)| {
         let tiled = across.of_grouped(&down.of_grouped(&tiles.select([0, 2, 1, 3]), 0), 2);
-        (move |plain: &Geometry| across.of_plain(&down.of_plain(plain, 0), 2), tiled)
+        (move |plain: &Layout| across.of_plain(&down.of_plain(plain, 0), 2), tiled)
     })
 }
 
@@ -291,10 +287,10 @@ fn tiling(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
     x.expect_form(op, "x", x.rank() == 2, "[rows, columns]")?;
     let (rows, columns) = (x.shape()[0], x.shape()[1]);
     let write = move |out: &Tensor| {
-        for (plain, tiled) in blocks(rows, columns, &out.geometry) {
-            copy(&x.with(plain(&x.geometry)), &out.with(tiled))?;
+        for (plain, tiled) in parts(rows, columns, &out.layout) {
+            copy(&x.with(plain(&x.layout)), &out.with(tiled))?;
         }
-        let grouped = out.with(out.geometry.select([0, 2, 1, 3]));
+        let grouped = out.with(out.layout.select([0, 2, 1, 3]));
         Part::zero_spare(rows, x, &grouped, 0)?;
         Part::zero_spare(columns, x, &grouped, 2)
     };
@@ -324,8 +320,8 @@ fn untiling<'a>(
     let biases = bias_view(op, x, bias, &[rows, columns])?;
     let axes = if transpose { [1, 0] } else { [0, 1] };
     let write = move |out: &Tensor| {
-        let matrix = out.geometry.select(axes);
-        for (plain, tiled) in blocks(rows, columns, &x.geometry) {
+        let matrix = out.layout.select(axes);
+        for (plain, tiled) in parts(rows, columns, &x.layout) {
             add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)))?;
         }
         Ok(())

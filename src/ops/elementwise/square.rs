@@ -5,9 +5,9 @@ use crate::{
     Capabilities, Result,
     kernels::{
         elementwise::square::{SIDE, SquaresLaunch, Transposed, TransposedLaunch},
-        io::binding::QUAD,
+        io::binding::VEC128_BYTES,
     },
-    launch::{Grid, Launch, walk},
+    launch::{Grid, Launch, offset_calculator},
     tensor::layout::{Axis, merge, volume},
 };
 
@@ -20,7 +20,7 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn new(problem: &Problem, capabilities: &Capabilities) -> Option<Self> {
-        let (axes, run) = (&problem.axes, problem.run);
+        let (axes, width) = (&problem.axes, problem.width);
         // Tiles are quicker where enough of them fit, and a square of bytes would not fit in registers.
         let suits = capabilities.short_of_shared
             && capabilities.units() == SIDE * SIDE
@@ -31,9 +31,9 @@ impl Plan {
         let along = axes.iter().position(|axis| axis.strides[lead] == 1)?;
         let aligned = |view: usize, unit: usize| {
             let strides = (0..axes.len()).filter(|&axis| axis != unit).map(|axis| axes[axis].strides[view]);
-            strides.chain([problem.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(run))
+            strides.chain([problem.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(width))
         };
-        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * axes[axis].extent.next_multiple_of(SIDE * run);
+        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * axes[axis].extent.next_multiple_of(SIDE * width);
         (aligned(lead, along) && aligned(OUT, 0) && fills(0) && fills(along)).then_some(Self { lead, along })
     }
 
@@ -42,18 +42,18 @@ impl Plan {
         let Input::View(x, _) = call.inputs[lead] else { unreachable!("only a view has strides") };
         let others = (1..axes.len()).filter(|&axis| axis != along);
         let cubes = merge([0, along].into_iter().chain(others).map(|axis| {
-            let step = if axis == 0 || axis == along { SIDE * problem.run } else { 1 };
+            let step = if axis == 0 || axis == along { SIDE * problem.width } else { 1 };
             let [from, address, position] = axes[axis].pick([lead, OUT, POSITION]).strides;
             let strides = [from, address, position, usize::from(axis == 0), usize::from(axis == along)];
             Axis { extent: axes[axis].extent.div_ceil(step), strides: strides.map(|stride| stride * step) }
         }));
         let mut launch = Launch::new(call.lead);
         let arguments = TransposedLaunch {
-            x: launch.runs(x, QUAD),
+            x: launch.vectors(x, VEC128_BYTES),
             other: problem.input(&mut launch, call.inputs[1 - lead], 1 - lead),
-            out: call.sink(&mut launch, problem.run, false),
+            out: call.writer(&mut launch, problem.width, false),
             squares: SquaresLaunch {
-                grid: walk(&cubes, [problem.offsets[lead], problem.offsets[OUT], 0, 0, 0]),
+                grid: offset_calculator(&cubes, [problem.offsets[lead], problem.offsets[OUT], 0, 0, 0]),
                 cubes: volume(&cubes),
                 columns: axes[0].extent,
                 rows: axes[along].extent,

@@ -8,17 +8,17 @@ use crate::{
             JobLaunch, Stream, StreamLaunch,
             input::{InputArgs, OperandLaunch},
         },
-        io::binding::{Access, QUAD},
+        io::binding::{Access, VEC128_BYTES},
     },
-    launch::{Grid, Launch, walk},
+    launch::{Grid, Launch, offset_calculator},
     tensor::layout::{Axes, Axis, volume},
 };
 
 pub(super) fn launch(problem: &Problem, call: &Call) -> Result<()> {
     let (len, across) = problem.rows();
-    let slots = Slots::new(volume(&across), len, problem.run, problem.rows_are_aligned(), false);
+    let slots = Slots::new(volume(&across), len, problem.width, problem.rows_are_aligned(), false);
     let units = call.capabilities().units();
-    // One quad a unit from memory is quickest. With less than that in flight, as when only writing, take two runs.
+    // One `Vec128` a unit from memory is quickest. With less than that in flight, as when only writing, take two vectors.
     let streams = call
         .inputs
         .iter()
@@ -30,12 +30,12 @@ pub(super) fn launch(problem: &Problem, call: &Call) -> Result<()> {
     run(launch, call, job, &slots, batch)
 }
 
-/// Each unit makes one aligned run of four lanes from those that `x`, the call's input, has. `pixels` are the other axes
+/// Each unit makes one aligned vector of four elements from those that `x`, the call's input, has. `pixels` are the other axes
 /// of both.
 pub(super) fn launch_padded(call: &Call, x: &Tensor, pixels: &[Axis<2>]) -> Result<()> {
     let last = x.rank() - 1;
-    let lanes = Axis { extent: 4, strides: [if x.shape()[last] > 1 { x.strides()[last] } else { 0 }] };
-    let axes: Axes<1> = [lanes].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
+    let present = Axis { extent: 4, strides: [if x.shape()[last] > 1 { x.strides()[last] } else { 0 }] };
+    let axes: Axes<1> = [present].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
     let rows = pixels
         .iter()
         .enumerate()
@@ -43,21 +43,21 @@ pub(super) fn launch_padded(call: &Call, x: &Tensor, pixels: &[Axis<2>]) -> Resu
     let slots = Slots::new(volume(pixels), 4, 4, true, false);
     let mut launch = Launch::new(call.lead);
     let a = InputArgs::View(OperandLaunch {
-        buffer: launch.singles(x),
-        walk: walk(&axes, [x.geometry.offset]),
+        buffer: launch.scalars(x),
+        offsets: offset_calculator(&axes, [x.layout.offset]),
         row: None.into(),
         access: Access::Partial(x.shape()[last]),
         two_values: false,
     });
-    let rows = slots.args(&rows.collect::<Axes<2>>(), [call.out.geometry.offset, 0]);
+    let rows = slots.args(&rows.collect::<Axes<2>>(), [call.out.layout.offset, 0]);
     let job = JobLaunch { a, b: InputArgs::Absent, rows, function: call.function };
-    run(launch, call, job, &slots, (QUAD / (2 * x.dtype.size())).clamp(1, 4))
+    run(launch, call, job, &slots, (VEC128_BYTES / (2 * x.dtype.size())).clamp(1, 4))
 }
 
 fn run(mut launch: Launch, call: &Call, job: JobLaunch, slots: &Slots, batch: usize) -> Result<()> {
     let grid = Grid::covering(slots.total().div_ceil(batch), call.capabilities().units());
-    let out = call.sink(&mut launch, slots.run, slots.singles > 0);
-    // SAFETY: every view was checked against its buffer, only the lanes that it has are read, and a slot past a row's
-    // runs or past the last row does nothing.
+    let out = call.writer(&mut launch, slots.width, slots.scalars > 0);
+    // SAFETY: every view was checked against its buffer, only the elements that it has are read, and a slot past a row's
+    // vectors or past the last row does nothing.
     unsafe { launch.run::<Stream>(grid, StreamLaunch { job, out, batch }) }
 }

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use super::{OUT, Problem, Slots};
 use crate::{
-    kernels::io::binding::QUAD,
+    kernels::io::binding::VEC128_BYTES,
     tensor::layout::{Axes, Axis, Dims, count, merge, volume},
 };
 
@@ -24,18 +24,18 @@ pub(super) struct Tile {
     pub overlap: Option<(usize, usize)>,
     /// Every load is aligned, so the tile lies in shared memory with no slack.
     pub regular: bool,
-    /// Each axis's stride in shared memory, equal to the input's modulo a quad.
+    /// Each axis's stride in shared memory, equal to the input's modulo a `Vec128`.
     pub shared: Dims,
-    /// The quads to load: input and shared strides, with a row's quads innermost.
+    /// The `Vec128`s to load: input and shared strides, with a row's `Vec128`s innermost.
     pub loads: Axes<2>,
-    /// Quads of shared memory.
-    pub quads: usize,
+    /// `Vec128`s of shared memory.
+    pub vec128s: usize,
 }
 
 impl Problem {
-    /// Elements of the output in a sector, or a run if that is more.
+    /// Elements of the output in a sector, or a vector if that is more.
     pub(super) fn sector(&self) -> usize {
-        (SECTOR / self.out_size).max(self.run)
+        (SECTOR / self.out_size).max(self.width)
     }
 }
 
@@ -94,7 +94,7 @@ pub(super) struct Choice<'a> {
     pub lead: usize,
     pub order: &'a [usize],
     pub units: usize,
-    /// Quads of shared memory.
+    /// `Vec128`s of shared memory.
     pub room: usize,
 }
 
@@ -111,7 +111,7 @@ impl Choice<'_> {
                 let mut longer = rows;
                 longer[side] = (rows[side] + (rows[side] * eighths).div_ceil(8)).max(SECTOR / size);
                 let grown = self.tile(longer, true);
-                open[side] = !enough && grown.quads <= self.room && rows[side] * size < self.room * QUAD;
+                open[side] = !enough && grown.vec128s <= self.room && rows[side] * size < self.room * VEC128_BYTES;
                 if open[side] {
                     (rows, tile) = (longer, grown);
                 }
@@ -123,7 +123,8 @@ impl Choice<'_> {
     /// The cheapest of `tile` and of the largest tiles for each length of the output's rows.
     pub fn cheapest(&self, tile: Tile) -> Tile {
         let size = self.problem.size;
-        let longer = |&len: &usize| Some(len + (1 << len.ilog2()) / 4).filter(|len| len * size <= self.room * QUAD);
+        let longer =
+            |&len: &usize| Some(len + (1 << len.ilog2()) / 4).filter(|len| len * size <= self.room * VEC128_BYTES);
         let lengths: Vec<usize> = successors(Some(2 * SECTOR / size), longer).collect();
         // A gain within the fit's error is not worth leaving the squarest for.
         let mut best = (self.cost(&tile) / 32 * 31, tile);
@@ -135,7 +136,7 @@ impl Choice<'_> {
                     let tile = self.tile([input, output], overlaps);
                     // An axis that the input repeats along takes no room, but a cube's work must stay small too.
                     let elements = count(&tile.extents);
-                    if tile.quads <= self.room && elements * size <= 2 * self.room * QUAD {
+                    if tile.vec128s <= self.room && elements * size <= 2 * self.room * VEC128_BYTES {
                         let cost = self.cost(&tile);
                         best = if cost < best.0 { (cost, tile) } else { best };
                         break;
@@ -150,11 +151,11 @@ impl Choice<'_> {
     /// The time for the whole problem, with a unit's turn at the output counted as 4. The weights were fitted to
     /// random permutations on an H200, where a sector that two cubes each write part of costs most.
     fn cost(&self, tile: &Tile) -> usize {
-        let (problem, run) = (self.problem, self.problem.run);
+        let (problem, width) = (self.problem, self.problem.width);
         let (elements, len) = (count(&tile.extents), volume(&tile.row(problem)));
-        let singles = Slots::new(1, len, run, tile.starts_on(problem, run), false).singles;
+        let scalars = Slots::new(1, len, width, tile.starts_on(problem, width), false).scalars;
         let parts_sectors = tile.overlap.is_none() && !tile.starts_on(problem, problem.sector());
-        let output_row = 4 * (len / run + singles) + 6 + if parts_sectors { 44 } else { 0 };
+        let output_row = 4 * (len / width + scalars) + 6 + if parts_sectors { 44 } else { 0 };
         let input_rows = tile.loads.iter().skip(1).map(|axis| axis.extent).product::<usize>();
         (3 * self.units + 24 * input_rows + output_row * elements / len).saturating_mul(tile.total(problem))
     }
@@ -195,31 +196,31 @@ impl Choice<'_> {
             if !starts.all(|start| start.is_multiple_of(sector)) && 3 * extra <= extents[last] {
                 overlap = Some((last, extra));
                 extents[last] = (steps[last] + extra).min(axes[last].extent);
-                // An axis that the overlap would make whole needs no seams.
+                // An axis that the overlap would make whole needs no a halo.
                 if extents[last] == axes[last].extent {
                     (overlap, steps[last]) = (None, extents[last]);
                 }
             }
         }
 
-        let per_quad = QUAD / problem.size;
+        let per_vec128 = VEC128_BYTES / problem.size;
         let stride = |axis: usize| axes[axis].strides[lead];
         let row = &order[..contiguous_axes(problem, &extents, lead, order.iter().copied())];
         let step = |axis: usize| if row.contains(&axis) { stride(axis) * steps[axis] } else { stride(axis) };
         let starts =
             (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
-        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_quad)) {
+        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_vec128)) {
             0
         } else {
-            per_quad - 1
+            per_vec128 - 1
         };
-        let row_quads = (lead_in + row.iter().map(|&axis| extents[axis]).product::<usize>()).div_ceil(per_quad);
+        let row_vec128s = (lead_in + row.iter().map(|&axis| extents[axis]).product::<usize>()).div_ceil(per_vec128);
 
         let mut shared: Dims = (0..axes.len()).map(stride).collect();
-        let mut loads = Axes::from_slice(&[Axis { extent: row_quads, strides: [per_quad; 2] }]);
-        let mut span = row_quads * per_quad;
+        let mut loads = Axes::from_slice(&[Axis { extent: row_vec128s, strides: [per_vec128; 2] }]);
+        let mut span = row_vec128s * per_vec128;
         for &axis in &order[row.len()..] {
-            shared[axis] = span + (stride(axis) + per_quad - span % per_quad) % per_quad;
+            shared[axis] = span + (stride(axis) + per_vec128 - span % per_vec128) % per_vec128;
             span += shared[axis] * (extents[axis] - 1);
             loads.push(Axis { extent: extents[axis], strides: [stride(axis), shared[axis]] });
         }
@@ -229,7 +230,7 @@ impl Choice<'_> {
             regular: lead_in == 0,
             shared,
             loads: merge(loads),
-            quads: (lead_in + span) / per_quad,
+            vec128s: (lead_in + span) / per_vec128,
         }
     }
 }

@@ -11,11 +11,11 @@ use crate::{
             JobLaunch,
             input::InputArgs,
             staged::{GapsArgs, Path, StagedLaunch},
-            tile::{CutLaunch, LEAST_BLOCK, Tiled, TiledLaunch, TilingLaunch, tile_words},
+            tile::{CutLaunch, MIN_PERIOD, Tiled, TiledLaunch, TilingLaunch, tile_words},
         },
-        io::binding::QUAD,
+        io::binding::VEC128_BYTES,
     },
-    launch::{Grid, Launch, walk},
+    launch::{Grid, Launch, offset_calculator},
     tensor::layout::{Axis, Dims, merge, volume},
 };
 
@@ -40,15 +40,15 @@ fn foreign_order(problem: &Problem, which: usize) -> Option<Dims> {
     (!in_order && !straight && stride(0) > 0 && stride(order[0]) == 1).then_some(order)
 }
 
-/// The way to a run's elements along the merged axes of a `row` that locates the fewest of them by division.
-fn path(row: &[Axis<1>], run: usize, aligned: bool) -> Path {
-    let [inner, next, rest @ ..] = row else { return Path::Turns(run) };
-    let piece = run.min(1 << (inner.extent + 1).ilog2());
+/// The way to a vector's elements along the merged axes of a `row` that locates the fewest of them by division.
+fn path(row: &[Axis<1>], width: usize, aligned: bool) -> Path {
+    let [inner, next, rest @ ..] = row else { return Path::Turns(width) };
+    let piece = width.min(1 << (inner.extent + 1).ilog2());
     let whole_turns =
-        run.is_multiple_of(inner.extent) && (rest.is_empty() || (next.extent * inner.extent).is_multiple_of(run));
-    if aligned && (whole_turns || inner.extent.is_multiple_of(run)) {
-        Path::Turns(inner.extent.min(run))
-    } else if rest.is_empty() && inner.extent < 2 * run / piece {
+        width.is_multiple_of(inner.extent) && (rest.is_empty() || (next.extent * inner.extent).is_multiple_of(width));
+    if aligned && (whole_turns || inner.extent.is_multiple_of(width)) {
+        Path::Turns(inner.extent.min(width))
+    } else if rest.is_empty() && inner.extent < 2 * width / piece {
         Path::Cycle(inner.extent)
     } else {
         Path::Pieces(piece)
@@ -62,21 +62,21 @@ impl Plan {
             return None;
         }
         let (lead, order) = (0..2).find_map(|which| Some((which, foreign_order(problem, which)?)))?;
-        let per_quad = QUAD / problem.size;
+        let per_vec128 = VEC128_BYTES / problem.size;
         let twins = problem.axes.iter().all(|axis| axis.strides[0] == axis.strides[1])
-            && problem.offsets[0] % per_quad == problem.offsets[1] % per_quad;
+            && problem.offsets[0] % per_vec128 == problem.offsets[1] % per_vec128;
         let staged = [lead == 0, lead == 1 || twins];
         let copies = 1 + usize::from(twins);
 
         let units = if capabilities.short_of_shared { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
-        // Four quads a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
+        // Four `Vec128`s a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
         let depth = if problem.size == 2 && !capabilities.short_of_shared { 10 } else { 5 };
         let room = units * (1..=depth).rev().find(fits)?;
         let choice = Choice { problem, lead, order: &order, units, room };
         let mut tile = choice.squarest();
         // Weighing other tiles takes the host some microseconds, which only a device that is filled many times repays.
-        let tidy = tile.regular && tile.starts_on(problem, problem.run);
+        let tidy = tile.regular && tile.starts_on(problem, problem.width);
         if !tidy && tile.total(problem) >= 4 * capabilities.parallelism {
             tile = choice.cheapest(tile);
         }
@@ -99,35 +99,35 @@ impl Plan {
         }
     }
 
-    /// The gaps for runs that take `path` along a `row`, and whether their steps are whole words within a block.
+    /// The gaps for vectors that take `path` along a `row`, and whether their steps are whole words within a period.
     fn gaps(&self, problem: &Problem, row: &[Axis<1>], path: Path, aligned: bool) -> (GapsArgs, bool) {
-        let (run, size, step) = (problem.run, problem.size, row.first().map_or(0, |axis| axis.strides[0]));
-        // If blocks of one run's span tile the copy, a gap after each puts neighbouring runs an odd distance apart.
-        let span = run * step;
+        let (width, size, step) = (problem.width, problem.size, row.first().map_or(0, |axis| axis.strides[0]));
+        // If periods of one vector's span tile the copy, a gap after each puts neighbouring vectors an odd distance apart.
+        let span = width * step;
         let strides =
             (0..problem.axes.len()).filter(|&axis| self.tile.extents[axis] > 1).map(|axis| self.tile.shared[axis]);
-        let blocks = aligned
+        let periodic = aligned
             && self.tile.regular
-            && (span * size).is_multiple_of(QUAD)
+            && (span * size).is_multiple_of(VEC128_BYTES)
             && span > 0
             && self.tile.overlap.is_none()
             && strides.filter(|&stride| stride > step).all(|stride| stride.is_multiple_of(span));
         let word_steps = (step * size).is_multiple_of(4);
         match path {
-            // Neighbours in a plane of a short axis are close already, so a gap would only cost time.
-            Path::Turns(period) | Path::Cycle(period) if period < run && row[1].strides[0] * size <= 4 => {
+            // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
+            Path::Turns(period) | Path::Cycle(period) if period < width && row[1].strides[0] * size <= 4 => {
                 (GapsArgs::None, word_steps)
             }
-            Path::Turns(period) if period == run && blocks => {
+            Path::Turns(period) if period == width && periodic => {
                 let words = span * size / 4;
-                (GapsArgs::Blocks(if words < LEAST_BLOCK { 32 } else { words }), word_steps)
+                (GapsArgs::Periodic(if words < MIN_PERIOD { 32 } else { words }), word_steps)
             }
             _ => (GapsArgs::Banked, false),
         }
     }
 
     pub fn launch(&self, problem: &Problem, call: &Call) -> Result<()> {
-        let (axes, tile, run) = (&problem.axes, &self.tile, problem.run);
+        let (axes, tile, width) = (&problem.axes, &self.tile, problem.width);
         let mut cuts: Dims =
             (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
         cuts.sort_by_key(|&axis| tile.step(axis) == tile.extents[axis]);
@@ -147,24 +147,26 @@ impl Plan {
                 [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
             Axis { extent: tile.count(problem, axis), strides }
         }));
-        let aligned = tile.starts_on(problem, run);
+        let aligned = tile.starts_on(problem, width);
         let whole_row = volume(&axes[..in_row]);
-        let seams = tile.overlap.map(|_| problem.sector());
-        let slots =
-            Slots { seams, ..Slots::new(volume(&across), volume(&row), run, aligned, !whole_row.is_multiple_of(run)) };
+        let halo = tile.overlap.map(|_| problem.sector());
+        let slots = Slots {
+            halo,
+            ..Slots::new(volume(&across), volume(&row), width, aligned, !whole_row.is_multiple_of(width))
+        };
 
-        let depth = tile.quads.div_ceil(self.units);
+        let depth = tile.vec128s.div_ceil(self.units);
         let capabilities = call.capabilities();
         let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
         let mut launch = Launch::new(call.lead);
         let [a, b] = [0, 1].map(|which| match call.inputs[which] {
             Input::View(tensor, _) if self.staged[which] => {
-                let path = path(&row, run, aligned);
+                let path = path(&row, width, aligned);
                 let (gaps, word_steps) = self.gaps(problem, &row, path, aligned);
                 InputArgs::Staged(StagedLaunch {
-                    buffer: launch.runs(tensor, QUAD),
-                    last_quad: tensor.last_quad(),
-                    walk: walk(&row, [0]),
+                    buffer: launch.vectors(tensor, VEC128_BYTES),
+                    last_vec128: tensor.last_vec128(),
+                    offsets: offset_calculator(&row, [0]),
                     turn: row.first().map_or(1, |axis| axis.extent),
                     gaps,
                     path,
@@ -184,13 +186,13 @@ impl Plan {
         });
         let [a_offset, b_offset, out_offset] = problem.offsets;
         let tiling = TilingLaunch {
-            grid: walk(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
+            grid: offset_calculator(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
             tiles: volume(&tiles),
             first_cut,
             second_cut,
-            loads: walk(&tile.loads, [0, 0]),
-            quads: volume(&tile.loads),
-            seam: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
+            loads: offset_calculator(&tile.loads, [0, 0]),
+            vec128s: volume(&tile.loads),
+            next_tile: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
             depth,
             units: self.units,
             copies: self.staged.iter().filter(|&&staged| staged).count(),
@@ -201,12 +203,12 @@ impl Plan {
         let turns = if in_turn { 4 } else { 1 };
         let arguments = TiledLaunch {
             job: JobLaunch { a, b, rows: slots.args(&across, [0; 4]), function: call.function },
-            out: call.sink(&mut launch, run, slots.singles > 0),
+            out: call.writer(&mut launch, width, slots.scalars > 0),
             tiling,
             lead: self.lead,
             turns,
         };
-        // SAFETY: loads are clamped to their buffers, shared memory holds `tile.quads`, and rows stop at the cuts.
+        // SAFETY: loads are clamped to their buffers, shared memory holds `tile.vec128s`, and rows stop at the cuts.
         unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles).div_ceil(turns), units: self.units }, arguments) }
     }
 }
@@ -214,11 +216,11 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::layout::Geometry;
+    use crate::tensor::layout::Layout;
 
     fn plan(shape: &[usize], axes: &[usize], size: usize) -> Option<Plan> {
-        let x = Geometry::contiguous(shape).select(axes.iter().copied());
-        let problem = Problem::new([Some(&x), None], &Geometry::contiguous(&x.shape), size, size);
+        let x = Layout::contiguous(shape).select(axes.iter().copied());
+        let problem = Problem::new([Some(&x), None], &Layout::contiguous(&x.shape), size, size);
         Plan::new(&problem, &Capabilities::minimal())
     }
 
@@ -230,8 +232,8 @@ mod tests {
     #[test]
     fn a_tile_stays_small_along_an_axis_that_its_input_repeats_along() {
         for len in [3001, 4095, 10_001] {
-            let out = Geometry::contiguous(&[len, len, 3]);
-            let points = Geometry { strides: [1, 0, len][..].into(), ..out.clone() };
+            let out = Layout::contiguous(&[len, len, 3]);
+            let points = Layout { strides: [1, 0, len][..].into(), ..out.clone() };
             let problem = Problem::new([Some(&points), None], &out, 4, 4);
             let tile = Plan::new(&problem, &Capabilities::minimal()).unwrap().tile;
             assert!(tile.extents.iter().product::<usize>() <= 8 << 10, "{tile:?}");
@@ -250,7 +252,10 @@ mod tests {
             for size in [1, 2, 4, 8] {
                 let tile = plan(shape, axes, size).unwrap().tile;
                 let bytes = tile.extents.iter().product::<usize>() * size;
-                assert!(tile.quads * QUAD <= 16 << 10 && bytes >= 3 << 10, "{shape:?}, {size} bytes: {tile:?}");
+                assert!(
+                    tile.vec128s * VEC128_BYTES <= 16 << 10 && bytes >= 3 << 10,
+                    "{shape:?}, {size} bytes: {tile:?}"
+                );
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     BinaryOp, Combine, DType, Dense, Pool, Result, Scalar, Tensor,
     kernels::{
-        numeric::reducer::{Fold, Rule},
+        numeric::reducer::{Reducer, Rule},
         reduce::Stage,
     },
     ops::elementwise::fill,
@@ -20,7 +20,7 @@ const OP: &str = "dense";
 
 /// `out[b, m, l] = activation(reduce over n of combine(x[b, n, l], weights[m, n, l]) + bias[m, l])`.
 ///
-/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` lanes never mix. Narrow integers give 32 bits,
+/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` channels never mix. Narrow integers give 32 bits,
 /// and may have a bias of that type.
 ///
 /// ```
@@ -94,9 +94,9 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let batch = if shares_weights { batch } else { Axis::UNIT };
 
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
-    let fold = Fold { rule, dtype: out.dtype };
+    let reducer = Reducer { rule, dtype: out.dtype };
     let reduction =
-        Reduction { op: OP, lead: x, fold, divisor: mean.then_some(n), bias, activation: options.activation, out };
+        Reduction { op: OP, lead: x, reducer, divisor: mean.then_some(n), bias, activation: options.activation, out };
     let problem = Problem::new(kept, reduced, batch, reduction.sizes(weights));
     reduction.run(Inputs { stage, a: weights, b: Some(x) }, &problem, options.strategy)
 }

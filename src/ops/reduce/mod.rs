@@ -12,7 +12,7 @@ use self::{
 use crate::{
     DType, Error, Reduce, ReduceOp, Result, Scalar, Strategy, Tensor,
     kernels::{
-        numeric::reducer::{Fold, Rule},
+        numeric::reducer::{Reducer, Rule},
         reduce::Stage,
     },
     ops::elementwise::{copy, fill},
@@ -113,12 +113,12 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
         ReduceOp::Min | ReduceOp::Max => Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true },
         ReduceOp::ArgMin | ReduceOp::ArgMax => Rule::Winner { greatest: kind == ReduceOp::ArgMax },
     };
-    let divisor = (kind == ReduceOp::Mean).then(|| count(&x.geometry.select(axes.iter().copied()).shape));
-    fold(OP, x, rule, divisor, axes, out)
+    let divisor = (kind == ReduceOp::Mean).then(|| count(&x.layout.select(axes.iter().copied()).shape));
+    reduce_with(OP, x, rule, divisor, axes, out)
 }
 
-/// Folds a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the other axes, and either all of these or none.
-pub(crate) fn fold(
+/// Combines a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the other axes, and either all of these or none.
+pub(crate) fn reduce_with(
     op: &'static str,
     x: &Tensor,
     rule: Rule,
@@ -133,8 +133,8 @@ pub(crate) fn fold(
         Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }
     });
     let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
-    let fold = Fold { rule, dtype: if cast.is_some() { out.dtype } else { x.dtype } };
-    let reduction = Reduction { op, lead: x, fold, divisor, bias: None, activation: None, out };
+    let reducer = Reducer { rule, dtype: if cast.is_some() { out.dtype } else { x.dtype } };
+    let reduction = Reduction { op, lead: x, reducer, divisor, bias: None, activation: None, out };
     let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, reduction.sizes(x));
     let stage = Stage::Values(x.capabilities().format(cast.unwrap_or(x.dtype)));
     reduction.run(Inputs { stage, a: x, b: None }, &problem, Strategy::Auto)

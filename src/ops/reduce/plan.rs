@@ -3,20 +3,20 @@
 use crate::{
     Capabilities, Strategy,
     kernels::{
-        collective::cube::reduce::Team,
-        io::binding::QUAD,
+        collective::cube::reduce::ReductionGroup,
+        io::binding::VEC128_BYTES,
         reduce::{A, B},
     },
     tensor::layout::{Axes, Axis, merge, volume},
 };
 
 /// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
-const MOST_STEPS: usize = 1024;
+const MAX_STEPS: usize = 1024;
 /// Steps in a chunk, at least.
-const LEAST_CHUNK: usize = 256;
+const MIN_CHUNK: usize = 256;
 /// States that a unit holds in registers.
-const MOST_STATES: usize = 32;
-/// Outputs that share each run of a batch.
+const MAX_STATES: usize = 32;
+/// Outputs that share each vector of a batch.
 const STACK: usize = 4;
 /// Bytes in a cache line.
 const LINE: usize = 128;
@@ -55,13 +55,13 @@ impl Problem {
 
 #[derive(Debug)]
 pub(super) struct Plan {
-    pub run: usize,
-    pub lanes: usize,
+    pub width: usize,
+    pub items: usize,
     pub stacked: bool,
     pub batch: usize,
     pub unroll: usize,
-    pub team: Team,
-    /// The kept axes over groups of lanes, and the reduced ones over steps.
+    pub group: ReductionGroup,
+    /// The kept axes over groups of items, and the reduced ones over steps.
     pub groups: Axes<4>,
     pub steps: Axes<2>,
     /// Steps in a chunk.
@@ -85,8 +85,8 @@ fn floor_power(value: usize) -> usize {
 impl Plan {
     pub fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities) -> Self {
         let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
-        let widest = QUAD / problem.size;
-        // A few interleaved lanes, such as RGBA, leave room in a run for several of their steps.
+        let widest = VEC128_BYTES / problem.size;
+        // A few interleaved items, such as RGBA, leave room in a vector for several of their steps.
         let interleaved = kept.extent < widest
             && kept.extent.is_power_of_two()
             && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
@@ -95,54 +95,55 @@ impl Plan {
         let stacks = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0;
         let stack = if stacks { floor_power(kept.extent).min(STACK) } else { 1 };
         let stacked = stack > 1;
-        let (run, lanes) = match (kept.strides[A], reduced.strides[A]) {
+        let (width, items) = match (kept.strides[A], reduced.strides[A]) {
             (_, 1) => (floor_power(reduced.extent).min(widest) * stack, stack),
             (1, _) if interleaved => (widest, kept.extent),
             (1, _) => (floor_power(kept.extent).min(widest), floor_power(kept.extent).min(widest)),
             _ => (1, 1),
         };
-        let (groups, steps) = (grouped(&problem.kept, lanes), grouped(&problem.reduced, run / lanes));
-        let batch = problem.batch.extent.min(8).min(MOST_STATES / lanes);
-        let (step_count, teams) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
+        let (groups, steps) = (grouped(&problem.kept, items), grouped(&problem.reduced, width / items));
+        let batch = problem.batch.extent.min(8).min(MAX_STATES / items);
+        let (step_count, group_count) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
 
         // A stack takes so many registers that small cubes fit a multiprocessor better.
         let units = if stacked { capabilities.units().min(128) } else { capabilities.units() };
-        let least = LEAST_CHUNK.max(step_count.div_ceil(problem.most_chunks()));
-        // A team needs this many members to add up such a chunk accurately.
-        let members = least.div_ceil(MOST_STEPS).next_power_of_two().min(units);
+        let least = MIN_CHUNK.max(step_count.div_ceil(problem.most_chunks()));
+        // A group needs this many members to add up such a chunk accurately.
+        let members = least.div_ceil(MAX_STEPS).next_power_of_two().min(units);
         // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
-        // With too little work to fill the device, larger teams in more cubes end sooner than wide ones.
-        let little = teams.saturating_mul(step_count) < capabilities.parallelism * 64;
-        let widest_team = match little {
-            true if 8 * teams <= capabilities.parallelism => 1,
+        // With too little work to fill the device, larger groups in more cubes end sooner than wide ones.
+        let little = group_count.saturating_mul(step_count) < capabilities.parallelism * 64;
+        let widest_group = match little {
+            true if 8 * group_count <= capabilities.parallelism => 1,
             true => 2,
-            false if lanes > 4 => 16,
+            false if items > 4 => 16,
             false => 32,
         };
-        let stride = if across { groups[0].extent.next_power_of_two().min(widest_team) } else { 1 };
-        // A batch may have few chunks, and then needs more cubes for each. Eight quads still span a cache line.
-        let filling = floor_power(teams.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
+        let stride = if across { groups[0].extent.next_power_of_two().min(widest_group) } else { 1 };
+        // A batch may have few chunks, and then needs more cubes for each. Eight `Vec128`s still span a cache line.
+        let filling =
+            floor_power(group_count.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
-        let share = teams.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
+        let share = group_count.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
         let share = share.clamp(4, 32);
-        // A team reads whole cache lines at a time if each member still gets a few steps.
+        // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
         // Teams in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
-        let many = strategy != Strategy::Fused && teams * step_count >= capabilities.parallelism * units * 32;
+        let many = strategy != Strategy::Fused && group_count * step_count >= capabilities.parallelism * units * 32;
         let largest = sharing
             .filter(|_| many && !stacked && stride == 1)
             .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
         let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
 
-        let fills = teams * size >= capabilities.parallelism * units * 2 / 3;
-        // Small teams with long chunks leave the device half full, so each unit keeps more loads in flight.
+        let fills = group_count * size >= capabilities.parallelism * units * 2 / 3;
+        // Small groups with long chunks leave the device half full, so each unit keeps more loads in flight.
         let sparse = largest < units && !fills;
         let deep = batch == 1 && capabilities.unrolls;
-        let unroll = if deep && little && run <= 4 {
+        let unroll = if deep && little && width <= 4 {
             16
         } else if sparse || (deep && stride >= 16 && reduced.strides[B] == 0) {
             8
@@ -151,9 +152,9 @@ impl Plan {
         };
         // With weights in columns a step has only one element of each row of `b`, which leaves registers for more steps.
         let repeats = batch > 1 && across && kept.strides[B] == 0 && capabilities.unrolls;
-        let unroll = if repeats { (32 / run).clamp(2, 8) } else { unroll / floor_power(batch) };
+        let unroll = if repeats { (32 / width).clamp(2, 8) } else { unroll / floor_power(batch) };
         let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));
-        // A team with few members takes more steps each, which leaves fewer partial states.
+        // A group with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
             (_, 16..) => 32,
@@ -163,28 +164,29 @@ impl Plan {
         let chunk = match strategy {
             Strategy::Staged => fair.min(step_count.div_ceil(2)),
             Strategy::Auto if !fills && step_count > 2 * fair => fair,
-            _ => size * MOST_STEPS,
+            _ => size * MAX_STEPS,
         };
-        let chunk = chunk.clamp(1, size * MOST_STEPS);
+        let chunk = chunk.clamp(1, size * MAX_STEPS);
 
         // A cube that is wider than all the groups loses its idle units.
         let narrowed = if size * stride == units { stride.min(volume(&groups)) } else { stride };
-        let team = Team { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
+        let group =
+            ReductionGroup { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
         let chunks = step_count.div_ceil(chunk).max(1);
-        let plan = Self { run, lanes, stacked, batch, unroll, team, groups, steps, chunk, chunks, grain: None };
-        plan.skewed(problem)
+        let plan = Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, grain: None };
+        plan.peeled(problem)
     }
 
     /// Interleaves the chunks of wide rows that are not aligned, if there are enough for each to have one alignment.
-    fn skewed(mut self, problem: &Problem) -> Self {
+    fn peeled(mut self, problem: &Problem) -> Self {
         let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
         let grain = (LINE / problem.size).min(floor_power(self.chunks));
         let columns = kept.strides[..=B] == [1, 0] && reduced.strides[B] == 0 && problem.reduced.len() == 1;
-        let wide = self.lanes > 1 && problem.batch.extent == 1 && kept.extent * problem.size >= 16 * LINE;
-        let has_room = grain >= self.lanes && 2 * self.chunk <= self.team.size * MOST_STEPS;
-        let aligned = reduced.strides[A].is_multiple_of(grain) && kept.extent.is_multiple_of(self.lanes);
+        let wide = self.items > 1 && problem.batch.extent == 1 && kept.extent * problem.size >= 16 * LINE;
+        let has_room = grain >= self.items && 2 * self.chunk <= self.group.size * MAX_STEPS;
+        let aligned = reduced.strides[A].is_multiple_of(grain) && kept.extent.is_multiple_of(self.items);
         if columns && wide && has_room && !aligned {
-            self.groups[0].extent = (kept.extent + grain - 1).div_ceil(self.lanes);
+            self.groups[0].extent = (kept.extent + grain - 1).div_ceil(self.items);
             self.chunks = (self.chunks + grain / 2) / grain * grain;
             self.grain = Some(grain);
         }
@@ -192,8 +194,8 @@ impl Plan {
     }
 
     /// Cubes that share the groups of one chunk and one batch.
-    pub fn blocks(&self) -> usize {
-        volume(&self.groups).div_ceil(self.team.units / self.team.size)
+    pub fn cubes(&self) -> usize {
+        volume(&self.groups).div_ceil(self.group.units / self.group.size)
     }
 }
 
@@ -215,9 +217,9 @@ mod tests {
                 [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))]
             {
                 let auto = plan(kept, reduced, Strategy::Auto);
-                assert!(auto.blocks() * auto.chunks >= 512, "{auto:?}");
+                assert!(auto.cubes() * auto.chunks >= 512, "{auto:?}");
                 let fused = plan(kept, reduced, Strategy::Fused);
-                assert!(fused.chunk <= fused.team.size * MOST_STEPS, "{fused:?}");
+                assert!(fused.chunk <= fused.group.size * MAX_STEPS, "{fused:?}");
             }
         }
     }
@@ -225,14 +227,14 @@ mod tests {
     /// Layers with their weights in rows or in columns.
     fn layers((size, stored): (usize, usize), batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
         let shapes = [(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)];
-        shapes.into_iter().flat_map(move |(outputs, lanes)| {
-            [(inputs * lanes, lanes), (lanes, outputs * lanes)].map(|(output, input)| {
+        shapes.into_iter().flat_map(move |(outputs, items)| {
+            [(inputs * items, items), (items, outputs * items)].map(|(output, input)| {
                 let kept = [
-                    Axis { extent: lanes, strides: [1, 1, 1, 0] },
-                    Axis { extent: outputs, strides: [output, 0, lanes, 0] },
+                    Axis { extent: items, strides: [1, 1, 1, 0] },
+                    Axis { extent: outputs, strides: [output, 0, items, 0] },
                 ];
-                let reduced = [Axis { extent: inputs, strides: [input, lanes] }];
-                let batch = Axis { extent: batch, strides: [0, inputs * lanes, outputs * lanes, 0] };
+                let reduced = [Axis { extent: inputs, strides: [input, items] }];
+                let batch = Axis { extent: batch, strides: [0, inputs * items, outputs * items, 0] };
                 Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, [size, stored, size.max(4)])
             })
         })
@@ -244,7 +246,7 @@ mod tests {
         let reduced = Axes::from_slice(&[Axis { extent: 3000, strides: [1000, 1] }]);
         let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, [4; 3]);
         let plan = Plan::new(&problem, Strategy::Auto, &Capabilities::minimal());
-        assert!(plan.blocks() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
+        assert!(plan.cubes() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
     }
 
     #[test]
@@ -262,7 +264,7 @@ mod tests {
                         plan.chunks <= spared || 20 * plan.chunks * states <= inputs * stored,
                         "{problem:?} {plan:?}"
                     );
-                    assert!(plan.team.size * plan.team.stride <= plan.team.units, "{plan:?}");
+                    assert!(plan.group.size * plan.group.stride <= plan.group.units, "{plan:?}");
                 }
             }
         }

@@ -24,7 +24,7 @@ pub(super) struct Mapping {
 }
 
 /// The options of a front end.
-pub(super) trait FrontEnd {
+pub(super) trait CoordinateTransform {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping>;
 }
 
@@ -82,7 +82,7 @@ fn corner_step(inputs: usize, outputs: usize) -> Exact {
     if outputs > 1 { Exact::ratio(inputs.saturating_sub(1), outputs - 1) } else { Exact::whole(0) }
 }
 
-impl FrontEnd for Upsample {
+impl CoordinateTransform for Upsample {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
         if !self.scales.iter().all(|&scale| scale >= 1.0) {
             return Err(Error::option(op, "scales", &self.scales, "at least 1 each"));
@@ -98,7 +98,7 @@ impl FrontEnd for Upsample {
     }
 }
 
-impl FrontEnd for Resize {
+impl CoordinateTransform for Resize {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
         let axes = match &self.axes {
             Some(axes) => resolve_axes(op, axes, shape.len())?,
@@ -238,7 +238,7 @@ impl Resize {
     }
 }
 
-impl FrontEnd for Interpolate {
+impl CoordinateTransform for Interpolate {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
         let (ranks, expected) = match self.mode {
             InterpolateMode::Linear => (3..=3, "[N, C, W] in linear mode"),

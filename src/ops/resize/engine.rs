@@ -7,17 +7,17 @@ use super::{
 use crate::{
     Error, Result, Tensor,
     kernels::{numeric::reducer::Rule, resize::direct::PART},
-    ops::{elementwise::copy, reduce::fold},
-    tensor::layout::Geometry,
+    ops::{elementwise::copy, reduce::reduce_with},
+    tensor::layout::Layout,
 };
 
 /// Taps of one output, over all its axes, in one pass. More would leave few units with long, inaccurate sums.
-const MOST_TAPS: usize = 2048;
+const MAX_TAPS: usize = 2048;
 
 /// Scratch memory of this many bytes is always allowed.
-const LEAST_SCRATCH: usize = 1 << 20;
+const MIN_SCRATCH: usize = 1 << 20;
 /// The most partial sums of one axis. Only the gradient of an extreme antialiased crop comes near it.
-const MOST_PARTS: usize = 1 << 32;
+const MAX_PARTS: usize = 1 << 32;
 
 /// Resizes `x` to `out` by a filter for each axis that changes. Neither is empty.
 pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out: &Tensor) -> Result<()> {
@@ -26,7 +26,7 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
     }
     let bytes = |tensor: &Tensor| tensor.len() * tensor.dtype.size();
     // Half of what is allowed, since later passes take theirs while the first one's is held.
-    let budget = (bytes(out).max(bytes(x) / 20) / 2).max(LEAST_SCRATCH);
+    let budget = (bytes(out).max(bytes(x) / 20) / 2).max(MIN_SCRATCH);
     let filters: Vec<Option<&Filter>> = filters.iter().map(Option::as_ref).collect();
     if filters.iter().flatten().all(|filter| filter.picks()) {
         return passes(op, x, &filters, out, budget);
@@ -36,7 +36,7 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
 
 fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tensor, budget: usize) -> Result<()> {
     let taps = |filter: &Option<&Filter>| filter.map_or(1, Filter::taps);
-    if filters.iter().map(taps).fold(1, usize::saturating_mul) <= MOST_TAPS {
+    if filters.iter().map(taps).fold(1, usize::saturating_mul) <= MAX_TAPS {
         return Pass::new(op, x, filters, None, out).launch();
     }
     // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.
@@ -45,19 +45,19 @@ fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tenso
     let filter = others[axis].take().expect("an axis with taps has a filter");
     let parts = if filter.taps() > 2 * PART { filter.taps().div_ceil(PART) } else { 1 };
     let (results, sums) = (out.shape()[axis], (x.len() / x.shape()[axis]).saturating_mul(parts));
-    if parts > 1 && results.saturating_mul(sums) > MOST_PARTS.max(x.len()) {
+    if parts > 1 && results.saturating_mul(sums) > MAX_PARTS.max(x.len()) {
         return Err(Error::TooLarge {
             op,
             size: results as u128 * sums as u128,
             unit: "partial sums",
-            limit: MOST_PARTS as u128,
+            limit: MAX_PARTS as u128,
         });
     }
     let slab = (budget / weight_type(x.dtype).size() / sums).max(1);
     for first in (0..results).step_by(slab) {
         let (len, start) = (slab.min(results - first), filter.slab.as_ref().map_or(0, |slab| slab.start) + first);
         let resized = resize_axis(op, x, axis, &Filter { slab: Some(start..start + len), ..filter.clone() }, parts)?;
-        passes(op, &resized, &others, &out.with(out.geometry.narrow(axis, first, len)), budget)?;
+        passes(op, &resized, &others, &out.with(out.layout.narrow(axis, first, len)), budget)?;
     }
     Ok(())
 }
@@ -66,16 +66,16 @@ fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tenso
 fn resize_axis(op: &'static str, x: &Tensor, axis: usize, filter: &Filter, parts: usize) -> Result<Tensor> {
     let filters: Vec<_> = (0..x.rank()).map(|index| (index == axis).then_some(filter)).collect();
     let dtype = weight_type(x.dtype);
-    let mut shape = x.geometry.shape.clone();
+    let mut shape = x.layout.shape.clone();
     shape[axis] = filter.extents().1;
-    let out = x.allocate_as(op, dtype, Geometry::ordered(&shape, x.geometry.order()))?;
+    let out = x.allocate_as(op, dtype, Layout::ordered(&shape, x.layout.order()))?;
     if parts == 1 {
         Pass::new(op, x, &filters, None, &out).launch()?;
         return Ok(out);
     }
     // Each unit sums one part of a span, and a reduction sums the parts.
     let partials = x.allocate(op, dtype, &[parts, out.len()])?;
-    Pass::new(op, x, &filters, Some(parts), &partials.with(out.geometry.clone())).launch()?;
-    fold(op, &partials, Rule::Sum, None, &[0], &out.with(Geometry::contiguous(&[out.len()])))?;
+    Pass::new(op, x, &filters, Some(parts), &partials.with(out.layout.clone())).launch()?;
+    reduce_with(op, &partials, Rule::Sum, None, &[0], &out.with(Layout::contiguous(&[out.len()])))?;
     Ok(out)
 }

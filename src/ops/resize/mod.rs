@@ -13,10 +13,10 @@ pub use self::options::{
     AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample, UpsampleMode,
 };
 use self::{
-    coordinates::{FrontEnd, Mapping},
+    coordinates::{CoordinateTransform, Mapping},
     filter::Filter,
 };
-use crate::{DType, Result, Scalar, Tensor, ops::elementwise::fill, tensor::layout::Geometry};
+use crate::{DType, Result, Scalar, Tensor, ops::elementwise::fill, tensor::layout::Layout};
 
 /// ONNX Upsample 9: output `o` reads at `o / scale`.
 ///
@@ -108,7 +108,7 @@ pub fn interpolate_into(x: &Tensor, options: &Interpolate, out: &Tensor) -> Resu
     forward("interpolate", x, options, Some(out)).map(drop)
 }
 
-/// The gradient of [`interpolate`]'s input, from that of its output. It gathers, so every run gives the same bits.
+/// The gradient of [`interpolate`]'s input, from that of its output. It uses no atomics, so every run gives the same bits.
 pub fn interpolate_backward(grad: &Tensor, input_shape: &[usize], options: &Interpolate) -> Result<Tensor> {
     backward("interpolate_backward", grad, input_shape, options, None)
 }
@@ -123,11 +123,11 @@ fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out
     let x = input.1;
     match out {
         Some(out) => out.expect_output(op, x.dtype, shape, [input]),
-        None => x.allocate_as(op, x.dtype, Geometry::ordered(shape, x.geometry.order())),
+        None => x.allocate_as(op, x.dtype, Layout::ordered(shape, x.layout.order())),
     }
 }
 
-fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&Tensor>) -> Result<Tensor> {
+fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out: Option<&Tensor>) -> Result<Tensor> {
     let mapping = options.mapping(op, x.shape())?;
     if !mapping.picks {
         let filters = x.dtype.is_float() || (x.dtype.is_integer() && x.dtype.size() <= 2);
@@ -147,7 +147,7 @@ fn forward(op: &'static str, x: &Tensor, options: &impl FrontEnd, out: Option<&T
 
 /// Fills `out` outside a range of each axis, and gives the view inside them.
 fn fill_around(lead: &Tensor, bits: u64, ranges: &[Range<usize>], out: &Tensor) -> Result<Tensor> {
-    let mut inside = out.geometry.clone();
+    let mut inside = out.layout.clone();
     for (axis, range) in ranges.iter().enumerate() {
         for outside in [0..range.start, range.end..inside.shape[axis]].into_iter().filter(|part| !part.is_empty()) {
             fill(lead, bits, &out.with(inside.narrow(axis, outside.start, outside.len())))?;
@@ -161,7 +161,7 @@ fn backward(
     op: &'static str,
     grad: &Tensor,
     shape: &[usize],
-    options: &impl FrontEnd,
+    options: &impl CoordinateTransform,
     out: Option<&Tensor>,
 ) -> Result<Tensor> {
     grad.check_room(op, grad.dtype, shape)?;
@@ -170,8 +170,8 @@ fn backward(
     grad.expect_type(op, "grad", grad.dtype.is_float(), "a float")?;
     grad.capabilities().require(op, grad.dtype, false)?;
     let out = output(op, ("grad", grad), shape, out)?;
-    let narrow = |view: Geometry, (axis, window): (usize, &Range<usize>)| view.narrow(axis, window.start, window.len());
-    let inside = grad.with(windows.iter().enumerate().fold(grad.geometry.clone(), narrow));
+    let narrow = |view: Layout, (axis, window): (usize, &Range<usize>)| view.narrow(axis, window.start, window.len());
+    let inside = grad.with(windows.iter().enumerate().fold(grad.layout.clone(), narrow));
     if inside.is_empty() {
         fill(grad, 0, &out)?;
     } else {

@@ -10,12 +10,12 @@ use crate::{
         io::binding::Access,
         resize::{
             direct::{Direct, DirectLaunch, GridLaunch, ResizedLaunch, SourceLaunch},
-            separable::{LineLaunch, PatchLaunch, Shrink, ShrinkLaunch},
-            sliding_window::{Config, March, MarchLaunch, Packing, StripsLaunch},
+            separable::{LineLaunch, PatchLaunch, Separable, SeparableLaunch},
+            sliding_window::{Config, Packing, SlidingWindow, SlidingWindowLaunch, StripsLaunch},
             taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs, section_rows},
         },
     },
-    launch::{Grid, Launch, walk},
+    launch::{Grid, Launch, offset_calculator},
     tensor::layout::{Axis, merge},
 };
 
@@ -55,7 +55,7 @@ impl<'a> Pass<'a> {
     ) -> Self {
         let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1 };
         let (mut dims, mut between) = (Vec::new(), Vec::new());
-        for index in out.geometry.order() {
+        for index in out.layout.order() {
             let axis = Axis { extent: out.shape()[index], strides: [x.strides()[index], out.strides()[index]] };
             match filters[index] {
                 Some(filter) => {
@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
         let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
         let problem = Problem {
             dims,
-            offsets: [x.geometry.offset, out.geometry.offset],
+            offsets: [x.layout.offset, out.layout.offset],
             sizes: [x.dtype.size(), out.dtype.size()],
             picks,
             tabled,
@@ -99,7 +99,7 @@ impl<'a> Pass<'a> {
 
     /// Whether every span in the table is as long as its axis's taps.
     fn is_padded(&self) -> bool {
-        matches!(self.plan, Plan::March { .. })
+        matches!(self.plan, Plan::SlidingWindow { .. })
     }
 
     fn section(&self, axis: usize) -> SectionLaunch {
@@ -119,8 +119,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// The axes from `first` up to `end`, with the innermost in runs of `run`. Those that reach the last have the offsets.
-    fn grid(&self, first: usize, end: usize, run: usize, offsets: [usize; 2]) -> GridLaunch {
+    /// The axes from `first` up to `end`, with the innermost in vectors of `width`. Those that reach the last have the offsets.
+    fn grid(&self, first: usize, end: usize, width: usize, offsets: [usize; 2]) -> GridLaunch {
         let dims = &self.problem.dims[first..end];
         let walked = |dim: &Dim| Axis {
             strides: [if dim.filter.is_some() { 0 } else { dim.axis.strides[0] }, dim.axis.strides[1]],
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
         };
         let mut axes: Vec<Axis<2>> = dims.iter().map(walked).collect();
         if let Some(inner) = axes.first_mut() {
-            *inner = Axis { extent: inner.extent / run, strides: inner.strides.map(|stride| stride * run) };
+            *inner = Axis { extent: inner.extent / width, strides: inner.strides.map(|stride| stride * width) };
         }
         // Only the innermost loop is unrolled, into equal rounds.
         let mut most = if self.problem.tabled { 5 } else { 1 };
@@ -138,18 +138,23 @@ impl<'a> Pass<'a> {
             Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
         });
         let parts = self.parts.map(|_| dims.len() - 1);
-        GridLaunch { walk: walk(&axes, offsets), count: extent(dims) / run, resized: resized.collect(), parts }
+        GridLaunch {
+            offsets: offset_calculator(&axes, offsets),
+            count: extent(dims) / width,
+            resized: resized.collect(),
+            parts,
+        }
     }
 
-    fn source(&self, launch: &mut Launch, run: usize, access: Access) -> SourceLaunch {
+    fn source(&self, launch: &mut Launch, width: usize, access: Access) -> SourceLaunch {
         let x = self.x;
         let buffer = match access {
-            _ if run == 1 => launch.singles(x),
-            Access::Aligned => launch.runs(x, run * x.dtype.size()),
-            _ => launch.runs(x, 0),
+            _ if width == 1 => launch.scalars(x),
+            Access::Aligned => launch.vectors(x, width * x.dtype.size()),
+            _ => launch.vectors(x, 0),
         };
         let format = self.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
-        SourceLaunch { buffer, format, run, access }
+        SourceLaunch { buffer, format, width, access }
     }
 
     /// The table of taps, which is empty if they are worked out where they are needed.
@@ -180,24 +185,24 @@ impl<'a> Pass<'a> {
         let format = capabilities.format(self.out.dtype);
         let output = (!problem.picks).then_some(format);
         match self.plan {
-            Plan::Direct { run, access } => {
+            Plan::Direct { width, access } => {
                 let arguments = DirectLaunch {
-                    x: self.source(&mut launch, run, access),
-                    out: launch.sink(self.out, run, false),
+                    x: self.source(&mut launch, width, access),
+                    out: launch.writer(self.out, width, false),
                     table,
-                    grid: self.grid(0, dims.len(), run, problem.offsets),
+                    grid: self.grid(0, dims.len(), width, problem.offsets),
                     output,
                 };
                 // SAFETY: spans lie within their axes, and units past the grid do nothing.
-                unsafe { launch.run::<Direct>(Grid::covering(extent(dims) / run, units), arguments) }
+                unsafe { launch.run::<Direct>(Grid::covering(extent(dims) / width, units), arguments) }
             }
-            Plan::March { along, strip, run, config } => {
-                let (Dim { axis, filter, .. }, Config { lanes, packing, .. }) = (dims[along], config);
-                let (per_line, strips) = (extent(&dims[..along]).div_ceil(lanes), axis.extent.div_ceil(strip));
-                let written = if packing == Packing::Apart { 1 } else { lanes };
-                let arguments = MarchLaunch {
-                    x: self.source(&mut launch, run, Access::Aligned),
-                    out: launch.sink(self.out, written, packing != Packing::Aligned),
+            Plan::SlidingWindow { along, strip, width, config } => {
+                let (Dim { axis, filter, .. }, Config { items, packing, .. }) = (dims[along], config);
+                let (per_line, strips) = (extent(&dims[..along]).div_ceil(items), axis.extent.div_ceil(strip));
+                let written = if packing == Packing::Apart { 1 } else { items };
+                let arguments = SlidingWindowLaunch {
+                    x: self.source(&mut launch, width, Access::Aligned),
+                    out: launch.writer(self.out, written, packing != Packing::Aligned),
                     table,
                     line: self.grid(0, along, 1, [0, 0]),
                     strips: StripsLaunch {
@@ -219,17 +224,17 @@ impl<'a> Pass<'a> {
                     config: Config { output, ..config },
                 };
                 let grid = Grid::covering(per_line * strips * extent(&dims[along + 1..]), units);
-                // SAFETY: padded spans lie within their axes, and lanes are clamped to the line.
-                unsafe { launch.run::<March>(grid, arguments) }
+                // SAFETY: padded spans lie within their axes, and items are clamped to the line.
+                unsafe { launch.run::<SlidingWindow>(grid, arguments) }
             }
-            Plan::Shrink { line, run, rows, columns, runs, capacity } => {
+            Plan::Separable { line, width, rows, columns, vectors, capacity } => {
                 let (axis, channels) = (dims[line].axis, extent(&dims[..line]));
                 let (across, outputs) = (axis.extent.div_ceil(columns), columns * channels);
-                // A plane's worth of runs at a time, unless padding a short line to that would idle most units.
-                let weave = if runs >= 64 { 32 } else { runs };
-                let arguments = ShrinkLaunch {
-                    x: self.source(&mut launch, run, Access::Aligned),
-                    out: launch.sink(self.out, 1, true),
+                // A plane's worth of vectors at a time, unless padding a short line to that would idle most units.
+                let weave = if vectors >= 64 { 32 } else { vectors };
+                let arguments = SeparableLaunch {
+                    x: self.source(&mut launch, width, Access::Aligned),
+                    out: launch.writer(self.out, 1, true),
                     table,
                     grid: self.grid(line + 1, dims.len(), 1, problem.offsets),
                     line: LineLaunch {
@@ -246,12 +251,12 @@ impl<'a> Pass<'a> {
                         rows,
                         row_count: rows,
                         columns,
-                        runs,
+                        vectors,
                         outputs,
                         output_count: outputs,
                         weave,
                         weave_len: weave,
-                        items: rows * runs.next_multiple_of(weave),
+                        items: rows * vectors.next_multiple_of(weave),
                         capacity,
                         // As many lines as leave every unit some work.
                         together: 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2(),
@@ -259,8 +264,8 @@ impl<'a> Pass<'a> {
                     output: format,
                 };
                 let cubes = across * extent(&dims[line + 1..]).div_ceil(rows);
-                // SAFETY: the plan's footprint bounds what a patch reads, and aligned runs end within the buffer's last quad.
-                unsafe { launch.run::<Shrink>(Grid { cubes, units }, arguments) }
+                // SAFETY: the plan's footprint bounds what a patch reads, and aligned vectors end within the buffer's last `Vec128`.
+                unsafe { launch.run::<Separable>(Grid { cubes, units }, arguments) }
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     Capabilities,
     kernels::{
         io::{
-            binding::{Access, QUAD, words},
+            binding::{Access, VEC128_BYTES, words},
             vector::banked_len,
         },
         resize::sliding_window::{Config, Packing},
@@ -13,13 +13,13 @@ use crate::{
     tensor::layout::{Axis, volume},
 };
 
-/// The most taps along an axis that a marching unit holds in registers.
-const MARCH_TAPS: usize = 4;
-/// The most weights that it holds for lanes that share their loads.
-const MOST_WEIGHTS: usize = 48;
+/// The most taps along an axis that a sliding window holds in registers.
+const WINDOW_TAPS: usize = 4;
+/// The most weights that it holds for items that share their loads.
+const MAX_WEIGHTS: usize = 48;
 /// The most lines of a patch that one unit resizes together, with the same weights.
 pub(super) const ROWS_AT_ONCE: usize = 4;
-/// Channels inside a resized axis fill whole runs, and coalesce by themselves, from this many bytes on.
+/// Channels inside a resized axis fill whole vectors, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
 
 /// An axis of the output, with the input's stride and its own.
@@ -47,12 +47,12 @@ pub(super) struct Problem<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Plan {
-    /// Runs of the innermost axis.
-    Direct { run: usize, access: Access },
-    /// Down axis `along`, in strips of `strip` lines. The input is read in runs of `run`.
-    March { along: usize, strip: usize, run: usize, config: Config },
+    /// Vectors of the innermost axis.
+    Direct { width: usize, access: Access },
+    /// Down axis `along`, in strips of `strip` lines. The input is read in vectors of `width`.
+    SlidingWindow { along: usize, strip: usize, width: usize, config: Config },
     /// Axis `line` from shared memory, which holds `capacity` values, in patches of `rows` by `columns`.
-    Shrink { line: usize, run: usize, rows: usize, columns: usize, runs: usize, capacity: usize },
+    Separable { line: usize, width: usize, rows: usize, columns: usize, vectors: usize, capacity: usize },
 }
 
 pub(super) fn extent(dims: &[Dim]) -> usize {
@@ -63,35 +63,35 @@ impl Problem<'_> {
     pub fn plan(&self, capabilities: &Capabilities) -> Plan {
         let quick = self.tabled && !self.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
         quick
-            .then(|| self.march(capabilities).or_else(|| self.shrink(capabilities)))
+            .then(|| self.sliding_window(capabilities).or_else(|| self.separable(capabilities)))
             .flatten()
             .unwrap_or_else(|| self.direct())
     }
 
-    /// Whether tensor `which` steps by whole runs along every axis from `first` on.
-    fn is_aligned(&self, which: usize, first: usize, run: usize) -> bool {
+    /// Whether tensor `which` steps by whole vectors along every axis from `first` on.
+    fn is_aligned(&self, which: usize, first: usize, width: usize) -> bool {
         let starts = self.dims[first..].iter().map(|dim| dim.axis.strides[which]);
-        starts.chain([self.offsets[which]]).all(|start| start.is_multiple_of(run))
+        starts.chain([self.offsets[which]]).all(|start| start.is_multiple_of(width))
     }
 
-    /// Whether the innermost axis is whole runs of channels in both tensors.
-    fn has_channel_runs(&self, run: usize) -> bool {
+    /// Whether the innermost axis is whole vectors of channels in both tensors.
+    fn has_channel_vectors(&self, width: usize) -> bool {
         self.dims[0].filter.is_none()
             && self.dims[0].axis.strides == [1, 1]
-            && self.dims[0].axis.extent.is_multiple_of(run)
+            && self.dims[0].axis.extent.is_multiple_of(width)
     }
 
     pub fn direct(&self) -> Plan {
-        let mut runs = (0..=(QUAD / self.sizes[0].max(self.sizes[1])).ilog2()).rev().map(|bits| 1 << bits);
-        let run = runs.find(|&run| self.has_channel_runs(run) && self.is_aligned(1, 1, run)).unwrap_or(1);
-        Plan::Direct { run, access: if self.is_aligned(0, 1, run) { Access::Aligned } else { Access::Shifted } }
+        let mut vectors = (0..=(VEC128_BYTES / self.sizes[0].max(self.sizes[1])).ilog2()).rev().map(|bits| 1 << bits);
+        let width = vectors.find(|&width| self.has_channel_vectors(width) && self.is_aligned(1, 1, width)).unwrap_or(1);
+        Plan::Direct { width, access: if self.is_aligned(0, 1, width) { Access::Aligned } else { Access::Shifted } }
     }
 
     fn resized(&self) -> Vec<usize> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
     }
 
-    fn march(&self, capabilities: &Capabilities) -> Option<Plan> {
+    fn sliding_window(&self, capabilities: &Capabilities) -> Option<Plan> {
         let along = match self.resized()[..] {
             [only] if extent(&self.dims[..only]) * self.sizes[1] >= WIDE_CHANNELS => only,
             [only] if only + 1 < self.dims.len() => only + 1,
@@ -99,46 +99,47 @@ impl Problem<'_> {
             [_, second, ..] if self.picks => second,
             _ => return None,
         };
-        if self.dims.iter().any(|dim| dim.taps > MARCH_TAPS) {
+        if self.dims.iter().any(|dim| dim.taps > WINDOW_TAPS) {
             return None;
         }
         let line = &self.dims[..along];
         let dense = (0..along).all(|axis| line[axis].axis.strides[1] == extent(&line[..axis]));
-        // Sixteen lanes' taps would not fit in registers.
-        let widest = (QUAD / self.sizes[1]).min(if self.picks { 16 } else { 8 });
-        let packs = |lanes: &usize| dense && extent(line).is_multiple_of(*lanes) && self.is_aligned(1, along, *lanes);
-        // Without narrow stores even a word of lanes beats single elements.
+        // Sixteen items' taps would not fit in registers.
+        let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks { 16 } else { 8 });
+        let packs = |items: &usize| dense && extent(line).is_multiple_of(*items) && self.is_aligned(1, along, *items);
+        // Without narrow stores even a word of items beats scalars.
         let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
-        // Neighbouring units of a line that shrinks would load far apart, unless their lanes interleave.
+        // Neighbouring units of a line that shrinks would load far apart, unless their items interleave.
         let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow);
         let packed =
-            [widest, widest / 2, widest / 4].into_iter().filter(|&lanes| lanes >= least && !spreads).find(packs);
+            [widest, widest / 2, widest / 4].into_iter().filter(|&items| items >= least && !spreads).find(packs);
         // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would trade.
         let shifts = dense && !spreads && !capabilities.narrow && self.sizes[1] < 4 && extent(line) >= 4 * widest;
-        let (packing, lanes) = match packed {
-            Some(lanes) => (Packing::Aligned, lanes),
+        let (packing, items) = match packed {
+            Some(items) => (Packing::Aligned, items),
             None if shifts => (Packing::Shifted(capabilities.units()), widest),
             None => (Packing::Apart, widest.min(4)),
         };
-        let run =
-            if packed.is_some() && self.has_channel_runs(lanes) && self.is_aligned(0, 1, lanes) { lanes } else { 1 };
+        let width =
+            if packed.is_some() && self.has_channel_vectors(items) && self.is_aligned(0, 1, items) { items } else { 1 };
         let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
         let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
-        let along_one_axis = packing != Packing::Apart && (along == 1 || line[0].axis.extent.is_multiple_of(lanes));
+        let along_one_axis = packing != Packing::Apart && (along == 1 || line[0].axis.extent.is_multiple_of(items));
         let own_line = line[0].filter.filter(|_| along_one_axis && !self.picks);
         // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
         let shared = own_line
-            .map(|filter| filter.shared_loads(lanes))
-            .filter(|&loads| loads < lanes * taps[0] && loads * lanes <= MOST_WEIGHTS);
+            .map(|filter| filter.shared_loads(items))
+            .filter(|&loads| loads < items * taps[0] && loads * items <= MAX_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config = Config { lanes, packing, taps, shared, unit_stride, ahead: false, output: None };
-        let (groups, loads) = config.loads(run);
+        let mut config = Config { items, packing, taps, shared, unit_stride, ahead: false, output: None };
+        let (groups, loads) = config.loads(width);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
-        config.ahead = !skips && taps[2] * groups * loads * words(run, self.sizes[0]) <= 16 && (lanes <= 4 || run > 1);
+        config.ahead =
+            !skips && taps[2] * groups * loads * words(width, self.sizes[0]) <= 16 && (items <= 4 || width > 1);
 
         // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the end.
-        let weights = if self.picks { 0 } else { lanes / run * loads * taps[2] };
+        let weights = if self.picks { 0 } else { items / width * loads * taps[2] };
         let wanted = if self.picks {
             4
         } else if spreads || weights >= 32 || self.sizes[1] == 1 {
@@ -149,13 +150,13 @@ impl Problem<'_> {
             8
         };
         let wanted = if capabilities.free_arguments { wanted } else { (4 * wanted).min(32) };
-        let lines = extent(&self.dims) / lanes / (2 * capabilities.parallelism * capabilities.units());
+        let lines = extent(&self.dims) / items / (2 * capabilities.parallelism * capabilities.units());
         let results = self.dims[along].axis.extent;
         let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(4))));
-        Some(Plan::March { along, strip, run, config })
+        Some(Plan::SlidingWindow { along, strip, width, config })
     }
 
-    fn shrink(&self, capabilities: &Capabilities) -> Option<Plan> {
+    fn separable(&self, capabilities: &Capabilities) -> Option<Plan> {
         let line = *self.resized().first()?;
         let (dim, channels) = (self.dims[line], extent(&self.dims[..line]));
         let contiguous =
@@ -168,8 +169,8 @@ impl Problem<'_> {
         if 32 * outer.clone().map(|dim| dim.taps).product::<usize>() * 2 * outer.count() > 40_000 {
             return None;
         }
-        let widest = QUAD / self.sizes[0];
-        let run = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
+        let widest = VEC128_BYTES / self.sizes[0];
+        let width = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
         let value = self.sizes[0].max(4);
         let capacity = [16 << 10, 8 << 10]
             .map(|bytes| bytes / value)
@@ -178,15 +179,15 @@ impl Problem<'_> {
 
         // Several lines to a patch, so that the inputs which neighbours share come from the first-level cache.
         let filter = dim.filter?;
-        let runs = |columns: usize| (filter.footprint(columns) * channels + run - 1).div_ceil(run);
+        let vectors = |columns: usize| (filter.footprint(columns) * channels + width - 1).div_ceil(width);
         let fitting = |rows: usize| {
             let mut parts = (0..usize::BITS).map(|halvings| dim.axis.extent.div_ceil(1 << halvings));
-            parts.find(|&columns| rows * runs(columns) * run <= capacity && rows * columns * channels <= capacity)
+            parts.find(|&columns| rows * vectors(columns) * width <= capacity && rows * columns * channels <= capacity)
         };
         let lines = extent(&self.dims[line + 1..]);
         let columns = fitting(lines.min(ROWS_AT_ONCE)).or_else(|| fitting(1))?;
-        let rows = capacity / (runs(columns) * run).max(columns * channels);
+        let rows = capacity / (vectors(columns) * width).max(columns * channels);
         let rows = if rows > ROWS_AT_ONCE { rows - rows % ROWS_AT_ONCE } else { rows }.min(lines);
-        Some(Plan::Shrink { line, run, rows, columns, runs: runs(columns), capacity })
+        Some(Plan::Separable { line, width, rows, columns, vectors: vectors(columns), capacity })
     }
 }

@@ -7,22 +7,24 @@ use crate::{
         collective::cube::bitonic::Network,
         numeric::key::Key,
         sort::{
-            bitonic::{CodedLaunch, MergeAcross, MergeAcrossLaunch, Phase, RecordsLaunch, SortTiles, SortTilesLaunch},
+            bitonic::{
+                MergeAcross, MergeAcrossLaunch, Phase, RecordsLaunch, SortTiles, SortTilesLaunch, SourceKeysLaunch,
+            },
             packed::{SortPacked, SortPackedLaunch},
             records::{Packing, REACH},
-            remainder::TailsLaunch,
+            remainder::RemaindersLaunch,
         },
     },
     launch::{Grid, Launch},
 };
 
 /// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.
-const LEAST_UNITS: usize = 128;
+const MIN_UNITS: usize = 128;
 /// The most units in a cube. More could not each have the registers for their window.
-const MOST_UNITS: usize = 512;
+const MAX_UNITS: usize = 512;
 
 /// A shorter row is quicker padded than sorted in two parts.
-const LEAST_HEAD: usize = 128;
+const MIN_HEAD: usize = 128;
 
 /// Columns whose words fill a sector of memory.
 const NEIGHBOURS: usize = 8;
@@ -38,8 +40,8 @@ pub(crate) struct Plan {
     /// Absent for records of several words.
     packing: Option<Packing>,
     across: bool,
-    /// The slots for a row's tail, if `slots` holds only its head.
-    tail: Option<usize>,
+    /// The slots for a row's remainder, if `slots` holds only its head.
+    remainder: Option<usize>,
 }
 
 /// Whether the rows are too few to fill the device, so that launches and waiting cost more than work.
@@ -47,13 +49,14 @@ fn are_few(rows: usize, len: usize, capabilities: &Capabilities) -> bool {
     rows * len.next_power_of_two() < 1024 * capabilities.parallelism
 }
 
-/// The network whose tile is the first of at least `size` slots, or the largest whose `planes` fit.
-fn network(words: usize, block: usize, planes: usize, size: usize, capabilities: &Capabilities) -> Network {
-    let most = MOST_UNITS.min(capabilities.max_units as usize);
-    let mut network = Network { words, block, units: 32 };
+/// The network whose tile is the first of at least `size` slots, or the largest whose `sections` fit.
+fn network(words: usize, items: usize, sections: usize, size: usize, capabilities: &Capabilities) -> Network {
+    let most = MAX_UNITS.min(capabilities.max_units as usize);
+    let mut network = Network { words, items, units: 32 };
     loop {
         let larger = Network { units: 2 * network.units, ..network };
-        if network.tile() >= size || larger.units > most || 4 * planes * larger.plane() > capabilities.shared_bytes {
+        if network.tile() >= size || larger.units > most || 4 * sections * larger.section() > capabilities.shared_bytes
+        {
             return network;
         }
         network = larger;
@@ -62,17 +65,17 @@ fn network(words: usize, block: usize, planes: usize, size: usize, capabilities:
 
 impl Plan {
     pub fn new(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
-        Self::with_tail(key, rows, len, capabilities)
+        Self::with_remainder(key, rows, len, capabilities)
             .unwrap_or_else(|| Self::with_rows(1, key, rows, len, capabilities))
     }
 
     /// For many rows that are a little longer than a power of two. Never for a single row, which may have a counter.
-    fn with_tail(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Option<Self> {
+    fn with_remainder(key: Key, rows: usize, len: usize, capabilities: &Capabilities) -> Option<Self> {
         let head: usize = 1 << len.ilog2();
-        // A key costs more in a tail than in a network, most of all in a short one.
+        // A key costs more in a remainder than in a network, most of all in a short one.
         let longest = match head {
-            ..LEAST_HEAD => 0,
-            LEAST_HEAD..1024 => head / 16,
+            ..MIN_HEAD => 0,
+            MIN_HEAD..1024 => head / 16,
             1024..4096 => head / 8,
             _ => head / 4,
         };
@@ -80,9 +83,9 @@ impl Plan {
         let plan = pays.then(|| Self::with_rows(1, key, rows, head, capabilities))?;
         let network = plan.network;
         // Only two sizes, so that lengths share their kernels.
-        let tail = if len - head <= head / 16 { head / 16 } else { longest }.max(head / network.block);
-        let words = plan.packing?.planes() * network.plane() + network.tile() / head * tail;
-        (4 * words < capabilities.shared_bytes).then_some(Self { tail: Some(tail), ..plan })
+        let remainder = if len - head <= head / 16 { head / 16 } else { longest }.max(head / network.items);
+        let words = plan.packing?.sections() * network.section() + network.tile() / head * remainder;
+        (4 * words < capabilities.shared_bytes).then_some(Self { remainder: Some(remainder), ..plan })
     }
 
     /// One launch for rows that are neighbours in memory, if a tile holds enough of them to read and write whole sectors.
@@ -100,19 +103,19 @@ impl Plan {
         let power = len.next_power_of_two();
         let packing = (key.words() == 1).then(|| match power {
             _ if key.width + power.ilog2() <= 32 => Packing::Whole,
-            _ if capabilities.short_of_shared => Packing::Held,
+            _ if capabilities.short_of_shared => Packing::RegisterStaged,
             // Floats seldom share their high digit, where small integers all do. A shorter row's pass costs less than
             // looking for ties, and a longer row has too many.
             128..=1024 if key.dtype.is_float() => Packing::HighDigit,
             _ => Packing::Digits,
         });
-        // Large blocks trade least through shared memory. Small ones spread a few rows over more units.
-        let blocks: &[usize] = match (capabilities.unrolls, are_few(rows, len, capabilities), packing) {
+        // Many items a unit trade least through shared memory. Few spread a few rows over more units.
+        let choices: &[usize] = match (capabilities.unrolls, are_few(rows, len, capabilities), packing) {
             (false, _, Some(_)) => &[4, 8],
             (false, _, None) => &[4],
             (true, true, Some(_)) => &[8, 16, 32],
             (true, true, None) => &[8],
-            // Blocks of 16 let more units run at once, where shared memory is short or one pass mostly waits for memory.
+            // Sixteen let more units run at once, where shared memory is short or one pass mostly waits for memory.
             (true, false, Some(packing)) if capabilities.short_of_shared || packing == Packing::HighDigit => {
                 &[20, 24, 16, 32]
             }
@@ -120,21 +123,21 @@ impl Plan {
             (true, false, None) => &[10, 12, 8],
         };
         let words = if packing.is_some() { 1 } else { key.words() + 1 };
-        let plans = blocks.iter().map(|&block| {
-            let odd = block >> block.trailing_zeros();
+        let plans = choices.iter().map(|&items| {
+            let odd = items >> items.trailing_zeros();
             let slots = odd * len.div_ceil(odd).next_power_of_two();
             Self {
                 network: network(
                     words,
-                    block,
-                    packing.map_or(words, Packing::planes),
-                    (together * slots).max(LEAST_UNITS * block),
+                    items,
+                    packing.map_or(words, Packing::sections),
+                    (together * slots).max(MIN_UNITS * items),
                     capabilities,
                 ),
                 slots,
                 packing,
                 across: false,
-                tail: None,
+                remainder: None,
             }
         });
         plans
@@ -142,7 +145,7 @@ impl Plan {
             .min_by_key(|plan| (together * plan.slots > plan.network.tile(), plan.slots))
             .unwrap_or_else(|| {
                 // A unit holds 32 words at most.
-                let (words, block) = (
+                let (words, items) = (
                     key.words() + 1,
                     if !capabilities.unrolls {
                         4
@@ -152,49 +155,49 @@ impl Plan {
                         8
                     },
                 );
-                let network = network(words, block, words, RECORDS_TILE, capabilities);
-                Self { network, slots: network.tile(), packing: None, across: false, tail: None }
+                let network = network(words, items, words, RECORDS_TILE, capabilities);
+                Self { network, slots: network.tile(), packing: None, across: false, remainder: None }
             })
     }
 
     /// Whether one cube writes a whole row of `len`.
     pub fn holds(&self, len: usize) -> bool {
-        len <= self.network.tile() + self.tail.unwrap_or(0)
+        len <= self.network.tile() + self.remainder.unwrap_or(0)
     }
 
     pub fn needs_scratch(&self, len: usize) -> bool {
-        self.tail.is_some() || !self.holds(len)
+        self.remainder.is_some() || !self.holds(len)
     }
 
-    /// Sorts the rows' tails, which have `slots` each.
-    fn sort_tails(&self, launch: &mut Launch, job: &Job, slots: usize) -> Result<TailsLaunch> {
-        let tails = job.part(self.slots, job.len() - self.slots);
-        let keep = job.outputs.keep.min(tails.len());
+    /// Sorts the rows' remainders, which have `slots` each.
+    fn sort_remainders(&self, launch: &mut Launch, job: &Job, slots: usize) -> Result<RemaindersLaunch> {
+        let remainders = job.part(self.slots, job.len() - self.slots);
+        let keep = job.outputs.keep.min(remainders.len());
         let order = job.scratch(keep, 4)?;
-        let tails = Job { outputs: Outputs { tags: Some(order.clone()), keep, ..Outputs::NONE }, ..tails };
-        Self::new(job.key, job.rows(), tails.len(), job.capabilities()).launch(&tails)?;
+        let remainders = Job { outputs: Outputs { values: Some(order.clone()), keep, ..Outputs::NONE }, ..remainders };
+        Self::new(job.key, job.rows(), remainders.len(), job.capabilities()).launch(&remainders)?;
         let (halvings, rows) = (keep.next_power_of_two().ilog2() as usize, self.network.tile() / self.slots);
-        Ok(TailsLaunch { order: order.lines(launch), len: keep, halvings, slots, rows })
+        Ok(RemaindersLaunch { order: order.reader(launch), len: keep, halvings, slots, rows })
     }
 
     pub fn launch(&self, job: &Job) -> Result<()> {
         let (network, key, units) = (self.network, job.key, self.network.units);
         if let Some(packing) = self.packing {
             let mut launch = job.launch();
-            let tails = self.tail.map(|slots| self.sort_tails(&mut launch, job, slots)).transpose()?;
-            let heads = self.tail.map(|_| job.part(0, self.slots));
+            let remainders = self.remainder.map(|slots| self.sort_remainders(&mut launch, job, slots)).transpose()?;
+            let heads = self.remainder.map(|_| job.part(0, self.slots));
             let (tiles, cubes) = heads.as_ref().unwrap_or(job).tiles(&mut launch, network.tile(), self.slots);
             let arguments = SortPackedLaunch {
-                keys: job.keys.lines(&mut launch),
+                keys: job.keys.reader(&mut launch),
                 results: job.outputs.args(&mut launch),
                 tiles,
-                tails: tails.into(),
+                remainders: remainders.into(),
                 key,
                 network,
                 packing,
                 across: self.across,
-                // `Held` makes no use of this, so it is spared a second kernel.
-                early: packing != Packing::Held && 2 * (job.outputs.keep + REACH) <= self.slots,
+                // `RegisterStaged` makes no use of this, so it is spared a second kernel.
+                early: packing != Packing::RegisterStaged && 2 * (job.outputs.keep + REACH) <= self.slots,
             };
             // SAFETY: a tile reads and writes only the rows and columns that exist.
             return unsafe { launch.run::<SortPacked>(Grid { cubes, units }, arguments) };
@@ -206,14 +209,14 @@ impl Plan {
         let words = network.words - 1;
         let scratch = |size: usize| job.scratch(job.len(), size).map(|rows| rows.tensor);
         let positions = (!self.holds(job.len())).then(|| scratch(4)).transpose()?;
-        // For the values of bytes alone, a word for each code would pass the limit on scratch memory.
-        let stores_codes = job.keys.size() > 1 || job.outputs.tags.is_some();
-        let codes = (positions.is_some() && stores_codes).then(|| scratch(4 * words)).transpose()?;
+        // For the values of bytes alone, a word for each ordered key would pass the limit on scratch memory.
+        let stores_keys = job.keys.size() > 1 || job.outputs.values.is_some();
+        let ordered_keys = (positions.is_some() && stores_keys).then(|| scratch(4 * words)).transpose()?;
         let records = |launch: &mut Launch| {
             positions.as_ref().map(|positions| RecordsLaunch {
                 positions: launch.words_mut(positions),
-                codes: codes.as_ref().map(|codes| launch.words_mut(codes)).into(),
-                keys: (!stores_codes).then(|| CodedLaunch { lines: job.keys.lines(launch), key }).into(),
+                ordered_keys: ordered_keys.as_ref().map(|ordered_keys| launch.words_mut(ordered_keys)).into(),
+                keys: (!stores_keys).then(|| SourceKeysLaunch { reader: job.keys.reader(launch), key }).into(),
                 pitch: job.len(),
                 words,
             })
@@ -238,7 +241,7 @@ impl Plan {
             let (mut launch, phase) = (job.launch(), Phase { first: bits == tile_bits, last: bits >= row_bits });
             let (tiles, cubes) = job.tiles(&mut launch, network.tile(), self.slots);
             let arguments = SortTilesLaunch {
-                keys: job.keys.lines(&mut launch),
+                keys: job.keys.reader(&mut launch),
                 records: records(&mut launch).into(),
                 results: if phase.last { &job.outputs } else { &Outputs::NONE }.args(&mut launch),
                 tiles,
@@ -267,9 +270,9 @@ mod tests {
                 [(1, 1), (1 << 20, 33), (3, 1024), (1 << 20, 2049), (1 << 20, 2304), (3, 5000), (1, 1 << 24)]
             {
                 let plan = Plan::new(Key::new(dtype, false), rows, len, &capabilities);
-                let Plan { network, packing, slots, tail, .. } = plan;
-                let tails = network.tile() / slots * tail.unwrap_or(0);
-                let words = packing.map_or(network.words, Packing::planes) * network.plane() + tails;
+                let Plan { network, packing, slots, remainder, .. } = plan;
+                let remainders = network.tile() / slots * remainder.unwrap_or(0);
+                let words = packing.map_or(network.words, Packing::sections) * network.section() + remainders;
                 assert!(4 * words <= 16 << 10 && network.units <= 256, "{plan:?}");
                 assert!(packing.is_none() || plan.holds(len), "{plan:?}");
             }
@@ -277,10 +280,10 @@ mod tests {
     }
 
     #[test]
-    fn only_many_rows_have_tails() {
+    fn only_many_rows_have_remainders() {
         let capabilities = Capabilities { parallelism: 1, ..Capabilities::minimal() };
-        let tail = |rows, len| Plan::new(Key::new(DType::F32, false), rows, len, &capabilities).tail;
-        assert_eq!([tail(2, 2049), tail(2, 2304)], [Some(128), Some(256)]);
-        assert_eq!([tail(1, 2049), tail(2, 129), tail(2, 2048), tail(2, 2305)], [None; 4]);
+        let remainder = |rows, len| Plan::new(Key::new(DType::F32, false), rows, len, &capabilities).remainder;
+        assert_eq!([remainder(2, 2049), remainder(2, 2304)], [Some(128), Some(256)]);
+        assert_eq!([remainder(1, 2049), remainder(2, 129), remainder(2, 2048), remainder(2, 2305)], [None; 4]);
     }
 }

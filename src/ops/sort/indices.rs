@@ -5,7 +5,7 @@ use crate::{
     Algorithm, DType, Error, Result, SortIndices, Tensor,
     kernels::{
         numeric::key::Key,
-        sort::indices::{GatherCodes, GatherCodesLaunch},
+        sort::indices::{LookUpKeys, LookUpKeysLaunch},
     },
     launch::Grid,
     ops::top_k,
@@ -44,11 +44,11 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
         return Ok(());
     }
 
-    // A float's code is never all ones, which a missing key takes. An integer's can be, so a round that moves the missing
+    // A float's ordered key is never all ones, which a missing key takes. An integer's can be, so a round that moves the missing
     // keys to the end comes first.
     let key = Key::new(keys.dtype, options.descending);
     let rounds = if keys.dtype.is_float() { &[Some(key)][..] } else { &[None, Some(key)] };
-    let counter = counter.map(|counter| counter.with(counter.geometry.narrow(0, options.count_at, 1)));
+    let counter = counter.map(|counter| counter.with(counter.layout.narrow(0, options.count_at, 1)));
     keys.check_room(OP, DType::U32, &[indices.len(), key.stored])?;
     // What lies among the indices may be overwritten while it is still needed.
     let apart = |tensor: &Tensor| if tensor.meets(indices) { crate::contiguous(tensor) } else { Ok(tensor.clone()) };
@@ -57,7 +57,7 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
     rounds.iter().try_for_each(|&key| sort_round(&keys, indices, counter.as_ref(), key, options.algorithm))
 }
 
-/// Sorts the list by the codes of its keys, or without a `key` only by whether they are missing.
+/// Sorts the list by the ordered keys of its keys, or without a `key` only by whether they are missing.
 fn sort_round(
     keys: &Tensor,
     indices: &Tensor,
@@ -67,34 +67,34 @@ fn sort_round(
 ) -> Result<()> {
     let capabilities = keys.capabilities();
     let stored = key.map_or(DType::U8, |key| key.dtype.unsigned());
-    let coded = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
+    let stored_as = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
     let list = Job {
         op: OP,
         lead: keys.clone(),
         keys: indices.into(),
-        key: coded,
+        key: stored_as,
         counter: counter.map(Rows::from),
         outputs: Outputs::NONE,
         algorithm: if key.is_some() { algorithm } else { Algorithm::Auto },
     };
-    let codes = Rows { is_scratch: true, ..Rows::from(&keys.allocate(OP, stored, &[list.len()])?) };
+    let ordered_keys = Rows { is_scratch: true, ..Rows::from(&keys.allocate(OP, stored, &[list.len()])?) };
     let copy = list.scratch(list.len(), 4)?;
     // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
     let cubes = list.len().div_ceil(capabilities.units());
     let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
     let mut launch = list.launch();
-    let arguments = GatherCodesLaunch {
-        keys: Rows::from(keys).lines(&mut launch),
-        indices: list.keys.lines(&mut launch),
-        codes: codes.target(&mut launch),
-        copy: copy.target(&mut launch),
+    let arguments = LookUpKeysLaunch {
+        keys: Rows::from(keys).reader(&mut launch),
+        indices: list.keys.reader(&mut launch),
+        ordered_keys: ordered_keys.writer(&mut launch),
+        copy: copy.writer(&mut launch),
         length: list.length(&mut launch),
         key_count: keys.len(),
         key,
-        coded,
+        stored_as,
     };
     // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
-    unsafe { launch.run::<GatherCodes>(Grid { cubes, units: capabilities.units() }, arguments) }?;
-    let outputs = Outputs { keys: None, tags: Some(indices.into()), payload: Some(copy), keep: list.len() };
-    top_k::run(&Job { keys: codes, outputs, ..list })
+    unsafe { launch.run::<LookUpKeys>(Grid { cubes, units: capabilities.units() }, arguments) }?;
+    let outputs = Outputs { keys: None, values: Some(indices.into()), payload: Some(copy), keep: list.len() };
+    top_k::run(&Job { keys: ordered_keys, outputs, ..list })
 }

@@ -5,14 +5,14 @@ use cubecl::prelude::ComptimeOptionArgs;
 use crate::{
     Algorithm, Capabilities, DType, Result, Tensor,
     kernels::{
-        io::rows::{Lines, LinesLaunch, PlacesLaunch, TargetLaunch},
+        io::rows::{RowLayoutLaunch, RowReader, RowReaderLaunch, RowWriterLaunch},
         numeric::key::Key,
         sort::{
             bitonic::TilesLaunch,
             results::{LengthLaunch, ResultsLaunch},
         },
     },
-    launch::{Launch, walk},
+    launch::{Launch, offset_calculator},
     tensor::layout::{Axis, Dims, count, merge},
 };
 
@@ -36,23 +36,23 @@ impl Rows {
         self.tensor.dtype.size()
     }
 
-    fn places(&self) -> PlacesLaunch {
-        let view = &self.tensor.geometry;
+    fn layout(&self) -> RowLayoutLaunch {
+        let view = &self.tensor.layout;
         let last = view.shape.len() - 1;
         let step = (view.shape[last] > 1 && view.strides[last] != 1).then_some(view.strides[last]);
-        PlacesLaunch {
-            rows: walk(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]),
+        RowLayoutLaunch {
+            rows: offset_calculator(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]),
             step: step.into(),
         }
     }
 
-    pub fn lines(&self, launch: &mut Launch) -> LinesLaunch {
+    pub fn reader(&self, launch: &mut Launch) -> RowReaderLaunch {
         let last_column = self.tensor.shape()[self.tensor.rank() - 1].saturating_sub(1);
-        LinesLaunch { buffer: launch.singles(&self.tensor), places: self.places(), last_column, size: self.size() }
+        RowReaderLaunch { buffer: launch.scalars(&self.tensor), layout: self.layout(), last_column, size: self.size() }
     }
 
-    pub fn target(&self, launch: &mut Launch) -> TargetLaunch {
-        TargetLaunch { sink: launch.sink(&self.tensor, 1, true), places: self.places() }
+    pub fn writer(&self, launch: &mut Launch) -> RowWriterLaunch {
+        RowWriterLaunch { writer: launch.writer(&self.tensor, 1, true), layout: self.layout() }
     }
 }
 
@@ -61,22 +61,23 @@ impl Rows {
 pub(crate) struct Outputs {
     pub keys: Option<Rows>,
     /// Gets each key's position, or its element of `payload`.
-    pub tags: Option<Rows>,
+    pub values: Option<Rows>,
     pub payload: Option<Rows>,
     pub keep: usize,
 }
 
 impl Outputs {
-    pub const NONE: Self = Self { keys: None, tags: None, payload: None, keep: 0 };
+    pub const NONE: Self = Self { keys: None, values: None, payload: None, keep: 0 };
 
     pub fn args(&self, launch: &mut Launch) -> ResultsLaunch {
-        let [keys, tags] = [&self.keys, &self.tags].map(|rows| rows.as_ref().map(|rows| rows.target(launch)).into());
-        ResultsLaunch { keys, tags, payload: lines(self.payload.as_ref(), launch), keep: self.keep }
+        let [keys, values] =
+            [&self.keys, &self.values].map(|rows| rows.as_ref().map(|rows| rows.writer(launch)).into());
+        ResultsLaunch { keys, values, payload: reader(self.payload.as_ref(), launch), keep: self.keep }
     }
 }
 
-pub(crate) fn lines(rows: Option<&Rows>, launch: &mut Launch) -> ComptimeOptionArgs<Lines> {
-    rows.map(|rows| rows.lines(launch)).into()
+pub(crate) fn reader(rows: Option<&Rows>, launch: &mut Launch) -> ComptimeOptionArgs<RowReader> {
+    rows.map(|rows| rows.reader(launch)).into()
 }
 
 /// A sort of rows that are not empty.
@@ -107,7 +108,7 @@ impl Job {
     }
 
     pub fn length(&self, launch: &mut Launch) -> LengthLaunch {
-        LengthLaunch { capacity: self.len(), counter: lines(self.counter.as_ref(), launch) }
+        LengthLaunch { capacity: self.len(), counter: reader(self.counter.as_ref(), launch) }
     }
 
     /// The rows dealt to tiles of `size` slots, `slots` to a row, and how many cubes that takes.
@@ -134,16 +135,16 @@ impl Job {
     /// A job that is to write `len` candidates from each row to scratch memory, and the job that then remains.
     pub fn in_two_rounds(&self, len: usize) -> Result<(Self, Self)> {
         let keys = Rows::from(&self.lead.allocate(self.op, self.keys.tensor.dtype, &self.shape(len))?);
-        let tags = self.outputs.tags.as_ref().map(|_| self.scratch(len, 4)).transpose()?;
-        let candidates = Outputs { keys: Some(keys.clone()), tags: tags.clone(), ..self.outputs.clone() };
-        let rest = Outputs { payload: tags, ..self.outputs.clone() };
+        let values = self.outputs.values.as_ref().map(|_| self.scratch(len, 4)).transpose()?;
+        let candidates = Outputs { keys: Some(keys.clone()), values: values.clone(), ..self.outputs.clone() };
+        let rest = Outputs { payload: values, ..self.outputs.clone() };
         Ok((Self { outputs: candidates, ..self.clone() }, Self { keys, outputs: rest, ..self.clone() }))
     }
 
     /// The job with only `len` of each row's keys, from `first`.
     pub fn part(&self, first: usize, len: usize) -> Self {
         let keys = &self.keys.tensor;
-        Self { keys: Rows::from(&keys.with(keys.geometry.narrow(keys.rank() - 1, first, len))), ..self.clone() }
+        Self { keys: Rows::from(&keys.with(keys.layout.narrow(keys.rank() - 1, first, len))), ..self.clone() }
     }
 
     pub fn launch(&self) -> Launch<'_> {

@@ -155,12 +155,12 @@ impl<'a> Call<'a> {
     fn allocate_both(&self) -> Result<(Tensor, Tensor)> {
         let second = self.payload.map_or(DType::U32, Tensor::dtype);
         self.x.check_room(self.op, second, &self.shape)?;
-        let (values, tags) = (self.allocate(self.x.dtype)?, self.allocate(second)?);
-        self.run(Some(&values), Some(&tags))?;
-        Ok((values, tags))
+        let (values, second) = (self.allocate(self.x.dtype)?, self.allocate(second)?);
+        self.run(Some(&values), Some(&second))?;
+        Ok((values, second))
     }
 
-    fn write(&self, values: Option<&Tensor>, tags: Option<&Tensor>) -> Result<()> {
+    fn write(&self, values: Option<&Tensor>, second: Option<&Tensor>) -> Result<()> {
         let op = self.op;
         let inputs = [("x", self.x)].into_iter().chain(self.payload.map(|payload| ("payload", payload)));
         if let Some(values) = values {
@@ -168,27 +168,27 @@ impl<'a> Call<'a> {
             values.expect_shape(op, "values", &self.shape)?;
             values.expect_writable(op, "values", inputs.clone())?;
         }
-        if let Some(tags) = tags {
+        if let Some(second) = second {
             let name = if self.payload.is_some() { "sorted_payload" } else { "indices" };
             match self.payload {
-                Some(payload) => tags.expect_dtype(op, name, payload.dtype)?,
-                None => tags.expect_index_type(op, name, self.x.shape()[self.axis])?,
+                Some(payload) => second.expect_dtype(op, name, payload.dtype)?,
+                None => second.expect_index_type(op, name, self.x.shape()[self.axis])?,
             }
-            tags.expect_shape(op, name, &self.shape)?;
-            tags.expect_writable(op, name, inputs.chain(values.map(|values| ("values", values))))?;
+            second.expect_shape(op, name, &self.shape)?;
+            second.expect_writable(op, name, inputs.chain(values.map(|values| ("values", values))))?;
         }
-        self.run(values.map(Tensor::to_rewrite).as_ref(), tags.map(Tensor::to_rewrite).as_ref())
+        self.run(values.map(Tensor::to_rewrite).as_ref(), second.map(Tensor::to_rewrite).as_ref())
     }
 
-    fn run(&self, values: Option<&Tensor>, tags: Option<&Tensor>) -> Result<()> {
-        if self.shape.contains(&0) || (values.is_none() && tags.is_none()) {
+    fn run(&self, values: Option<&Tensor>, second: Option<&Tensor>) -> Result<()> {
+        if self.shape.contains(&0) || (values.is_none() && second.is_none()) {
             return Ok(());
         }
-        let tensors = [Some(self.x), self.payload, values, tags];
+        let tensors = [Some(self.x), self.payload, values, second];
         if let Some(plan) = self.in_place_of_copies(&tensors) {
-            let [payload, values, tags] =
-                [self.payload, values, tags].map(|tensor| tensor.map(|tensor| Rows::from(&self.axis_last(tensor))));
-            return plan.launch(&self.job((&self.axis_last(self.x)).into(), payload, values, tags));
+            let [payload, values, second] =
+                [self.payload, values, second].map(|tensor| tensor.map(|tensor| Rows::from(&self.axis_last(tensor))));
+            return plan.launch(&self.job((&self.axis_last(self.x)).into(), payload, values, second));
         }
         // Dense copies would come on top of a long sort's own scratch memory, so it takes half of its rows at a time.
         let copies = tensors.iter().flatten().any(|tensor| self.is_scattered(tensor));
@@ -200,13 +200,13 @@ impl<'a> Call<'a> {
         };
         let Some(across) = across.filter(|&across| copies && self.shape[across] > 1 && (len > SHORT_ROW || long()))
         else {
-            return self.run_rows(self.x, self.payload, values, tags);
+            return self.run_rows(self.x, self.payload, values, second);
         };
         let (rows, half) = (self.shape[across], self.shape[across] / 2);
         (0..rows).step_by(half).try_for_each(|first| {
-            let part = |tensor: &Tensor| tensor.with(tensor.geometry.narrow(across, first, half.min(rows - first)));
-            let [payload, values, tags] = [self.payload, values, tags].map(|tensor| tensor.map(part));
-            self.run_rows(&part(self.x), payload.as_ref(), values.as_ref(), tags.as_ref())
+            let part = |tensor: &Tensor| tensor.with(tensor.layout.narrow(across, first, half.min(rows - first)));
+            let [payload, values, second] = [self.payload, values, second].map(|tensor| tensor.map(part));
+            self.run_rows(&part(self.x), payload.as_ref(), values.as_ref(), second.as_ref())
         })
     }
 
@@ -220,11 +220,11 @@ impl<'a> Call<'a> {
     }
 
     fn axis_last(&self, tensor: &Tensor) -> Tensor {
-        tensor.with(tensor.geometry.select((0..tensor.rank()).filter(|&axis| axis != self.axis).chain([self.axis])))
+        tensor.with(tensor.layout.select((0..tensor.rank()).filter(|&axis| axis != self.axis).chain([self.axis])))
     }
 
-    fn job(&self, keys: Rows, payload: Option<Rows>, values: Option<Rows>, tags: Option<Rows>) -> Job {
-        let outputs = Outputs { keys: values, tags, payload, keep: self.shape[self.axis] };
+    fn job(&self, keys: Rows, payload: Option<Rows>, values: Option<Rows>, second: Option<Rows>) -> Job {
+        let outputs = Outputs { keys: values, values: second, payload, keep: self.shape[self.axis] };
         Job {
             op: self.op,
             lead: self.x.clone(),
@@ -238,7 +238,7 @@ impl<'a> Call<'a> {
 
     /// Whether the sorted axis of a tensor is worth making dense.
     fn is_scattered(&self, tensor: &Tensor) -> bool {
-        let mut order = tensor.geometry.order().into_iter();
+        let mut order = tensor.layout.order().into_iter();
         tensor.len() >= WORTH_A_COPY
             && tensor.shape()[self.axis] > 1
             && order.find(|&axis| tensor.shape()[axis] > 1) != Some(self.axis)
@@ -249,7 +249,7 @@ impl<'a> Call<'a> {
         x: &Tensor,
         payload: Option<&Tensor>,
         values: Option<&Tensor>,
-        tags: Option<&Tensor>,
+        second: Option<&Tensor>,
     ) -> Result<()> {
         // Each tensor with the sorted axis last, and the dense one that stands in for it, if any.
         let rows = |tensor: &Tensor| -> Result<(Tensor, Option<Tensor>)> {
@@ -258,7 +258,7 @@ impl<'a> Call<'a> {
             Ok((view, dense))
         };
         let optional = |tensor: Option<&Tensor>| tensor.map(rows).transpose();
-        let (keys, payload, values, tags) = (rows(x)?, optional(payload)?, optional(values)?, optional(tags)?);
+        let (keys, payload, values, second) = (rows(x)?, optional(payload)?, optional(values)?, optional(second)?);
         let used = |(view, dense): &(Tensor, Option<Tensor>)| Rows {
             is_scratch: dense.is_some(),
             ..dense.as_ref().unwrap_or(view).into()
@@ -267,9 +267,9 @@ impl<'a> Call<'a> {
         for (view, dense) in [&keys].into_iter().chain(&payload) {
             dense.iter().try_for_each(|dense| copy(view, dense))?;
         }
-        let [values_rows, tags_rows, payload] = [&values, &tags, &payload].map(|tensor| tensor.as_ref().map(used));
-        super::top_k::run(&self.job(used(&keys), payload, values_rows, tags_rows))?;
-        for (view, dense) in values.iter().chain(&tags) {
+        let [values_rows, second_rows, payload] = [&values, &second, &payload].map(|tensor| tensor.as_ref().map(used));
+        super::top_k::run(&self.job(used(&keys), payload, values_rows, second_rows))?;
+        for (view, dense) in values.iter().chain(&second) {
             dense.iter().try_for_each(|dense| copy(dense, view))?;
         }
         Ok(())

@@ -1,15 +1,15 @@
 //! Plans and launches of the radix sort.
 
-use super::job::{Job, Outputs, Rows, lines};
+use super::job::{Job, Outputs, Rows, reader};
 use crate::{
     Capabilities, DType, Result, Tensor,
     kernels::{
-        collective::plane::voters,
+        collective::plane::sub_plane_size,
         io::binding::BindingArgs,
         numeric::key::Key,
         sort::radix::{
-            Config, Count, CountLaunch, DIGITS, OWN_COUNT, Offsets, Scan, ScanLaunch, Scatter, ScatterLaunch,
-            SegmentsLaunch, TablesLaunch, Tags,
+            Config, DIGITS, Downsweep, DownsweepLaunch, OWN_COUNT, Offsets, SegmentsLaunch, SpineScan, SpineScanLaunch,
+            TablesLaunch, Upsweep, UpsweepLaunch, Values,
         },
     },
     launch::{Grid, Launch},
@@ -19,7 +19,7 @@ use crate::{
 /// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.
 const FEW_SEGMENTS: usize = 32;
 /// Tiles in a segment, at most, so that no unit loops longer than a software driver allows.
-const MOST_TILES: usize = 256;
+const MAX_TILES: usize = 256;
 
 #[derive(Debug)]
 struct Plan {
@@ -29,11 +29,11 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(key: Key, tagged: bool, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
+    fn new(key: Key, has_values: bool, rows: usize, len: usize, capabilities: &Capabilities) -> Self {
         let plane = capabilities.plane;
-        // Each group of voters has a table of digits, so a small shared memory has fewer groups.
-        let groups = if capabilities.shared_bytes >= 32 << 10 { 8 } else { 4 };
-        let units = (groups * voters(plane)).min(capabilities.units());
+        // Each sub-plane has a table of digits, so a small shared memory has fewer sub-planes.
+        let sub_planes = if capabilities.shared_bytes >= 32 << 10 { 8 } else { 4 };
+        let units = (sub_planes * sub_plane_size(plane)).min(capabilities.units());
         // Meeting in shared memory takes a fifth of the instructions of ballots, but a barrier more.
         let ballots = plane.is_some() && !capabilities.plane_barriers;
         // Large tiles write long runs of each digit. Small ones keep the device busy when there are few keys.
@@ -46,18 +46,18 @@ impl Plan {
             4096..16384 => 22,
             _ => 28,
         };
-        let tags = match (tagged, capabilities.short_of_shared) {
-            (false, _) => Tags::Absent,
-            (true, false) => Tags::Beside,
-            (true, true) => Tags::After,
+        let values = match (has_values, capabilities.short_of_shared) {
+            (false, _) => Values::Absent,
+            (true, false) => Values::Beside,
+            (true, true) => Values::After,
         };
         let mut config =
-            Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), tags, plane, ballots };
+            Config { key, offsets: Offsets::Alone, units, items: items.min(32 / key.stored), values, plane, ballots };
         while 4 * config.shared_words() > capabilities.shared_bytes {
             config.items -= 1;
         }
         let tiles = len.div_ceil(config.tile());
-        let segment = (rows * tiles).div_ceil(2 * capabilities.parallelism).min(MOST_TILES) * config.tile();
+        let segment = (rows * tiles).div_ceil(2 * capabilities.parallelism).min(MAX_TILES) * config.tile();
         // The last tile's count includes its padding.
         let looks_back = capabilities.look_back && len + config.tile() < OWN_COUNT as usize;
         config.offsets = match len.div_ceil(segment) {
@@ -79,33 +79,37 @@ struct Passes<'a> {
 
 pub(crate) fn sort(job: &Job) -> Result<()> {
     let outputs = &job.outputs;
-    let plan = Plan::new(job.key, outputs.tags.is_some(), job.rows(), job.len(), job.capabilities());
+    let plan = Plan::new(job.key, outputs.values.is_some(), job.rows(), job.len(), job.capabilities());
     let passes = Passes::new(job, plan)?;
     let last = passes.plan.config.passes() - 1;
 
-    // A payload of a word or less travels as the tag. A wider one is picked by position at the end.
-    let (mut tags, payload) = match &outputs.payload {
+    // A payload of a word or less travels as the value. A wider one is picked by position at the end.
+    let (mut values, payload) = match &outputs.payload {
         Some(payload) if payload.size() <= 4 => (Some(payload.clone()), None),
         payload => (None, payload.clone()),
     };
     let whole = |rows: &Option<Rows>| rows.clone().filter(|_| outputs.keep == job.len());
-    let key_stops = stops(job, last, job.keys.size(), whole(&outputs.keys), Some(&job.keys))?;
-    let tag_size = tags.as_ref().map_or(4, |tags| tags.size());
-    let tag_output = whole(&outputs.tags).filter(|rows| payload.is_none() && rows.size() == tag_size);
-    let tag_stops = outputs.tags.as_ref().map(|_| stops(job, last, tag_size, tag_output, tags.as_ref())).transpose()?;
+    let key_buffers = double_buffer(job, last, job.keys.size(), whole(&outputs.keys), Some(&job.keys))?;
+    let value_size = values.as_ref().map_or(4, |values| values.size());
+    let value_output = whole(&outputs.values).filter(|rows| payload.is_none() && rows.size() == value_size);
+    let value_buffers = outputs
+        .values
+        .as_ref()
+        .map(|_| double_buffer(job, last, value_size, value_output, values.as_ref()))
+        .transpose()?;
     let mut keys = job.keys.clone();
     for pass in 0..last {
-        let to_tags = tag_stops.as_ref().map(|stops| stops[pass].clone());
-        let to = Outputs { keys: Some(key_stops[pass].clone()), tags: to_tags, payload: None, keep: job.len() };
-        passes.run(pass, &keys, tags.as_ref(), &to)?;
-        (keys, tags) = (key_stops[pass].clone(), to.tags);
+        let to_values = value_buffers.as_ref().map(|double_buffer| double_buffer[pass].clone());
+        let to = Outputs { keys: Some(key_buffers[pass].clone()), values: to_values, payload: None, keep: job.len() };
+        passes.run(pass, &keys, values.as_ref(), &to)?;
+        (keys, values) = (key_buffers[pass].clone(), to.values);
     }
-    passes.run(last, &keys, tags.as_ref(), &Outputs { payload, ..outputs.clone() })
+    passes.run(last, &keys, values.as_ref(), &Outputs { payload, ..outputs.clone() })
 }
 
 /// Where elements of `size` bytes lie after each pass before the `last`. They go back and forth between two places: their
 /// `output`, and their `input` if that is scratch, where possible.
-fn stops(job: &Job, last: usize, size: usize, output: Option<Rows>, input: Option<&Rows>) -> Result<Vec<Rows>> {
+fn double_buffer(job: &Job, last: usize, size: usize, output: Option<Rows>, input: Option<&Rows>) -> Result<Vec<Rows>> {
     // The place after the even passes, and after the odd ones.
     let mut places = [None, None];
     if size >= 4 || job.capabilities().narrow {
@@ -140,7 +144,7 @@ impl<'a> Passes<'a> {
         (SegmentsLaunch { rows, length: self.job.length(launch), per_row, count: per_row, size }, rows * per_row)
     }
 
-    fn run(&self, pass: usize, keys: &Rows, tags: Option<&Rows>, to: &Outputs) -> Result<()> {
+    fn run(&self, pass: usize, keys: &Rows, values: Option<&Rows>, to: &Outputs) -> Result<()> {
         let config = self.plan.config;
         let looks_back = config.offsets == Offsets::LookBack;
         if let Some(tables) = self.tables.as_ref().filter(|_| pass == 0 || !looks_back) {
@@ -149,13 +153,13 @@ impl<'a> Passes<'a> {
         let mut launch = self.job.launch();
         let (segments, cubes) = self.segments(&mut launch, if looks_back { config.tile() } else { self.plan.segment });
         let mut bind = |table: &Tensor| {
-            if looks_back { BindingArgs::Atomics(launch.atomics(table)) } else { launch.singles(table) }
+            if looks_back { BindingArgs::Atomics(launch.atomics(table)) } else { launch.scalars(table) }
         };
         let tables =
             self.tables.as_ref().map(|[counts, totals]| TablesLaunch { counts: bind(counts), totals: bind(totals) });
-        let arguments = ScatterLaunch {
-            keys: keys.lines(&mut launch),
-            tags: lines(tags, &mut launch),
+        let arguments = DownsweepLaunch {
+            keys: keys.reader(&mut launch),
+            values: reader(values, &mut launch),
             results: to.args(&mut launch),
             tables: tables.into(),
             segments,
@@ -163,7 +167,7 @@ impl<'a> Passes<'a> {
             config,
         };
         // SAFETY: the tables were sized for these segments, and a key is written only within its row.
-        unsafe { launch.run::<Scatter>(Grid { cubes, units: config.units }, arguments) }
+        unsafe { launch.run::<Downsweep>(Grid { cubes, units: config.units }, arguments) }
     }
 
     fn count(&self, pass: usize, keys: &Rows, [counts, totals]: &[Tensor; 2]) -> Result<()> {
@@ -174,8 +178,8 @@ impl<'a> Passes<'a> {
         }
         let mut launch = job.launch();
         let (segments, cubes) = self.segments(&mut launch, self.plan.segment);
-        let arguments = CountLaunch {
-            keys: keys.lines(&mut launch),
+        let arguments = UpsweepLaunch {
+            keys: keys.reader(&mut launch),
             counts: launch.words_mut(counts),
             totals: looks_back.then(|| launch.atomics(totals)).into(),
             segments,
@@ -183,12 +187,12 @@ impl<'a> Passes<'a> {
             config,
         };
         // SAFETY: the tables were sized for these segments.
-        unsafe { launch.run::<Count>(Grid { cubes, units: config.units }, arguments) }?;
+        unsafe { launch.run::<Upsweep>(Grid { cubes, units: config.units }, arguments) }?;
         if config.offsets != Offsets::Scanned {
             return Ok(());
         }
         let (mut launch, units) = (job.launch(), job.capabilities().units());
-        let arguments = ScanLaunch {
+        let arguments = SpineScanLaunch {
             counts: launch.words_mut(counts),
             totals: launch.words_mut(totals),
             segments: self.segments(&mut launch, self.plan.segment).0,
@@ -196,7 +200,7 @@ impl<'a> Passes<'a> {
             plane: config.plane,
         };
         // SAFETY: the same.
-        unsafe { launch.run::<Scan>(Grid { cubes: job.rows() * DIGITS, units }, arguments) }
+        unsafe { launch.run::<SpineScan>(Grid { cubes: job.rows() * DIGITS, units }, arguments) }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::{
     Algorithm, Capabilities, Result,
     kernels::{
         sort::radix::DIGITS,
-        top_k::radix_select::{Config, MOST_WINNERS, PartsLaunch, Sieve, SieveLaunch},
+        top_k::radix_select::{Config, MAX_WINNERS, PartsLaunch, RadixSelect, RadixSelectLaunch},
     },
     launch::Grid,
     ops::sort::job::Job,
@@ -22,7 +22,7 @@ fn largest(capabilities: &Capabilities) -> (usize, usize) {
 /// Whether [`select`] can take a job. A part must shrink to half at least, or a long row would never end.
 pub(super) fn takes(job: &Job) -> bool {
     let (units, items) = largest(job.capabilities());
-    let fits = job.outputs.keep <= MOST_WINNERS.min(units * items / 4);
+    let fits = job.outputs.keep <= MAX_WINNERS.min(units * items / 4);
     fits && units >= DIGITS && job.key.words() == 1 && job.algorithm != Algorithm::Bitonic
 }
 
@@ -46,12 +46,12 @@ fn launch(job: &Job, parts: usize) -> Result<()> {
     let units = (slots / most_items).clamp(DIGITS, most_units);
     let config = Config { key: job.key, units, items: (slots / units).max(4), plane: capabilities.plane };
     let mut launch = job.launch();
-    let arguments = SieveLaunch {
-        keys: job.keys.lines(&mut launch),
+    let arguments = RadixSelectLaunch {
+        keys: job.keys.reader(&mut launch),
         results: job.outputs.args(&mut launch),
         parts: PartsLaunch { rows: job.rows(), per_row: parts, len: job.len() / parts, longer: job.len() % parts },
         config,
     };
     // SAFETY: the parts tile each row, and the outputs have room for `k` winners from each.
-    unsafe { launch.run::<Sieve>(Grid { cubes: job.rows() * parts, units }, arguments) }
+    unsafe { launch.run::<RadixSelect>(Grid { cubes: job.rows() * parts, units }, arguments) }
 }

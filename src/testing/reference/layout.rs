@@ -27,23 +27,23 @@ pub fn permute<'a>(
 /// The result of [`pack_nc4hw4`](crate::pack_nc4hw4).
 pub fn pack_nc4hw4(x: View<'_>) -> Expected<'_> {
     let &[batch, channels, ref space @ ..] = x.shape() else { panic!("{x:?} has no channels") };
-    let (blocks, pixels) = (channels.div_ceil(4), count(space));
-    let shape = [&[batch, blocks], space, &[4]].concat();
+    let (groups, pixels) = (channels.div_ceil(4), count(space));
+    let shape = [&[batch, groups], space, &[4]].concat();
     Expected::new(x.dtype(), shape, move |i| {
-        let [n, block, pixel, lane] = unravel(i, [batch, blocks, pixels, 4]);
-        let channel = 4 * block + lane;
+        let [n, group, pixel, slot] = unravel(i, [batch, groups, pixels, 4]);
+        let channel = 4 * group + slot;
         if channel < channels { x.bits(ravel([n, channel, pixel], [batch, channels, pixels])) } else { 0 }
     })
 }
 
 /// The result of [`unpack_nc4hw4`](crate::unpack_nc4hw4).
 pub fn unpack_nc4hw4(x: View<'_>, channels: usize) -> Expected<'_> {
-    let &[batch, blocks, ref space @ .., 4] = x.shape() else { panic!("{x:?} is not packed") };
+    let &[batch, groups, ref space @ .., 4] = x.shape() else { panic!("{x:?} is not packed") };
     let pixels = count(space);
     let shape = [&[batch, channels], space].concat();
     Expected::new(x.dtype(), shape, move |i| {
         let [n, channel, pixel] = unravel(i, [batch, channels, pixels]);
-        x.bits(ravel([n, channel / 4, pixel, channel % 4], [batch, blocks, pixels, 4]))
+        x.bits(ravel([n, channel / 4, pixel, channel % 4], [batch, groups, pixels, 4]))
     })
 }
 

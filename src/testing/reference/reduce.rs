@@ -43,10 +43,11 @@ pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
 
 /// The result of [`dense`](crate::dense).
 pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options: Dense) -> Expected<'a> {
-    let (&[batch, inputs, lanes], &[.., outputs, _, _]) = (x.shape(), weights.shape()) else {
+    let (&[batch, inputs, channels], &[.., outputs, _, _]) = (x.shape(), weights.shape()) else {
         panic!("{x:?} and {weights:?} are not a layer's operands")
     };
-    let (dtype, shape, population) = (total_type(x.dtype()), [batch, outputs, lanes], [batch, outputs, inputs, lanes]);
+    let (dtype, shape, population) =
+        (total_type(x.dtype()), [batch, outputs, channels], [batch, outputs, inputs, channels]);
     let weights = weights.broadcast(&population);
     let combine = match options.combine {
         Combine::Add => BinaryOp::Add,
@@ -55,14 +56,15 @@ pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options
     Expected::new(dtype, shape.to_vec(), move |i| {
         let [b, m, l] = unravel(i, shape);
         let term = |n| {
-            let input = x.get(ravel([b, n, l], [batch, inputs, lanes]));
+            let input = x.get(ravel([b, n, l], [batch, inputs, channels]));
             apply(combine, dtype, input, weights.get(ravel([b, m, n, l], population)))
         };
         let pooled = match options.reduce {
             Pool::Sum => tree(BinaryOp::Add, dtype, 0..inputs, &term),
             Pool::Mean => mean(dtype, inputs, &term),
         };
-        let biased = bias.as_ref().map_or(pooled, |bias| apply(BinaryOp::Add, dtype, pooled, bias.get(m * lanes + l)));
+        let biased =
+            bias.as_ref().map_or(pooled, |bias| apply(BinaryOp::Add, dtype, pooled, bias.get(m * channels + l)));
         finish(dtype, biased, options.activation)
     })
 }

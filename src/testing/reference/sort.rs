@@ -11,20 +11,20 @@ use crate::{DType, Scalar, Sort, SortIndices, TopK};
 /// The values and `u32` indices of [`sort`](crate::sort).
 pub fn sort(x: View<'_>, options: Sort) -> (Expected<'_>, Expected<'_>) {
     let order = Order::new(x.clone(), options, None);
-    (order.gather(x), order.indices())
+    (order.pick(x), order.indices())
 }
 
 /// The values and payload of [`sort_pairs`](crate::sort_pairs).
 pub fn sort_pairs<'a>(x: View<'a>, payload: View<'a>, options: Sort) -> (Expected<'a>, Expected<'a>) {
     let order = Order::new(x.clone(), options, None);
-    (order.gather(x), order.gather(payload))
+    (order.pick(x), order.pick(payload))
 }
 
 /// The values and `u32` indices of [`top_k`](crate::top_k).
 pub fn top_k(x: View<'_>, options: TopK) -> (Expected<'_>, Expected<'_>) {
     let sort = Sort { axis: options.axis, descending: options.largest, ..Sort::default() };
     let order = Order::new(x.clone(), sort, Some(options.k));
-    (order.gather(x), order.indices())
+    (order.pick(x), order.indices())
 }
 
 /// What [`sort_indices`](crate::sort_indices) leaves in `indices`.
@@ -71,13 +71,13 @@ impl<'a> Order<'a> {
     /// The coordinates in the input of the result's element `i`.
     fn source(&self, i: usize) -> [usize; 3] {
         let [before, len, after] = self.input;
-        let [outer, rank, inner] = unravel(i, [before, self.kept, after]);
+        let [outer, column, inner] = unravel(i, [before, self.kept, after]);
         let row = self.rows[outer * after + inner].get_or_init(|| {
             let mut order = stable_order(len, |j| self.place(ravel([outer, j, inner], self.input)).into());
             order.truncate(self.kept);
             order.into()
         });
-        [outer, row[rank] as usize, inner]
+        [outer, row[column] as usize, inner]
     }
 
     fn place(&self, i: usize) -> u64 {
@@ -88,7 +88,7 @@ impl<'a> Order<'a> {
         place(key, self.keys.dtype(), self.options.descending)
     }
 
-    fn gather(self: &Arc<Self>, x: View<'a>) -> Expected<'a> {
+    fn pick(self: &Arc<Self>, x: View<'a>) -> Expected<'a> {
         let order = Arc::clone(self);
         Expected::new(x.dtype(), self.shape.clone(), move |i| x.bits(ravel(order.source(i), order.input)))
     }

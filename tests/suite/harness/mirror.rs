@@ -64,7 +64,7 @@ impl Mirror {
 
     /// Puts other elements in the view, in the same device memory.
     pub fn store(&mut self, elements: &Array) {
-        scatter(elements, &self.layout, &mut self.buffer);
+        store_in(elements, &self.layout, &mut self.buffer);
         self.restore();
     }
 
@@ -78,7 +78,7 @@ fn upload(array: &Array) -> Result<Tensor> {
     Tensor::from_bytes(client(), array.bytes.clone(), array.dtype, &array.shape)
 }
 
-fn scatter(elements: &Array, layout: &Layout, buffer: &mut Array) {
+fn store_in(elements: &Array, layout: &Layout, buffer: &mut Array) {
     let (size, view) = (elements.dtype.size(), elements.strided(&layout.shape, &layout.strides, layout.offset));
     for (i, element) in elements.bytes.chunks_exact(size).enumerate() {
         buffer.bytes[view.position(i) * size..][..size].copy_from_slice(element);
@@ -110,7 +110,7 @@ impl Trial {
     pub fn place(&mut self, elements: &Array, placement: Placement) -> Mirror {
         let (layout, capacity) = self.layout(&elements.shape, placement);
         let mut buffer = Array::from_bits(elements.dtype, &[capacity], |_| self.bits());
-        scatter(elements, &layout, &mut buffer);
+        store_in(elements, &layout, &mut buffer);
         Mirror::new(buffer, layout).unwrap()
     }
 

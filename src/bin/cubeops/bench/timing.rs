@@ -20,7 +20,7 @@ const MAX_CALLS: usize = 256;
 /// A call this slow needs few samples, and its launch does not count.
 const SLOW_MICROS: f64 = 20_000.0;
 /// The least time reported, so that rates stay finite.
-const LEAST_MICROS: f64 = 0.01;
+const MIN_MICROS: f64 = 0.01;
 
 /// What one job costs on one device.
 pub struct Timing {
@@ -53,12 +53,12 @@ pub fn measure(device: &Device, job: &Job, resident: Option<&Tensor>) -> Result<
     let work = || call.write_into(&outputs).map_err(anyhow::Error::from);
     let batch = Batch::record(device, &work)?;
     outputs.iter().try_for_each(poison)?;
-    let micros = (batch.micros()? - overhead).max(LEAST_MICROS);
+    let micros = (batch.micros()? - overhead).max(MIN_MICROS);
     outputs.iter().try_for_each(Tensor::sync)?;
 
     let bytes = job.input_bytes() + outputs.iter().map(|out| out.len() * out.dtype().size()).sum::<usize>();
     let timing = Timing { micros, bytes: bytes as u64, first_call_millis, captured: batch.graph.is_some() };
-    Ok((timing, Evidence::gather(job, &outputs)?))
+    Ok((timing, Evidence::read(job, &outputs)?))
 }
 
 /// Fills a dense tensor on the device, which is far quicker than an upload.
@@ -99,7 +99,7 @@ impl<'a> Batch<'a> {
             self.sample()?;
         }
         let samples = (0..if self.slow { 3 } else { 9 }).map(|_| self.sample()).collect::<Result<Vec<_>>>()?;
-        Ok((median(samples) / self.calls as f64).max(LEAST_MICROS))
+        Ok((median(samples) / self.calls as f64).max(MIN_MICROS))
     }
 
     fn capture(&self) -> Result<Graph> {
