@@ -9,7 +9,7 @@ use super::{
     },
     numeric::{
         dtype::DType,
-        element::{Bits, Format, Real, decode, element, encode, one, wrap},
+        element::{Bits, Format, Real, bits, decode, element, encode, one, wrap},
         functions::{activate, angle, mul_silu, power},
         math,
         operator::{Activation, BinaryOp},
@@ -60,7 +60,8 @@ pub fn apply(a: &Array<u32>, b: &Array<u32>, #[comptime] count: usize, #[comptim
     } else if comptime!(function.op.is_some_and(BinaryOp::is_comparison)) {
         #[unroll]
         for j in 0..count {
-            let holds = compare(decode(a, j, format), decode(b, j, format), comptime!(function.op.unwrap()), dtype);
+            let holds = operate(decode(a, j, format), decode(b, j, format), comptime!(function.op.unwrap()), dtype)
+                != bits(0u64);
             let low = select(holds, comptime!(one(function.output) as u32), 0u32);
             let high = select(holds, comptime!((one(function.output) >> 32) as u32), 0u32);
             insert(&mut results, j, &element(low, high, size), size);
@@ -92,24 +93,10 @@ pub fn finish(value: Bits, #[comptime] activation: Option<Activation>, #[comptim
     }
 }
 
-#[cube]
-fn compare(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> bool {
-    let (x, y) = (math::ordinal(a, dtype), math::ordinal(b, dtype));
-    let (a_is_nan, b_is_nan) = (math::is_nan(a, dtype), math::is_nan(b, dtype));
-    let holds = match op {
-        BinaryOp::Less => x < y,
-        BinaryOp::LessEqual => x <= y,
-        BinaryOp::Greater => x > y,
-        BinaryOp::GreaterEqual => x >= y,
-        _ => x == y,
-    };
-    let holds = holds && !a_is_nan && !b_is_nan;
-    if comptime!(op == BinaryOp::NotEqual) { !holds } else { holds }
-}
-
-/// An operator that is no comparison.
+/// `a op b`. A comparison gives the bits 0 or 1.
 #[cube]
 pub fn operate(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
+    let float = comptime!(dtype.is_float());
     match op {
         BinaryOp::Add => math::add(a, b, dtype),
         BinaryOp::Sub => math::sub(a, b, dtype),
@@ -127,29 +114,54 @@ pub fn operate(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DT
         BinaryOp::Xor => a ^ b,
         BinaryOp::ShiftLeft => math::shift(a, b, true, dtype),
         BinaryOp::ShiftRight => math::shift(a, b, false, dtype),
-        _ => {
-            if comptime!(dtype.is_float()) {
-                divide_or_raise_floats(a, b, op, dtype)
-            } else if comptime!(op == BinaryOp::Pow) {
-                math::integer_power(a, b, dtype)
+        BinaryOp::Less => compare(a, b, true, false, dtype),
+        BinaryOp::LessEqual => compare(a, b, true, true, dtype),
+        BinaryOp::Greater => compare(b, a, true, false, dtype),
+        BinaryOp::GreaterEqual => compare(b, a, true, true, dtype),
+        BinaryOp::Equal => compare(a, b, false, true, dtype),
+        BinaryOp::NotEqual => compare(a, b, false, true, dtype) ^ bits(1u64),
+        BinaryOp::Div => {
+            if float {
+                Bits::reinterpret(math::divide(Real::reinterpret(a), Real::reinterpret(b)))
             } else {
-                let floored = comptime!(matches!(op, BinaryOp::FloorDiv | BinaryOp::Mod));
-                let (quotient, remainder) = math::divide_integers(a, b, floored, dtype);
-                if comptime!(matches!(op, BinaryOp::Div | BinaryOp::FloorDiv)) { quotient } else { remainder }
+                math::divide_integers(a, b, false, dtype).0
+            }
+        }
+        BinaryOp::Rem => {
+            if float {
+                math::remainder(a, b, dtype)
+            } else {
+                math::divide_integers(a, b, false, dtype).1
+            }
+        }
+        BinaryOp::FloorDiv => floor_divide(a, b, dtype).0,
+        BinaryOp::Mod => floor_divide(a, b, dtype).1,
+        BinaryOp::Pow => {
+            if float {
+                power(a, b, dtype)
+            } else {
+                math::integer_power(a, b, dtype)
             }
         }
     }
 }
 
 #[cube]
-fn divide_or_raise_floats(a: Bits, b: Bits, #[comptime] op: BinaryOp, #[comptime] dtype: DType) -> Bits {
-    match op {
-        BinaryOp::Div => Bits::reinterpret(math::divide(Real::reinterpret(a), Real::reinterpret(b))),
-        BinaryOp::Rem => math::remainder(a, b, dtype),
-        BinaryOp::Pow => power(a, b, dtype),
-        _ => {
-            let (quotient, modulus) = math::floor_divide(a, b, dtype);
-            if comptime!(op == BinaryOp::FloorDiv) { quotient } else { modulus }
-        }
-    }
+fn floor_divide(a: Bits, b: Bits, #[comptime] dtype: DType) -> (Bits, Bits) {
+    if comptime!(dtype.is_float()) { math::floor_divide(a, b, dtype) } else { math::divide_integers(a, b, true, dtype) }
+}
+
+/// 1 if neither is a NaN, and `a` is `less` than `b` or `equal` to it, whichever of those are asked for.
+#[cube]
+fn compare(a: Bits, b: Bits, #[comptime] less: bool, #[comptime] equal: bool, #[comptime] dtype: DType) -> Bits {
+    let (x, y) = (math::ordinal(a, dtype), math::ordinal(b, dtype));
+    let (a_is_nan, b_is_nan) = (math::is_nan(a, dtype), math::is_nan(b, dtype));
+    let holds = if !less {
+        x == y
+    } else if equal {
+        x <= y
+    } else {
+        x < y
+    };
+    select(holds && !a_is_nan && !b_is_nan, bits(1u64), bits(0u64))
 }

@@ -22,6 +22,7 @@ mod sealed {
 
 /// A host number, as an operand of [`binary`](crate::binary). It takes the other operand's type.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Scalar {
     /// An integer, or a `bool` as 0 or 1.
     Int(i128),
@@ -139,3 +140,23 @@ mod tests {
         assert_eq!(Scalar::Float(-1e300).to_bits(DType::BF16), Some(0xff80));
     }
 }
+
+/// Kernels know nothing of serde, so their enums are stored by the names that they print as.
+macro_rules! stored_by_name {
+    ($($name:ty),*) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let name = String::deserialize(deserializer)?;
+                name.parse().map_err(|_| serde::de::Error::unknown_variant(&name, <Self as strum::VariantNames>::VARIANTS))
+            }
+        }
+    )*};
+}
+
+stored_by_name!(DType, crate::BinaryOp, crate::Activation);

@@ -12,36 +12,51 @@ mod error;
 mod launch;
 mod ops;
 mod tensor;
-mod testing;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 
 pub use cubecl::{self, client::Client};
 
+#[cfg(feature = "testing")]
+#[doc(inline)]
+pub use self::testing::reference;
 pub use self::{
-    device::{Capabilities, DeviceInfo, connect, devices, find},
+    device::{Capabilities, DeviceInfo, Tuning, connect, devices, find},
     element::{Element, Scalar},
     error::{Error, Result},
     kernels::numeric::{
         dtype::DType,
-        operator::{Activation, BinaryOp, ReduceOp},
+        operator::{Activation, BinaryOp},
     },
     ops::{
         elementwise::{
-            binary::{Operand, binary, binary_into},
+            binary::{Binary, Operand, binary, binary_into},
             rearrange::{
-                contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused, permute_fused_into,
-                permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4, untile4x4_into,
+                Untile, contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused,
+                permute_fused_into, permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4,
+                untile4x4_into,
             },
         },
-        options::{Algorithm, Binary, Combine, Dense, Pool, Reduce, Sort, SortIndices, Strategy, TopK, Untile},
-        reduce::{dense, dense_into, reduce, reduce_into},
+        reduce::{Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into},
         resize::{
             AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
             UpsampleMode, interpolate, interpolate_backward, interpolate_backward_into, interpolate_into, resize,
             resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
             upsample_into,
         },
-        sort::{argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into, sort_values, top_k, top_k_into},
+        sort::{
+            Algorithm, Sort, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into,
+            sort_values,
+        },
+        top_k::{TopK, top_k, top_k_into},
     },
     tensor::{Tensor, layout::MAX_RANK},
-    testing::reference,
 };
+
+/// The settings of a property test that draws the same `cases` on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..Config::default() }
+}

@@ -5,7 +5,6 @@
 use std::{
     any::Any,
     cmp::Reverse,
-    collections::HashMap,
     fs,
     panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
@@ -21,9 +20,11 @@ use burn::tensor::{
 };
 use clap::{Parser, ValueEnum};
 use cubeops::{
-    Activation, Binary, BinaryOp, DType, Interpolate, InterpolateMode, Reduce, ReduceOp, Sort, TopK, burn::TensorExt,
+    Activation, Binary, BinaryOp, DType, Interpolate, InterpolateMode, Reduce, ReduceOp, Sort,
+    burn::TensorExt,
+    testing::{Op, workload::Workload},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// A few of each family: Burn tunes its kernels anew for each, which takes far longer than the timing.
 const TIMED: [&str; 17] = [
@@ -93,33 +94,6 @@ impl Runtime {
     }
 }
 
-#[derive(Clone, Deserialize)]
-struct Workload {
-    name: String,
-    /// An [`Op`], if the workload is one of [`TIMED`].
-    op: serde_json::Value,
-    inputs: HashMap<String, Input>,
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case")]
-enum Op {
-    Binary(Binary),
-    Interpolate(Interpolate),
-    Permute { axes: Vec<isize> },
-    Sort(Sort),
-    TopK(TopK),
-    Reduce(Reduce),
-}
-
-#[derive(Clone, Deserialize)]
-struct Input {
-    dtype: DType,
-    shape: Vec<usize>,
-    /// Those of a dense tensor, in some order of its axes.
-    strides: Option<Vec<usize>>,
-}
-
 #[derive(Serialize)]
 struct Row {
     workload: String,
@@ -152,10 +126,13 @@ fn call<const D: usize, T: 'static>(
     Box::new(move || Ok(Box::new(operation(x.clone())?)))
 }
 
-impl Workload {
+/// A workload, as Burn runs it.
+struct Timed(Workload);
+
+impl Timed {
     /// A random input, given leading axes of 1 up to rank `D`.
     fn input<const D: usize>(&self, name: &str, device: &Device) -> Result<Tensor<D>> {
-        let input = self.inputs.get(name).with_context(|| format!("no input `{name}`"))?;
+        let input = self.0.inputs.get(name).with_context(|| format!("no input `{name}`"))?;
         let dtype = match input.dtype {
             DType::F16 => BurnDType::F16,
             DType::F32 => BurnDType::F32,
@@ -175,7 +152,7 @@ impl Workload {
     }
 
     fn calls(&self, device: &Device) -> Result<Calls> {
-        match self.inputs.values().map(|input| input.shape.len()).max() {
+        match self.0.inputs.values().map(|input| input.shape.len()).max() {
             Some(1) => self.calls_at::<1>(device),
             Some(2) => self.calls_at::<2>(device),
             Some(4) => self.calls_at::<4>(device),
@@ -185,7 +162,7 @@ impl Workload {
 
     fn calls_at<const D: usize>(&self, device: &Device) -> Result<Calls> {
         let input = |name| self.input::<D>(name, device);
-        Ok(match Op::deserialize(&self.op)? {
+        Ok(match self.0.op.clone() {
             Op::Binary(Binary { kind, activation, .. }) => {
                 let (a, b) = (input("a")?, input("b")?);
                 let operation: fn(Tensor<D>, Tensor<D>) -> Tensor<D> = match (kind, activation) {
@@ -201,13 +178,13 @@ impl Workload {
                 let burn = call(&x, move |x| Ok(interpolate(x, burns.clone())));
                 Calls::new(burn, Some(call(&x, move |x| x.cubeops_interpolate(&options))))
             }
-            Op::Permute { axes } => {
+            Op::Permute { axes, activation: None } => {
                 let (x, axes) = (input("x")?, <[isize; D]>::try_from(&axes[..])?);
                 // Burn's permute is a view. Flattening it moves the data.
                 let burn = call(&x, move |x| Ok(x.permute(axes).reshape([-1])));
                 Calls::new(burn, Some(call(&x, move |x| x.cubeops_permute(axes))))
             }
-            Op::Sort(options) if self.name == ARGSORT => {
+            Op::Argsort(options) => {
                 let x = input("x")?;
                 let burn = call(&x, move |x| Ok(x.argsort(options.axis)));
                 Calls { burn, on_host: true, adapted: Some(call(&x, move |x| x.cubeops_argsort(options))) }
@@ -232,6 +209,7 @@ impl Workload {
                 };
                 Calls::new(burn, None)
             }
+            other => bail!("{other:?} is not timed"),
         })
     }
 }
@@ -292,7 +270,11 @@ fn main() -> Result<()> {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).context("cannot read the workloads")?;
     workloads.retain(|workload| TIMED.contains(&workload.name.as_str()));
     let argsort = workloads.iter().find(|workload| workload.name == SORT).cloned();
-    workloads.extend(argsort.map(|workload| Workload { name: ARGSORT.into(), ..workload }));
+    workloads.extend(argsort.map(|workload| Workload {
+        name: ARGSORT.into(),
+        op: Op::Argsort(Sort::ascending()),
+        ..workload
+    }));
     workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter)));
     ensure!(!workloads.is_empty(), "no workload matches: Burn is timed on {}", TIMED.join(", "));
 
@@ -309,7 +291,7 @@ fn main() -> Result<()> {
             eprintln!("{name}: {error:#}");
             failures += 1;
         };
-        let Ok(calls) = contained(|| workload.calls(&device)).map_err(&mut fail) else { continue };
+        let Ok(calls) = contained(|| Timed(workload.clone()).calls(&device)).map_err(&mut fail) else { continue };
         let adapted = calls.adapted.map(|call| ("Burn + cubeops", call, false));
         for (library, call, on_host) in [("Burn", calls.burn, calls.on_host)].into_iter().chain(adapted) {
             let label = format!("{library}, {runtime}");

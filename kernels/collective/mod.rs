@@ -1,4 +1,10 @@
-//! What units do together.
+//! What units do together, at three levels: a [`plane`], a [`cube`] and a [`grid`]. Each is built on the one before.
+//!
+//! Every unit of the level must make each call. One that takes `plane: None` goes through shared memory alone.
+
+#![allow(dead_code, reason = "the host calls only the expansions, and no family needs all of them")]
 
 pub mod cube;
+pub mod grid;
+pub mod monoid;
 pub mod plane;

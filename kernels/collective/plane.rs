@@ -1,8 +1,58 @@
-//! What the units of a plane do together.
+//! What the lanes of a plane do together. A plane holds consecutive units, which the device's probe has proved.
 
 use cubecl::prelude::*;
 
-/// Units that vote together in [`match_any`].
+use super::monoid::{Monoid, MonoidExpand, append};
+use crate::kernels::io::vector::copy_words;
+
+/// Reduces the states of `size` lanes that are `stride` apart, both powers of two. The first of them holds the result.
+#[cube]
+pub fn reduce<M: Monoid>(monoid: &M, state: &mut Array<u32>, #[comptime] stride: usize, #[comptime] size: usize) {
+    #[unroll]
+    for level in 0..comptime!(size.ilog2() as usize) {
+        let mut other = Array::new(monoid.words());
+        #[unroll]
+        for i in 0..monoid.words() {
+            other[i] = plane_shuffle_xor(state[i], comptime!((stride << level) as u32));
+        }
+        append::<M>(monoid, state, &other, true);
+    }
+}
+
+/// As [`reduce`], but all those lanes hold the result, with the same bits.
+#[cube]
+pub fn all_reduce<M: Monoid>(monoid: &M, state: &mut Array<u32>, #[comptime] stride: usize, #[comptime] size: usize) {
+    reduce::<M>(monoid, state, stride, size);
+    #[unroll]
+    for i in 0..monoid.words() {
+        state[i] = plane_shuffle(state[i], UNIT_POS_PLANE & comptime!(!((stride * (size - 1)) as u32)));
+    }
+}
+
+/// The state of the lane `distance` before this one, or the identity if there is none.
+#[cube]
+fn earlier<M: Monoid>(monoid: &M, state: &Array<u32>, #[comptime] distance: u32) -> Array<u32> {
+    let mut other = monoid.identity();
+    #[unroll]
+    for i in 0..monoid.words() {
+        other[i] = select(UNIT_POS_PLANE >= distance, plane_shuffle_up(state[i], distance), other[i]);
+    }
+    other
+}
+
+/// The combination of the states of all earlier lanes, in a plane of `size`.
+#[cube]
+pub fn exclusive_scan<M: Monoid>(monoid: &M, state: &Array<u32>, #[comptime] size: usize) -> Array<u32> {
+    let mut before = earlier::<M>(monoid, state, 1u32);
+    #[unroll]
+    for level in 0..comptime!(size.ilog2()) {
+        let combined = monoid.combine(&earlier::<M>(monoid, &before, comptime!(1u32 << level)), &before);
+        copy_words(&combined, &mut before, monoid.words());
+    }
+    before
+}
+
+/// Units in a *sub-plane*: those that vote together in [`match_any`].
 pub const fn sub_plane_size(plane: Option<u32>) -> usize {
     match plane {
         Some(plane @ ..32) => plane as usize,
@@ -10,7 +60,7 @@ pub const fn sub_plane_size(plane: Option<u32>) -> usize {
     }
 }
 
-/// A barrier for at least this unit's [`sub_plane_size`].
+/// A barrier for at least this unit's sub-plane.
 #[cube]
 pub fn sync_sub_plane(#[comptime] plane: Option<u32>) {
     if comptime!(plane.is_some()) {
@@ -20,7 +70,7 @@ pub fn sync_sub_plane(#[comptime] plane: Option<u32>) {
     }
 }
 
-/// A bit for each unit among this one's [`sub_plane_size`] that has the same byte, by ballots.
+/// A bit for each unit of this one's sub-plane that has the same byte, by ballots.
 #[cube]
 pub fn match_any(byte: u32, #[comptime] plane: u32) -> u32 {
     let mut votes = Sequence::<u32>::new();

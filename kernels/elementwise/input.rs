@@ -8,8 +8,9 @@ use super::{
 };
 use crate::kernels::{
     io::{
-        binding::{Access, Binding, words},
+        binding::{Binding, words},
         offsets::OffsetCalculator,
+        reader::Reader,
         vector::{copy_words, insert, splat},
     },
     numeric::element::element,
@@ -18,12 +19,10 @@ use crate::kernels::{
 /// A view that is indexed by position in the output's order.
 #[derive(CubeType, CubeLaunch)]
 pub struct Operand {
-    pub buffer: Binding,
+    pub reader: Reader,
     pub offsets: OffsetCalculator,
     /// The innermost extent of `offsets`, if a vector can cross its end.
     pub row: ComptimeOption<usize>,
-    #[cube(comptime)]
-    pub access: Access,
     /// It repeats one value along each row, and rows are long enough that a vector meets two at most.
     #[cube(comptime)]
     pub two_values: bool,
@@ -47,7 +46,7 @@ pub enum Input {
 impl Operand {
     /// `count` elements that lie within one row of the operand.
     fn read(&self, index: usize, vector: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
-        let loaded = self.buffer.load(index, self.offsets.stride(0usize), comptime!(self.access), count, size);
+        let loaded = self.reader.read_vector(index, self.offsets.stride(0usize), count);
         copy_words(&loaded, vector, comptime!(words(count, size)));
     }
 
@@ -59,8 +58,8 @@ impl Operand {
             ComptimeOption::None => self.read(index, vector, count, size),
             ComptimeOption::Some(row) => {
                 if comptime!(self.two_values && count > 1) {
-                    let first = self.buffer.read(index, size);
-                    let second = self.buffer.read(self.offsets.locate(position + comptime!(count - 1)), size);
+                    let first = self.reader.read(index);
+                    let second = self.reader.read(self.offsets.locate(position + comptime!(count - 1)));
                     #[unroll]
                     for j in 0..count {
                         let mut element = Array::new(comptime!(words(1, size)));

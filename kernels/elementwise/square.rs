@@ -10,8 +10,9 @@ use super::{
 use crate::kernels::{
     expr::{Function, apply},
     io::{
-        binding::{Binding, VEC128_BYTES},
+        binding::VEC128_BYTES,
         offsets::OffsetCalculator,
+        reader::Reader,
         vector::{extract, insert},
         writer::Writer,
     },
@@ -39,7 +40,7 @@ pub struct Squares {
 /// Each unit loads a square of `x`, a `Vec128` on each side, and writes it transposed. `x` is operand number `lead`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Transposed {
-    pub x: Binding,
+    pub x: Reader,
     pub other: Input,
     pub out: Writer,
     pub squares: Squares,
@@ -76,7 +77,7 @@ impl Kernel for Transposed {
         let mut others = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..count {
-            columns.push(x.read_vector(origin + (column + i) * squares.column_stride, count, size, true));
+            columns.push(x.read_vector(origin + (column + i) * squares.column_stride, 1usize, count));
             let spot = Spot {
                 address: address + (row + i) * squares.row_stride,
                 position: position + (row + i) * squares.row_positions,

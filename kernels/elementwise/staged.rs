@@ -4,8 +4,9 @@ use cubecl::{intrinsic, ir::UIntKind, prelude::*, std::FastDivmod};
 
 use super::Spot;
 use crate::kernels::io::{
-    binding::{Binding, Vec128, words},
+    binding::{Vec128, words},
     offsets::OffsetCalculator,
+    reader::Reader,
     vector::{banked, insert, narrow, word_of},
 };
 
@@ -49,7 +50,7 @@ pub enum Path {
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Staged {
-    pub buffer: Binding,
+    pub reader: Reader,
     pub last_vec128: usize,
     /// From a column of the tile's row to its place.
     pub offsets: OffsetCalculator,

@@ -74,7 +74,8 @@ impl Tiling {
             #[unroll]
             for i in 0..comptime!(self.depth) {
                 vec128s[i] = staged
-                    .buffer
+                    .reader
+                    .binding
                     .vec128(min((origin + self.vec128(i).0) / comptime!(VEC128_BYTES / size), staged.last_vec128));
             }
         }

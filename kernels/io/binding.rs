@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use half::f16;
 
-use super::vector::{copy_words, insert, narrow, realign, splat, unwrapping, word_of};
+use super::vector::{copy_words, narrow, realign, unwrapping, word_of};
 
 /// Sixteen bytes: the widest access.
 pub type Vec128 = Vector<u32, Const<4>>;
@@ -18,21 +18,6 @@ pub const VEC128_BYTES: usize = 16;
 /// The words that `count` elements of `size` bytes fill.
 pub const fn words(count: usize, size: usize) -> usize {
     (count * size).div_ceil(4)
-}
-
-/// How the elements of a vector lie in an input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    /// Consecutive, and aligned as the vector is.
-    Aligned,
-    /// Consecutive.
-    Shifted,
-    /// All the same one.
-    Repeated,
-    /// A stride apart.
-    Strided,
-    /// So many are a stride apart, and the rest are zeros that are not in memory.
-    Partial(usize),
 }
 
 /// A buffer, bound as the type that a plan accesses it by.
@@ -175,32 +160,5 @@ impl Binding {
             }
         }
         vector
-    }
-
-    /// The `count` elements from `index` on, which lie as `access` says. Only a strided one uses `step`.
-    pub fn load(
-        &self,
-        index: usize,
-        step: usize,
-        #[comptime] access: Access,
-        #[comptime] count: usize,
-        #[comptime] size: usize,
-    ) -> Array<u32> {
-        if comptime!(matches!(access, Access::Aligned | Access::Shifted)) {
-            self.read_vector(index, count, size, comptime!(access == Access::Aligned))
-        } else {
-            let mut vector = Array::new(comptime!(words(count, size)));
-            if comptime!(access == Access::Repeated) {
-                splat(&mut vector, &self.read(index, size), count, size);
-            } else {
-                #[unroll]
-                for j in 0..count {
-                    if comptime!(!matches!(access, Access::Partial(present) if j >= present)) {
-                        insert(&mut vector, j, &self.read(index + j * step, size), size);
-                    }
-                }
-            }
-            vector
-        }
     }
 }

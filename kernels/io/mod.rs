@@ -2,6 +2,7 @@
 
 pub mod binding;
 pub mod offsets;
+pub mod reader;
 pub mod rows;
 pub mod vector;
 pub mod writer;

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::{binding::Binding, offsets::OffsetCalculator, writer::Writer};
+use super::{offsets::OffsetCalculator, reader::Reader, writer::Writer};
 
 /// Where the elements of some rows lie.
 #[derive(CubeType, CubeLaunch)]
@@ -14,7 +14,7 @@ pub struct RowLayout {
 
 #[cube]
 impl RowLayout {
-    fn of(&self, row: usize, column: usize) -> usize {
+    pub fn of(&self, row: usize, column: usize) -> usize {
         #[comptime]
         match &self.step {
             ComptimeOption::Some(step) => self.rows.locate(row) + column * *step,
@@ -26,17 +26,15 @@ impl RowLayout {
 /// Rows to read.
 #[derive(CubeType, CubeLaunch)]
 pub struct RowReader {
-    pub buffer: Binding,
+    pub reader: Reader,
     pub layout: RowLayout,
     pub last_column: usize,
-    #[cube(comptime)]
-    pub size: usize,
 }
 
 #[cube]
 impl RowReader {
     pub fn read(&self, row: usize, column: usize) -> Array<u32> {
-        self.buffer.read(self.layout.of(row, column), comptime!(self.size))
+        self.reader.read(self.layout.of(row, column))
     }
 
     /// As [`read`](Self::read), for a column that comes from memory.

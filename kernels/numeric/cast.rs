@@ -53,20 +53,10 @@ fn join(low: u32, high: u32) -> u64 {
 }
 
 #[cube]
-fn split(value: u64) -> (u32, u32) {
-    (u32::cast_from(value), u32::cast_from(value >> 32))
-}
-
-/// The two words of an integer, or with `negates` of its negative.
-#[cube]
-fn negate_if(negates: bool, low: u32, high: u32) -> (u32, u32) {
-    (select(negates, 0 - low, low), select(negates, 0 - high - min(low, 1u32), high))
-}
-
-#[cube]
 fn to_float(low: u32, high: u32, #[comptime] from: DType, #[comptime] to: Format) -> (u32, u32) {
     if comptime!(to.dtype == DType::F64) {
-        split(u64::reinterpret(nearest::<f64>(low, high, from, false)))
+        let double = u64::reinterpret(nearest::<f64>(low, high, from, false));
+        (u32::cast_from(double), u32::cast_from(double >> 32))
     } else {
         let single = nearest::<f32>(low, high, from, comptime!(to.dtype.size() == 2));
         (widen_word(round_word(u32::reinterpret(single), to), to), 0u32.runtime())
@@ -83,19 +73,22 @@ fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] c
     } else if comptime!(from.is_float()) {
         F::cast_from(f32::reinterpret(low))
     } else {
-        let negative = comptime!(from.is_signed()) && high >> 31 != 0;
-        let (low, high) = negate_if(negative, low, high);
-        let size = if comptime!(from.size() == 8) {
-            let size = join(low, high);
-            let spare = (1u64 << u64::cast_from(max(64 - size.leading_zeros(), KEPT) - KEPT)) - 1;
-            F::cast_from(if cuts { (size & !spare) | select(size & spare == 0, 0u64, spare + 1) } else { size })
-        } else if comptime!(cuts && from.size() == 4) {
-            let spare = (1u32 << (max(32 - low.leading_zeros(), KEPT) - KEPT)) - 1;
-            F::cast_from((low & !spare) | select(low & spare == 0, 0u32, spare + 1))
+        // Cutting works alike on two's complement. Under LLVM, converting the magnitude of the least `i32` gives it a sign.
+        let sign = if comptime!(from.is_signed()) { 0 - (high >> 31) } else { 0u32.runtime() };
+        if comptime!(from.size() == 8) {
+            let (value, digits) = (join(low, high), 64 - join(low ^ sign, high ^ sign).leading_zeros());
+            let spare = (1u64 << u64::cast_from(max(digits, KEPT) - KEPT)) - 1;
+            let value = if cuts { (value & !spare) | select(value & spare == 0, 0u64, spare + 1) } else { value };
+            if comptime!(from.is_signed()) { F::cast_from(i64::reinterpret(value)) } else { F::cast_from(value) }
         } else {
-            F::cast_from(low)
-        };
-        select(negative, -size, size)
+            let spare = (1u32 << (max(32 - (low ^ sign).leading_zeros(), KEPT) - KEPT)) - 1;
+            let value = if comptime!(cuts && from.size() == 4) {
+                (low & !spare) | select(low & spare == 0, 0u32, spare + 1)
+            } else {
+                low
+            };
+            if comptime!(from.is_signed()) { F::cast_from(i32::reinterpret(value)) } else { F::cast_from(value) }
+        }
     }
 }
 
@@ -107,11 +100,13 @@ fn truncate<F: Float>(size: F, negative: bool, is_nan: bool, #[comptime] dtype: 
     let saturates = !vanishes && size >= F::new(comptime!(2f32.powi(digits as i32)));
     let within = select(vanishes || saturates, F::new(0.0f32), size);
     let (low, high) = if comptime!(dtype.size() == 8) {
-        split(u64::cast_from(within))
+        // By words, since driver 580 saturates the low word of a conversion to `u64`.
+        let high = (within * F::new(comptime!(0.5f32.powi(32)))).floor();
+        (u32::cast_from(within - high * F::new(comptime!(2f32.powi(32)))), u32::cast_from(high))
     } else {
         (u32::cast_from(within), 0u32.runtime())
     };
-    let (low, high) = negate_if(negative, low, high);
+    let (low, high) = (select(negative, 0 - low, low), select(negative, 0 - high - min(low, 1u32), high));
     // The least value has the other bits than the greatest.
     let (greatest, flip) = (comptime!(u64::MAX >> (64 - digits)), select(negative, u32::MAX, 0u32));
     (

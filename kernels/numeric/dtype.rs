@@ -1,12 +1,11 @@
 //! The thirteen element types.
 
-use core::fmt;
-
-use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, EnumString, VariantArray, VariantNames};
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, VariantArray, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum DType {
     /// One byte. Results are 0 or 1, and any other byte reads as true.
     Bool,
@@ -38,21 +37,7 @@ pub enum DType {
 
 impl DType {
     /// Every type.
-    pub const ALL: [Self; 13] = [
-        Self::Bool,
-        Self::U8,
-        Self::I8,
-        Self::U16,
-        Self::I16,
-        Self::U32,
-        Self::I32,
-        Self::U64,
-        Self::I64,
-        Self::F16,
-        Self::BF16,
-        Self::F32,
-        Self::F64,
-    ];
+    pub const ALL: [Self; Self::COUNT] = *<Self as VariantArray>::VARIANTS.first_chunk().unwrap();
 
     /// Bytes in one element.
     pub const fn size(self) -> usize {
@@ -122,11 +107,5 @@ impl DType {
             Self::F64 => 0x7ff << 52,
             _ => 0x7f80_0000,
         }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
     }
 }

@@ -233,7 +233,9 @@ pub fn mul_silu(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     let denominator = real(1.0f64) + f * h * h;
     let (f, h) = (select(x < real(0.0f64), f, real(1.0f64)), select(x < real(0.0f64), h, real(1.0f64)));
     let gate = Real::reinterpret(select(x < real(comptime!(-vanishing(dtype))), sign_bit(dtype), b));
-    Bits::reinterpret((Real::reinterpret(a) * h) * (gate * f / denominator) * h)
+    // Setting the sign again changes nothing. It stops NVIDIA's Vulkan from taking `h * h` first, which it would flush.
+    let most = Bits::reinterpret((Real::reinterpret(a) * h) * (gate * f / denominator)) | ((a ^ b) & sign_bit(dtype));
+    Bits::reinterpret(Real::reinterpret(most) * h)
 }
 
 /// The hyperbolic tangent of a magnitude.

@@ -1,12 +1,13 @@
-//! The operators, activations and reductions that kernels are specialised for.
+//! The operators and activations that kernels are specialised for.
 
-use serde::{Deserialize, Serialize};
+use strum::{Display, EnumCount, EnumString, VariantArray, VariantNames};
 
 /// An operator of [`binary`](crate::binary).
 ///
 /// Integers wrap. An integer divided by 0 gives 0 in all four of `Div`, `FloorDiv`, `Rem` and `Mod`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
 pub enum BinaryOp {
     /// `a + b`.
     Add,
@@ -60,43 +61,42 @@ pub enum BinaryOp {
 
 impl BinaryOp {
     /// Every operator.
-    pub const ALL: [Self; 24] = [
-        Self::Add,
-        Self::Sub,
-        Self::Mul,
-        Self::SquaredDifference,
-        Self::Div,
-        Self::FloorDiv,
-        Self::Rem,
-        Self::Mod,
-        Self::Min,
-        Self::Max,
-        Self::Pow,
-        Self::Atan2,
-        Self::MulSilu,
-        Self::Less,
-        Self::LessEqual,
-        Self::Greater,
-        Self::GreaterEqual,
-        Self::Equal,
-        Self::NotEqual,
-        Self::And,
-        Self::Or,
-        Self::Xor,
-        Self::ShiftLeft,
-        Self::ShiftRight,
-    ];
+    pub const ALL: [Self; Self::COUNT] = *<Self as VariantArray>::VARIANTS.first_chunk().unwrap();
 
     /// Whether this is one of the six comparisons.
     pub const fn is_comparison(self) -> bool {
+        matches!(self.domain(), Domain::Compared)
+    }
+
+    pub(crate) const fn domain(self) -> Domain {
         use BinaryOp::*;
-        matches!(self, Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual)
+        match self {
+            Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual => Domain::Compared,
+            Add | Sub | Mul | SquaredDifference | Div | FloorDiv | Rem | Mod | Min | Max => Domain::Numbers,
+            Pow => Domain::NumbersByFunctions,
+            Atan2 | MulSilu => Domain::FloatsByFunctions,
+            And | Or | Xor => Domain::IntegersOrBool,
+            ShiftLeft | ShiftRight => Domain::Integers,
+        }
     }
 }
 
+/// The types that an operator takes. In `f64`, those by functions need `exp` and its kin of the device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Domain {
+    /// Every type, with a `bool` for a result.
+    Compared,
+    Numbers,
+    NumbersByFunctions,
+    FloatsByFunctions,
+    IntegersOrBool,
+    Integers,
+}
+
 /// A function applied to a result in the kernel that makes it. A NaN passes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
 pub enum Activation {
     /// `max(x, 0)`, for any number.
     Relu,
@@ -114,35 +114,13 @@ pub enum Activation {
 
 impl Activation {
     /// Every activation.
-    pub const ALL: [Self; 6] = [Self::Relu, Self::Relu6, Self::Sigmoid, Self::Tanh, Self::Silu, Self::Gelu];
-}
+    pub const ALL: [Self; Self::COUNT] = *<Self as VariantArray>::VARIANTS.first_chunk().unwrap();
 
-/// What [`reduce`](crate::reduce) computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ReduceOp {
-    /// The sum: 0 over no elements. Narrow integers and `bool` give 32 bits, and integers wrap.
-    Sum,
-    /// The mean, for floats: NaN over no elements.
-    Mean,
-    /// The product: 1 over no elements. Narrow integers give 32 bits, and integers wrap.
-    Prod,
-    /// The least element. A NaN wins.
-    Min,
-    /// The greatest element. A NaN wins.
-    Max,
-    /// The position of the first least element, along one axis.
-    ArgMin,
-    /// The position of the first greatest element, along one axis.
-    ArgMax,
-}
-
-impl ReduceOp {
-    /// Every reduction.
-    pub const ALL: [Self; 7] = [Self::Sum, Self::Mean, Self::Prod, Self::Min, Self::Max, Self::ArgMin, Self::ArgMax];
-
-    /// Whether the result is a position.
-    pub const fn is_arg(self) -> bool {
-        matches!(self, Self::ArgMin | Self::ArgMax)
+    /// Whether it takes only floats, and rests on `exp`.
+    pub(crate) const fn is_smooth(self) -> bool {
+        match self {
+            Self::Relu | Self::Relu6 => false,
+            Self::Sigmoid | Self::Tanh | Self::Silu | Self::Gelu => true,
+        }
     }
 }

@@ -54,54 +54,17 @@ impl Reducer {
     }
 }
 
-/// Several reductions in progress.
-#[derive(CubeType)]
-pub struct Accumulators {
-    pub values: Array<Bits>,
-    /// Unused unless the rule has extras.
-    pub extras: Array<Bits>,
-    #[cube(comptime)]
-    pub reducer: Reducer,
-}
-
+/// Two states as one.
 #[cube]
-impl Accumulators {
-    /// `count` reductions over nothing.
-    pub fn new(#[comptime] count: usize, #[comptime] reducer: Reducer) -> Accumulators {
-        let mut values = Array::new(count);
-        let mut extras = Array::new(count);
-        let (value, extra) = identity(reducer);
-        #[unroll]
-        for i in 0..count {
-            values[i] = value;
-            extras[i] = extra;
-        }
-        Accumulators { values, extras, reducer }
-    }
-
-    /// Combines another state into state `i`.
-    pub fn combine(&mut self, #[comptime] i: usize, value: Bits, extra: Bits) {
-        let reducer = comptime!(self.reducer);
-        let held = self.values[i];
-        match reducer.rule {
-            Rule::Sum => self.values[i] = math::add(held, value, reducer.dtype),
-            Rule::GuardedSum => {
-                self.values[i] = math::add(held, value, reducer.dtype);
-                self.extras[i] = math::add(self.extras[i], extra, reducer.dtype);
-            }
-            Rule::Product => self.values[i] = math::mul(held, value, reducer.dtype),
-            Rule::ScaledProduct => {
-                let (product, scale) = scaled::mul((held, self.extras[i]), (value, extra), reducer.dtype);
-                self.values[i] = product;
-                self.extras[i] = scale;
-            }
-            Rule::Extreme { .. } => self.values[i] = max(held, value),
-            Rule::Winner { .. } => {
-                let first = self.extras[i];
-                self.extras[i] = select(value > held || (value == held && extra < first), extra, first);
-                self.values[i] = max(held, value);
-            }
-        }
+pub fn combine(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer) -> (Bits, Bits) {
+    let dtype = reducer.dtype;
+    match reducer.rule {
+        Rule::Sum => (math::add(a.0, b.0, dtype), a.1),
+        Rule::GuardedSum => (math::add(a.0, b.0, dtype), math::add(a.1, b.1, dtype)),
+        Rule::Product => (math::mul(a.0, b.0, dtype), a.1),
+        Rule::ScaledProduct => scaled::mul(a, b, dtype),
+        Rule::Extreme { .. } => (max(a.0, b.0), a.1),
+        Rule::Winner { .. } => (max(a.0, b.0), select(b.0 > a.0 || (b.0 == a.0 && b.1 < a.1), b.1, a.1)),
     }
 }
 
@@ -120,8 +83,9 @@ pub fn identity(#[comptime] reducer: Reducer) -> (Bits, Bits) {
 pub fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits) {
     match reducer.rule {
         Rule::GuardedSum => {
-            // Setting the sign again changes nothing. It stops Mesa from adding the terms first and scaling their sum.
-            (value, Bits::reinterpret(Real::reinterpret(value) * real(DOWN)) | (value & math::sign_bit(reducer.dtype)))
+            // The choice stops Mesa from adding the terms first and scaling their sum, and keeps an infinity on any driver.
+            let scaled = Bits::reinterpret(Real::reinterpret(value) * real(DOWN));
+            (value, select(math::is_finite(value, reducer.dtype), scaled, value))
         }
         Rule::ScaledProduct => scaled::of(value, reducer.dtype),
         Rule::Extreme { .. } => (score(math::total_ordinal(value, reducer.dtype), value, reducer), bits(0u64)),
@@ -169,7 +133,9 @@ pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] reducer: Reducer) -
         if !math::is_finite(sum, dtype) {
             let large = Bits::reinterpret(Real::reinterpret(quotient(extra, count, dtype)) * real(1.0 / DOWN));
             // Only rounding can take a mean of finite terms past the greatest number, which is just below infinity.
-            result = select(math::is_finite(extra, dtype) && !math::is_finite(large, dtype), large - bits(1u64), large);
+            let greatest = bits(comptime!(dtype.widened().infinity() - 1)) | (extra & math::sign_bit(dtype));
+            result =
+                select(math::is_finite(extra, dtype), select(math::is_finite(large, dtype), large, greatest), extra);
         }
     }
     result

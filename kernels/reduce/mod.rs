@@ -4,14 +4,18 @@
 //! reduction, which is one vector of the input, or one for each item. A launch writes the outputs, or one partial state for
 //! each chunk of steps.
 
+mod accumulators;
+
 use cubecl::{prelude::*, std::FastDivmod};
 
+use self::accumulators::Accumulators;
 use super::{
-    collective::cube::reduce::{ReductionGroup, reduce_group},
+    collective::cube::reduce::ReductionGroup,
     expr::{finish, operate},
     io::{
-        binding::{Access, Binding, words},
+        binding::words,
         offsets::OffsetCalculator,
+        reader::Reader,
         vector::{copy_words, extract, insert},
         writer::Writer,
     },
@@ -20,7 +24,7 @@ use super::{
         element::{Bits, Format, Number, bits, compute_in, decode, decode_as, element, encode},
         math,
         operator::{Activation, BinaryOp},
-        reducer::{Accumulators, Reducer, identity, lift, lower, mean},
+        reducer::{Reducer, Rule, identity, lift, lower, mean},
     },
 };
 
@@ -77,13 +81,11 @@ impl Config {
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Source {
-    pub buffer: Binding,
+    pub reader: Reader,
     /// Between the elements of a vector, between items, and between the rows of a batch.
     pub step: usize,
     pub item: usize,
     pub row: usize,
-    #[cube(comptime)]
-    pub access: Access,
     #[cube(comptime)]
     pub format: Format,
 }
@@ -170,13 +172,6 @@ pub struct Target {
 }
 
 #[cube]
-impl Source {
-    fn load(&self, index: usize, #[comptime] count: usize) -> Array<u32> {
-        self.buffer.load(index, self.step, comptime!(self.access), count, comptime!(self.format.dtype.size()))
-    }
-}
-
-#[cube]
 impl Epilogue {
     /// `item` counts from the one whose bias is at `bias_at`, and wraps below it.
     fn apply(&self, state: (Bits, Bits), bias_at: usize, item: usize, #[comptime] reducer: Reducer) -> Bits {
@@ -187,9 +182,8 @@ impl Epilogue {
         };
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
-            let format = comptime!(bias.format);
-            let element = bias.buffer.read(bias_at + item * bias.item, format.dtype.size());
-            value = math::add(value, decode(&element, 0usize, format), reducer.dtype);
+            let element = bias.reader.read(bias_at + item * bias.item);
+            value = math::add(value, decode(&element, 0usize, comptime!(bias.format)), reducer.dtype);
         }
         finish(value, comptime!(self.activation), reducer.dtype)
     }
@@ -236,24 +230,54 @@ impl Step {
                 };
                 let (counts, nothing) = (within >= self.overlap, identity(reducer));
                 let i = comptime!(row * config.items + j % config.items);
-                accumulators.combine(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
+                accumulators.add(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
             }
         }
     }
 }
 
-/// One unit's share of the steps from `first` to `end`, which are `apart` apart, from the given offsets in `a` and `b`.
-#[cube]
-fn accumulate(
-    a: &Source,
-    b: &Source,
-    work: &Work,
+/// One unit's share of a chunk: the steps from `first` to `end` that are `apart` apart, from these offsets in `a` and `b`.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+struct Share {
     origins: (usize, usize),
     first: usize,
     end: usize,
     apart: usize,
-    #[comptime] config: Config,
-) -> Accumulators {
+}
+
+/// As [`accumulate`], for a guarded sum. Scaling every term would be slow, so only a unit whose plain sum overflows does.
+#[cube]
+fn accumulate_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
+    let count = comptime!(config.batch * config.items);
+    let plain = accumulate(
+        a,
+        b,
+        work,
+        share,
+        comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config }),
+    );
+    let mut accumulators = Accumulators::new(count, config.reducer);
+    let mut finite = true;
+    #[unroll]
+    for i in 0..count {
+        accumulators.values[i] = plain.values[i];
+        accumulators.extras[i] = lift(plain.values[i], 0u32, config.reducer).1;
+        finite &= math::is_finite(plain.values[i], config.reducer.dtype);
+    }
+    if !finite {
+        let guarded = accumulate(a, b, work, share, comptime!(Config { unroll: 1, ..config }));
+        #[unroll]
+        for i in 0..count {
+            accumulators.extras[i] = guarded.extras[i];
+        }
+    }
+    accumulators
+}
+
+#[cube]
+fn accumulate(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
+    let (origins, first, end, apart) = (share.origins, share.first, share.end, share.apart);
     let count = comptime!(config.batch * config.items);
     let has_b = comptime!(
         matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.reducer.has_extras())
@@ -270,13 +294,15 @@ fn accumulate(
             let mut vectors = Sequence::<Array<u32>>::new();
             #[unroll]
             for item in 0..comptime!(config.stack()) {
-                vectors.push(a.load(origins.0 + work.steps.offset(&at, A) - overlap * a.step + item * a.item, width));
+                let index = origins.0 + work.steps.offset(&at, A) - overlap * a.step + item * a.item;
+                vectors.push(a.reader.read_vector(index, a.step, width));
             }
             let mut rows = Sequence::<Array<u32>>::new();
             if has_b {
                 #[unroll]
                 for row in 0..config.batch {
-                    rows.push(b.load(origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row, width));
+                    let index = origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row;
+                    rows.push(b.reader.read_vector(index, b.step, width));
                 }
             }
             steps.push(Step {
@@ -298,7 +324,7 @@ fn accumulate(
         }
         #[unroll]
         for i in 0..count {
-            accumulators.combine(i, round.values[i], round.extras[i]);
+            accumulators.add(i, round.values[i], round.extras[i]);
         }
     }
     accumulators
@@ -414,8 +440,14 @@ impl Kernel for Reduce {
         let origins =
             (work.kept.offset(&at, A) - back * a.item, work.kept.offset(&at, B) - back * b.item + first_row * b.row);
         let end = select(group < work.groups, end, 0usize);
-        let mut accumulators = accumulate(a, b, work, origins, first + member * apart, end, apart, config);
-        reduce_group(&mut accumulators, comptime!(config.batch * config.items), shape);
+        let share = Share { origins, first: first + member * apart, end, apart };
+        let mut accumulators = if comptime!(config.reducer.rule == Rule::GuardedSum && config.stage != Stage::Partials)
+        {
+            accumulate_guarded(a, b, work, share, config)
+        } else {
+            accumulate(a, b, work, share, config)
+        };
+        accumulators.reduce(comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
             let out = work.kept.offset(&at, OUT) - back * target.strides.item + chunk * target.strides.chunk;

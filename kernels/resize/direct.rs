@@ -4,11 +4,7 @@ use cubecl::prelude::*;
 
 use super::taps::Taps;
 use crate::kernels::{
-    io::{
-        binding::{Access, Binding},
-        offsets::OffsetCalculator,
-        writer::Writer,
-    },
+    io::{offsets::OffsetCalculator, reader::Reader, writer::Writer},
     launch::{Kernel, KernelExpand},
     numeric::element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
 };
@@ -16,25 +12,17 @@ use crate::kernels::{
 /// The input, read `width` elements at a time.
 #[derive(CubeType, CubeLaunch)]
 pub struct Source {
-    pub buffer: Binding,
+    pub reader: Reader,
     #[cube(comptime)]
     pub format: Format,
     #[cube(comptime)]
     pub width: usize,
-    #[cube(comptime)]
-    pub access: Access,
 }
 
 #[cube]
 impl Source {
     pub fn words(&self, index: usize) -> Array<u32> {
-        self.buffer.load(
-            index,
-            1usize,
-            comptime!(self.access),
-            comptime!(self.width),
-            comptime!(self.format.dtype.size()),
-        )
+        self.reader.read_vector(index, 1usize, comptime!(self.width))
     }
 
     /// The value of element `j` of a vector.
@@ -80,7 +68,10 @@ pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format:
             let values_of_type = comptime!((1u32 << format.dtype.bits()) as f32);
             let zero = comptime!(if format.dtype.size() == 1 { 3072.0f32 } else { 196_608.0f32 });
             let least = comptime!(if format.dtype.is_signed() { zero - values_of_type / 2.0 } else { zero });
-            let snapped = clamp(f32::cast_from(values[j]) + zero, least, comptime!(least + values_of_type - 1.0));
+            // Clamping the bits stops Mesa's OpenGL from joining the two additions into one.
+            let (low, high) =
+                (comptime!(least.to_bits() as i32), comptime!((least + values_of_type - 1.0).to_bits() as i32));
+            let snapped = f32::reinterpret(clamp(i32::reinterpret(f32::cast_from(values[j]) + zero), low, high));
             // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
             results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
         }

@@ -1,5 +1,7 @@
 //! Looking up the keys that a list of indices names.
 
+use cubecl::prelude::*;
+
 use super::results::Length;
 use crate::kernels::{
     io::{
@@ -12,11 +14,9 @@ use crate::kernels::{
         key::{Key, encode},
     },
 };
-use cubecl::prelude::*;
 
-/// Copies a list of `indices`, and the `stored_as` ordered keys of the keys that it names. An index past `key_count` gets all ones.
-///
-/// Without a `key`, every other gets 0.
+/// Copies a list of `indices`, and the ordered form of each key that it names, as a `stored_as`. An index past
+/// `key_count` gets all ones. Without a `key`, every other gets 0.
 #[derive(CubeType, CubeLaunch)]
 pub struct LookUpKeys {
     pub keys: RowReader,

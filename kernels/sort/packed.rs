@@ -122,7 +122,7 @@ fn sort_in_shared(
     }
     sync_cube();
 
-    let mut pass = comptime!(if packing == Packing::Digits { LOW } else { HIGH_ALONE }).runtime();
+    let mut pass = HIGH_ALONE.runtime();
     if comptime!(packing == Packing::Whole) {
         // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and Mesa's.
         tile.sort(shared.as_mut_slice(), pass, network, packing);
@@ -131,15 +131,13 @@ fn sort_in_shared(
         loop {
             tile.sort(shared.as_mut_slice(), pass, network, packing);
             let mut done = pass == HIGH;
-            if comptime!(packing == Packing::HighDigit) {
-                if pass == HIGH_ALONE {
-                    let first = unit * network.items;
-                    if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
-                        tangled[0].store(1u32);
-                    }
-                    // A barrier too. It tells a compiler that the whole cube leaves the loop together.
-                    done = workgroup_uniform_load_atomic(&tangled[0]) == 0;
+            if pass == HIGH_ALONE {
+                let first = unit * network.items;
+                if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
+                    tangled[0].store(1u32);
                 }
+                // A barrier too. It tells a compiler that the whole cube leaves the loop together.
+                done = workgroup_uniform_load_atomic(&tangled[0]) == 0;
             }
             if done {
                 break;

@@ -10,12 +10,10 @@ use crate::kernels::collective::cube::bitonic::{Network, Pattern, Rows, compare,
 pub enum Packing {
     /// An ordered key fits beside a position.
     Whole,
-    /// It takes two passes, low digit first, as a radix sort would.
-    Digits,
     /// One pass by the high digit leaves a few short *ties*, which are settled as they are written. If a long one is
-    /// out of order, the two passes follow after all.
+    /// out of order, two passes follow after all.
     HighDigit,
-    /// As `Digits`, with the second section held in registers.
+    /// Two passes, low digit first, as a radix sort would. Registers hold what a pass does not need.
     RegisterStaged,
 }
 
@@ -68,7 +66,7 @@ impl Row {
         if comptime!(packing == Packing::RegisterStaged) {
             ordered = record;
         } else if comptime!(packing != Packing::Whole) {
-            if comptime!(packing == Packing::Digits) || pass == HIGH {
+            if pass == HIGH {
                 let high = shared[comptime!(self.network.section()) + place];
                 record = self.record(shared, (high & columns) as usize);
                 ordered = (high & !columns) | (record >> shift);

@@ -1,4 +1,4 @@
-//! The two passes of [`Packing::Digits`] in half the shared memory, for a device that is short of it.
+//! The two passes of [`Packing::RegisterStaged`], in one section of shared memory.
 //!
 //! Each unit holds in registers its items of whatever the pass does not need, and swaps that in when it is looked up.
 

@@ -1,5 +1,7 @@
 //! How much of each row is sorted, and where the results go.
 
+use cubecl::prelude::*;
+
 use crate::kernels::{
     io::{
         binding::words,
@@ -11,7 +13,6 @@ use crate::kernels::{
         key::{Key, decode},
     },
 };
-use cubecl::prelude::*;
 
 /// How many elements of each row are sorted.
 #[derive(CubeType, CubeLaunch)]
@@ -58,13 +59,14 @@ impl Results {
             let mut stored = element(value, 0u32, comptime!(values.writer.size));
             #[comptime]
             if let ComptimeOption::Some(payload) = &self.payload {
-                copy_words(&payload.pick(row, value), &mut stored, comptime!(words(1, payload.size)));
+                copy_words(&payload.pick(row, value), &mut stored, comptime!(words(1, payload.reader.size)));
             }
             values.write(row, column, &stored);
         }
     }
 
-    /// Writes the key from `position` of its row, and that value. The low word of its `ordered` mostly saves reading it.
+    /// Writes the key from `position` of its row, and that value. Mostly the low word of its `ordered` key
+    /// saves reading it.
     pub fn write_decoded(
         &mut self,
         keys: &RowReader,

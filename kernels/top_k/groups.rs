@@ -1,11 +1,12 @@
 //! Collecting the candidates of long rows.
 
+use cubecl::{prelude::*, std::FastDivmod};
+
 use crate::kernels::{
     io::rows::RowReader,
     launch::{Kernel, KernelExpand},
     sort::results::Results,
 };
-use cubecl::{prelude::*, std::FastDivmod};
 
 /// Copies the `chosen` groups of `2^bits` keys from each row, then its keys from `ungrouped` on, which are in no group.
 #[derive(CubeType, CubeLaunch)]

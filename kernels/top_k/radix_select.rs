@@ -1,18 +1,24 @@
 //! Finding the first `k` keys of a row without ordering them: a radix selection in one cube.
 //!
-//! Counts of one byte after another narrow down the `k`th ordered key. The keys below it win, and so do the first few that equal it.
+//! Counts of one byte after another narrow down the `k`th ordered key. The keys below it win, and so do the
+//! first few that equal it.
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::{
-    collective::cube::scan::{exclusive_sum, scan_words},
+    collective::cube::{
+        histogram::Histogram,
+        radix_rank::DIGITS,
+        rows::Stripes,
+        scan::{exclusive_sum, scan_words},
+    },
     io::{
         rows::RowReader,
         vector::{banked, banked_len},
     },
     launch::{Kernel, KernelExpand},
     numeric::key::{Key, encode},
-    sort::{radix::DIGITS, results::Results},
+    sort::results::Results,
 };
 
 /// The largest `k`.
@@ -42,12 +48,10 @@ pub struct Parts {
 /// The `k`th least of the cube's ordered keys, and how many of those that equal it are among the first `k`.
 #[cube]
 fn threshold(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
-    let histogram = Shared::<[Atomic<u32>]>::new_slice(DIGITS);
+    let histogram = Histogram::new(DIGITS);
     let mut found = Shared::<[u32]>::new_slice(2usize);
     let unit = UNIT_POS as usize;
-    if unit < DIGITS {
-        histogram[unit].store(0u32);
-    }
+    histogram.clear(config.units);
     sync_cube();
     let passes = comptime!(config.key.width.div_ceil(8).max(1)).runtime();
     let mut least = 0u32;
@@ -58,14 +62,14 @@ fn threshold(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[compti
         for i in 0..config.items {
             let digit = ((ordered_keys[i] ^ least) >> shift) as usize;
             if digit < DIGITS {
-                histogram[digit].fetch_add(1u32);
+                histogram.add(digit);
             }
         }
         sync_cube();
         let mut count = 0u32;
         if unit < DIGITS {
-            count = histogram[unit].load();
-            histogram[unit].store(0u32);
+            count = histogram.get(unit);
+            histogram.set(unit, 0u32);
         }
         let before = exclusive_sum(count, scratch, config.units, config.plane);
         if before < wanted && wanted <= before + count {
@@ -123,12 +127,20 @@ impl Kernel for RadixSelect {
         let (unit, k) = (UNIT_POS as usize, results.keep);
 
         // Slots past the end have the last ordered key and the last positions, so they never win.
+        let stripes = Stripes {
+            row,
+            first: first + unit,
+            end: first + len,
+            items: config.items,
+            stride: config.units,
+            width: 1usize,
+        };
+        let loaded = stripes.load(keys);
         let mut ordered_keys = Sequence::<u32>::new();
         #[unroll]
         for i in 0..config.items {
-            let slot = unit + i * config.units;
-            let ordered = encode(&keys.read(row, first + min(slot, len - 1)), config.key);
-            ordered_keys.push(select(slot < len, ordered[0], u32::MAX));
+            let ordered = encode(&loaded[i], config.key);
+            ordered_keys.push(select(stripes.column(i) < stripes.end, ordered[0], u32::MAX));
         }
         let (last, wanted) = threshold(&ordered_keys, k as u32, scratch.as_mut_slice(), config);
 

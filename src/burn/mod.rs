@@ -7,6 +7,8 @@ mod buffers;
 mod gradient;
 mod operand;
 
+use std::borrow::Borrow;
+
 use burn::tensor::{Int, Tensor as BurnTensor, kind::Basic};
 
 use self::{gradient::Gradient, operand::Operand};
@@ -44,7 +46,7 @@ pub trait TensorExt<const D: usize>: Sized {
     fn cubeops_top_k(self, options: impl Into<TopK>) -> Result<(Self, BurnTensor<D, Int>)>;
 
     /// [`interpolate`](crate::interpolate). As in PyTorch, and unlike in Burn, `align_corners` is off by default.
-    fn cubeops_interpolate(self, options: &Interpolate) -> Result<Self>;
+    fn cubeops_interpolate(self, options: impl Borrow<Interpolate>) -> Result<Self>;
 
     /// [`permute`](crate::permute): a row-major tensor whose axis `i` is this one's `axes[i]`.
     fn cubeops_permute(self, axes: [isize; D]) -> Result<Self>;
@@ -71,10 +73,10 @@ impl<const D: usize, K: Basic> TensorExt<D> for BurnTensor<D, K> {
         })
     }
 
-    fn cubeops_interpolate(self, options: &Interpolate) -> Result<Self> {
+    fn cubeops_interpolate(self, options: impl Borrow<Interpolate>) -> Result<Self> {
         let x = Operand::new("interpolate", self.into_dispatch())?;
-        let resized = crate::interpolate(&x.view, options)?;
-        let gradient = Gradient::Interpolate { shape: x.view.shape().into(), options: options.clone() };
+        let resized = crate::interpolate(&x.view, options.borrow())?;
+        let gradient = Gradient::Interpolate { shape: x.view.shape().into(), options: options.borrow().clone() };
         x.result(&resized, gradient).map(Self::from_dispatch)
     }
 

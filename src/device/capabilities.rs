@@ -8,8 +8,9 @@ use cubecl_runtime::memory_management::EXCLUSIVE_MEMORY_ONLY;
 
 use crate::{Client, DType, Error, Result, kernels::numeric::element::Format};
 
-/// What a device can do, as far as plans care. See [`Tensor::with_capabilities`](crate::Tensor::with_capabilities).
+/// What a device can do. These are facts, on which the safety of kernels rests. [`Tuning`](crate::Tuning) has preferences.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Capabilities {
     /// The plane size, if plane operations may be used. A device whose plane size varies has none.
     pub plane: Option<u32>,
@@ -17,8 +18,6 @@ pub struct Capabilities {
     pub plane_barriers: bool,
     /// Shared memory for one cube.
     pub shared_bytes: usize,
-    /// Shared memory, and not registers, limits how many cubes run at once.
-    pub short_of_shared: bool,
     /// Units in one cube.
     pub max_units: u32,
     /// Cubes along each dimension of a grid.
@@ -29,12 +28,6 @@ pub struct Capabilities {
     pub max_bindings: u32,
     /// A launch may bind a buffer that it writes more than once, which the WebGPU standard forbids.
     pub aliasing: bool,
-    /// Cubes of 256 units that fill the device.
-    pub parallelism: usize,
-    /// The driver compiles long unrolled kernels quickly, and a unit has the registers for them.
-    pub unrolls: bool,
-    /// Kernel arguments are constants. Otherwise each unit loads them, which a plan repays with more work for each.
-    pub free_arguments: bool,
     /// Native 8- and 16-bit stores. Without them narrow types go through 32-bit words.
     pub narrow: bool,
     /// With those: shared memory that was written as words can be read as narrow elements.
@@ -53,6 +46,7 @@ pub struct Capabilities {
     pub look_back: bool,
     /// The checked mode, for tests: each launch waits for its kernel, and fails if that accessed memory out of bounds.
     /// It is on if the environment variable `CUBEOPS_CHECKED` is `1`.
+    #[doc(hidden)]
     pub checked: bool,
 }
 
@@ -73,17 +67,11 @@ impl Capabilities {
             plane: fixed_planes.then_some(hardware.plane_size_max),
             plane_barriers: features.plane.contains(Plane::Sync),
             shared_bytes: hardware.max_shared_memory_size,
-            short_of_shared: hardware.max_shared_memory_size <= 64 << 10,
             max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
             max_cubes: x.min(y).min(z),
             max_buffer: properties.memory.max_page_size,
             max_bindings: hardware.max_bindings,
             aliasing: !(wgpu && EXCLUSIVE_MEMORY_ONLY),
-            // Eight such cubes fill a multiprocessor. wgpu does not count those, so assume a large GPU.
-            parallelism: 8 * hardware.num_streaming_multiprocessors.unwrap_or(128) as usize,
-            // Software drivers take ten seconds over a wide sorting network. Like old GPUs, they offer no planes.
-            unrolls: features.plane.contains(Plane::Ops),
-            free_arguments: !wgpu,
             narrow: has(DType::U8) && has(DType::U16),
             // Under SPIR-V, CubeCL 0.11 indexes such a view by words.
             narrow_shared: cuda,
@@ -141,15 +129,11 @@ impl Capabilities {
             plane: None,
             plane_barriers: false,
             shared_bytes: 16 << 10,
-            short_of_shared: true,
             max_units: 256,
             max_cubes: 65_535,
             max_buffer: 128 << 20,
             max_bindings: 7,
             aliasing: false,
-            parallelism: 1024,
-            unrolls: true,
-            free_arguments: false,
             narrow: false,
             narrow_shared: false,
             rounds_halves: false,
@@ -160,5 +144,12 @@ impl Capabilities {
             look_back: false,
             checked: false,
         }
+    }
+
+    /// An H100 under CUDA, as far as sorting cares.
+    pub(crate) fn hopper() -> Self {
+        let (plane, shared_bytes, max_buffer) = (Some(32), 227 << 10, 20 << 30);
+        let large = Self { plane, shared_bytes, max_buffer, max_units: 1024, ..Self::minimal() };
+        Self { plane_barriers: true, narrow: true, int64: true, look_back: true, ..large }
     }
 }

@@ -2,13 +2,14 @@
 
 mod capabilities;
 mod probe;
+mod tuning;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cubecl::{Device, device::WgpuBackend};
 
-pub use self::capabilities::Capabilities;
 pub(crate) use self::capabilities::NARROW_ADDRESSES;
+pub use self::{capabilities::Capabilities, tuning::Tuning};
 use crate::{Activation, BinaryOp, Client, Error, Result, Tensor, binary};
 
 /// A device of this machine.
@@ -161,7 +162,8 @@ fn start(_device: &Device) -> Result<(), String> {
     Ok(())
 }
 
-/// Runs a kernel that calls `exp`, which on CUDA needs the toolkit. CubeCL only logs some failures, and panics on others.
+/// Runs a kernel. In `f64` it calls `exp`, which on CUDA needs the toolkit.
+/// CubeCL only logs some failures, and panics on others.
 fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
     let failed = |cause: String| {
         let advice = if matches!(device, Device::Cuda(_)) { INSTALL_CUDA_TOOLKIT } else { INSTALL_DRIVER };
@@ -171,7 +173,12 @@ fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
     let trial = || -> Result<(Client, f32)> {
         let client = device.client();
         let x = Tensor::from_slice(&client, &[0.25f32], [1])?;
-        let y = binary(BinaryOp::Add.then(Activation::Sigmoid), &x, 0.75)?.to_vec::<f32>()?;
+        let trial = |x: &Tensor| binary(BinaryOp::Add.then(Activation::Sigmoid), x, 0.75);
+        if x.capabilities().float64_functions {
+            let y = trial(&Tensor::from_slice(&client, &[0.25f64], [1])?)?.to_vec::<f64>()?;
+            return Ok((client, y[0] as f32));
+        }
+        let y = trial(&x)?.to_vec::<f32>()?;
         Ok((client, y[0]))
     };
     let cause = match catch_unwind(AssertUnwindSafe(trial)) {
@@ -182,10 +189,4 @@ fn prove((info, device): Candidate) -> Result<(DeviceInfo, Client)> {
         Err(_) => "its runtime failed to start".into(),
     };
     Err(failed(cause))
-}
-
-/// The device that `CUBEOPS_DEVICE` names.
-#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
-pub(crate) fn for_tests() -> (DeviceInfo, Client) {
-    find(&std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into())).unwrap()
 }

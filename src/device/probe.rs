@@ -62,7 +62,7 @@ fn has_planes_of(size: u32, client: &Client, capabilities: &Capabilities) -> Res
     Ok(verdicts.to_vec::<u32>()? == vec![1; units])
 }
 
-#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
+#[cfg(all(test, feature = "testing"))]
 mod tests {
     use cubecl::features::Plane;
 
@@ -71,12 +71,12 @@ mod tests {
     /// Lavapipe's planes work, although CubeCL does not advertise them. OpenGL has none to try.
     #[test]
     fn only_the_true_plane_size_is_proved() {
-        let (info, client) = crate::device::for_tests();
-        let capabilities = Capabilities::of(&client);
+        let (info, client) = crate::testing::device();
+        let capabilities = Capabilities::of(client);
         if client.features().plane.contains(Plane::Ops) || info.name.starts_with("vulkan") {
             let hardware = &client.properties().hardware;
             let sizes = (2..8).map(|bits| 1 << bits);
-            let proved: Vec<u32> = sizes.filter(|&size| has_planes_of(size, &client, &capabilities).unwrap()).collect();
+            let proved: Vec<u32> = sizes.filter(|&size| has_planes_of(size, client, &capabilities).unwrap()).collect();
             assert!(
                 matches!(proved[..], [size] if (hardware.plane_size_min..=hardware.plane_size_max).contains(&size))
             );

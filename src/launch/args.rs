@@ -1,9 +1,16 @@
 //! Kernel arguments that several families take.
 
+use super::Launch;
 use crate::{
-    DType,
-    kernels::{io::offsets::OffsetCalculatorLaunch, numeric::element::NumberLaunch},
-    tensor::layout::Axis,
+    DType, Tensor,
+    kernels::{
+        io::{
+            offsets::OffsetCalculatorLaunch,
+            rows::{RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
+        },
+        numeric::element::NumberLaunch,
+    },
+    tensor::layout::{Axis, merge},
 };
 
 /// A walk over `axes`, whose offsets start at `origins`.
@@ -22,4 +29,23 @@ pub(crate) fn number(value: f64, dtype: DType) -> NumberLaunch {
         _ => (DType::F32, (value as f32).to_bits().into()),
     };
     NumberLaunch { low: bits as u32, high: (bits >> 32) as u32, dtype }
+}
+
+/// The rows of a tensor run along its last axis.
+impl Tensor {
+    pub(crate) fn row_reader(&self, launch: &mut Launch) -> RowReaderLaunch {
+        let last_column = self.shape()[self.rank() - 1].saturating_sub(1);
+        RowReaderLaunch { reader: launch.scalars(self), layout: self.row_layout(), last_column }
+    }
+
+    pub(crate) fn row_writer(&self, launch: &mut Launch) -> RowWriterLaunch {
+        RowWriterLaunch { writer: launch.writer(self, 1, true), layout: self.row_layout() }
+    }
+
+    pub(crate) fn row_layout(&self) -> RowLayoutLaunch {
+        let (view, last) = (&self.layout, self.rank() - 1);
+        let step = (view.shape[last] > 1 && view.strides[last] != 1).then_some(view.strides[last]);
+        let rows = offset_calculator(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]);
+        RowLayoutLaunch { rows, step: step.into() }
+    }
 }

@@ -7,6 +7,7 @@ use crate::{
     DType, Result, Tensor,
     kernels::io::{
         binding::{BindingArgs, VEC128_BYTES},
+        reader::{Access, ReaderLaunch},
         writer::WriterLaunch,
     },
     ops::elementwise::copy,
@@ -113,14 +114,25 @@ impl Launch<'_> {
         }
     }
 
-    /// An input that is read by aligned vectors of `bytes`. Vectors that are not aligned count as 0.
-    pub fn vectors(&mut self, x: &Tensor, bytes: usize) -> BindingArgs {
-        self.bind(x, Item::of_vectors(x, bytes), false)
+    /// An input that is read by scalars.
+    pub fn scalars(&mut self, x: &Tensor) -> ReaderLaunch {
+        self.reader(x, Access::Strided, 1)
     }
 
-    /// An input that is read by scalars.
-    pub fn scalars(&mut self, x: &Tensor) -> BindingArgs {
-        self.bind(x, self.scalar(x, x.dtype.size()), false)
+    /// An input that is read by vectors of `width` elements, which lie as `access` says.
+    pub fn reader(&mut self, x: &Tensor, access: Access, width: usize) -> ReaderLaunch {
+        self.reader_of(x, x.dtype.size(), access, width)
+    }
+
+    /// As [`reader`](Self::reader), for elements of `size` bytes.
+    pub fn reader_of(&mut self, x: &Tensor, size: usize, access: Access, width: usize) -> ReaderLaunch {
+        let access = if width == 1 { Access::Strided } else { access };
+        let item = match access {
+            Access::Aligned => Item::of_vectors(x, width * size),
+            Access::Shifted => Item::of_vectors(x, 0),
+            Access::Repeated | Access::Strided | Access::Partial(_) => self.scalar(x, size),
+        };
+        ReaderLaunch { binding: self.bind(x, item, false), access, size }
     }
 
     /// A table that is read, as a `[u32]`.

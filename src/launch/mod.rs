@@ -7,6 +7,7 @@
 //! | Calls take effect in the program's order, whichever threads make them | [`order`] |
 //! | No two kernels share a key | [`kernel`] |
 //! | In the checked mode, an access out of bounds is an error | [`checked`] |
+//! | A test can list what a call launched | `record` |
 
 mod args;
 mod bind;
@@ -14,7 +15,9 @@ mod checked;
 pub(crate) mod failure;
 mod kernel;
 pub(crate) mod order;
-#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
+#[cfg(feature = "testing")]
+pub(crate) mod record;
+#[cfg(all(test, feature = "testing"))]
 mod tests;
 
 use cubecl::prelude::{
@@ -112,6 +115,11 @@ impl<'a> Launch<'a> {
         launcher.declare_io(BufferIOAttr::ReadOnly);
         let arguments = K::register(arguments, &mut launcher);
         let signature = Signature { buffers, arguments, units: grid.units, address_type, checked: report.is_some() };
+        #[cfg(feature = "testing")]
+        if !record::note(|| format!("{name} {address_type:?} {:?}", signature.arguments)) {
+            launcher.discard();
+            return Ok(());
+        }
         launcher.launch(grid.count(capabilities), Specialised::<K>::new(signature, client), client);
         turn.queued();
 

@@ -1,7 +1,6 @@
 //! The operations, by family: each validates its arguments, plans, and launches.
 
 pub mod elementwise;
-pub mod options;
 pub mod reduce;
 pub mod resize;
 pub mod sort;

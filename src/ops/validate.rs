@@ -68,7 +68,7 @@ impl Tensor {
         activation: Option<Activation>,
     ) -> Result<()> {
         let Some(activation) = activation else { return Ok(()) };
-        let function = !matches!(activation, Activation::Relu | Activation::Relu6);
+        let function = activation.is_smooth();
         self.expect_type(op, name, self.dtype != DType::Bool, "a number to take an activation")?;
         self.expect_type(op, name, self.dtype.is_float() || !function, "a float to take this activation")?;
         self.capabilities().require(op, self.dtype, function)

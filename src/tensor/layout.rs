@@ -228,22 +228,18 @@ pub(crate) fn volume<const N: usize>(axes: &[Axis<N>]) -> usize {
 mod tests {
     use std::collections::HashSet;
 
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn self_overlap_is_exact_for_small_views() {
-        for code in 0..4usize.pow(3) * 7usize.pow(3) {
-            let shape = [0, 1, 2].map(|axis| 1 + code / 4usize.pow(axis) % 4);
-            let strides = [0, 1, 2].map(|axis| code / 64 / 7usize.pow(axis) % 7);
-            let places: HashSet<_> = (0..count(&shape))
-                .map(|i| {
-                    i % shape[0] * strides[0]
-                        + i / shape[0] % shape[1] * strides[1]
-                        + i / shape[0] / shape[1] * strides[2]
-                })
-                .collect();
+    proptest! {
+        #![proptest_config(crate::seeded(20_000))]
+
+        #[test]
+        fn self_overlap_is_exact_for_small_views(shape in [1..5usize, 1..5, 1..5], strides in [0..7usize, 0..7, 0..7]) {
+            let at = |i| i % shape[0] * strides[0] + i / shape[0] % shape[1] * strides[1] + i / shape[0] / shape[1] * strides[2];
             let view = Layout { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
-            assert_eq!(view.overlaps_itself(), places.len() < view.len(), "{view:?}");
+            prop_assert_eq!(view.overlaps_itself(), HashSet::<usize>::from_iter((0..view.len()).map(at)).len() < view.len());
         }
     }
 

@@ -18,12 +18,16 @@ use self::{
     buffer::Buffer,
     layout::{Layout, count, resolve_axes, resolve_permutation},
 };
-use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, kernels::io::binding::VEC128_BYTES};
+use crate::{
+    Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning, kernels::io::binding::VEC128_BYTES,
+};
 
 /// A client, and what plans may assume of it.
+#[derive(Clone)]
 struct Context {
     client: Client,
     capabilities: Capabilities,
+    tuning: Tuning,
 }
 
 /// A view of a device buffer: a type, a shape, element strides and an element offset.
@@ -60,9 +64,12 @@ impl fmt::Debug for Tensor {
 
 impl Context {
     fn new(client: &Client) -> Result<Arc<Self>> {
-        let capabilities = Capabilities::of(client);
+        Self::assuming(client, Capabilities::of(client))
+    }
+
+    fn assuming(client: &Client, capabilities: Capabilities) -> Result<Arc<Self>> {
         capabilities.expect_minimum()?;
-        Ok(Arc::new(Self { client: client.clone(), capabilities }))
+        Ok(Arc::new(Self { client: client.clone(), capabilities, tuning: Tuning::of(client) }))
     }
 
     /// The bytes of a dense tensor, if the device can hold it.
@@ -155,15 +162,21 @@ impl Tensor {
         self.checked_view(op, Layout { offset: self.offset(), ..Layout::contiguous(shape) })
     }
 
-    /// This view, planned for as if its device had other capabilities. That reaches, on one adapter, the kernels that
-    /// other devices run. An operation follows its first tensor operand, and its results inherit them.
+    /// This view, planned for with another tuning. An operation follows its first tensor operand, and its results inherit it.
+    pub fn with_tuning(&self, tuning: Tuning) -> Self {
+        let tuning = Tuning { parallelism: tuning.parallelism.clamp(1, 1 << 16), ..tuning };
+        Self { context: Arc::new(Context { tuning, ..Context::clone(&self.context) }), ..self.clone() }
+    }
+
+    /// As [`with_tuning`](Self::with_tuning), for tests, which so reach the kernels that other devices run.
     ///
     /// # Safety
     ///
     /// The device must really have whatever `capabilities` claims beyond [`Capabilities::of`] its client, and they
     /// must allow at least WebGPU's 256 units and 16 KiB of shared memory.
+    #[doc(hidden)]
     pub unsafe fn with_capabilities(&self, capabilities: Capabilities) -> Self {
-        Self { context: Arc::new(Context { client: self.client().clone(), capabilities }), ..self.clone() }
+        Self { context: Arc::new(Context { capabilities, ..Context::clone(&self.context) }), ..self.clone() }
     }
 
     /// The extent of each axis.
@@ -216,6 +229,11 @@ impl Tensor {
         &self.context.capabilities
     }
 
+    /// What plans prefer on the device.
+    pub fn tuning(&self) -> Tuning {
+        self.context.tuning
+    }
+
     /// A dense view from the start of a buffer.
     fn of(context: Arc<Context>, buffer: Arc<Buffer>, dtype: DType, layout: Layout) -> Self {
         let window = 0..(layout.len() * dtype.size()) as u64;
@@ -224,8 +242,7 @@ impl Tensor {
 
     /// A new tensor, on a device whose capabilities are not yet proved.
     pub(crate) fn assuming(client: &Client, capabilities: Capabilities, dtype: DType, shape: &[usize]) -> Result<Self> {
-        capabilities.expect_minimum()?;
-        Arc::new(Context { client: client.clone(), capabilities }).allocate("empty", dtype, Layout::contiguous(shape))
+        Context::assuming(client, capabilities)?.allocate("empty", dtype, Layout::contiguous(shape))
     }
 
     /// Another view of the window, which the caller knows to lie inside it.

@@ -1,3 +1,41 @@
-//! What checks and times the operations.
+//! What the tests, the command and the peers share: one description of each operation, with its reference and its
+//! tolerance, and the files that hold cases and workloads. Only [`reference`] is a stable interface.
 
+#![allow(missing_docs)]
+
+pub mod built_in;
+pub mod case;
+pub mod evidence;
+pub mod job;
+pub mod op;
+#[warn(missing_docs)]
 pub mod reference;
+pub mod shrink;
+pub mod tolerance;
+pub mod workload;
+
+use std::{env, sync::LazyLock};
+
+pub use self::op::Op;
+pub use crate::launch::record::record;
+use crate::{Client, DeviceInfo};
+
+/// The device that `CUBEOPS_DEVICE` names.
+pub fn device() -> &'static (DeviceInfo, Client) {
+    static DEVICE: LazyLock<(DeviceInfo, Client)> = LazyLock::new(|| {
+        let name = env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into());
+        crate::find(&name).unwrap_or_else(|error| panic!("the tests need a device: {error}"))
+    });
+    &DEVICE
+}
+
+/// What [`device`] can do although CubeCL does not say so. Lavapipe's planes work, and on one thread it runs cubes in turn.
+pub fn hidden_capabilities() -> crate::Capabilities {
+    let (info, client) = device();
+    let (own, properties) = (crate::Capabilities::of(client), client.properties());
+    if !info.name.starts_with("vulkan") || !properties.identity.name.contains("llvmpipe") {
+        return own;
+    }
+    let look_back = env::var("LP_NUM_THREADS").is_ok_and(|threads| threads == "1");
+    crate::Capabilities { plane: Some(properties.hardware.plane_size_min), rounds_halves: true, look_back, ..own }
+}

@@ -1,13 +1,13 @@
 //! `binary`: every operator on every type, then views, scalars and refusals.
 
 use cubeops::BinaryOp::{self, *};
-use cubeops::reference::{Array, decode, encode};
-use cubeops::{Activation, Binary, DType, Scalar, Tensor, binary, binary_into};
+use cubeops::reference::{Array, decode, encode, to_f64};
+use cubeops::{Activation, Binary, DType, Operand, Scalar, Tensor, binary, binary_into};
 use half::{bf16, f16};
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, real, sweep,
+    Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, sweep,
 };
 
 fn takes(kind: BinaryOp, dtype: DType) -> bool {
@@ -56,37 +56,10 @@ fn every_pair(t: &mut Trial, dtype: DType, values: &[u64]) -> [Mirror; 2] {
 }
 
 #[rstest]
-fn operator_on_every_type(
-    #[values(
-        Add,
-        Sub,
-        Mul,
-        SquaredDifference,
-        Div,
-        FloorDiv,
-        Rem,
-        Mod,
-        Min,
-        Max,
-        Pow,
-        Atan2,
-        MulSilu,
-        Less,
-        LessEqual,
-        Greater,
-        GreaterEqual,
-        Equal,
-        NotEqual,
-        And,
-        Or,
-        Xor,
-        ShiftLeft,
-        ShiftRight
-    )]
-    kind: BinaryOp,
-) {
-    let op = Op::Binary(kind.into());
-    sweep(kind, DType::ALL, |t, dtype| {
+fn every_operator_on_every_type(#[values(0, 1, 2, 3, 4, 5)] sixth: usize) {
+    let kinds = BinaryOp::ALL.into_iter().skip(sixth).step_by(6);
+    sweep(("operators", sixth), kinds.flat_map(|kind| DType::ALL.map(|dtype| (kind, dtype))), |t, (kind, dtype)| {
+        let op = Op::Binary(kind.into());
         if !takes(kind, dtype) {
             assert_refused!(binary(kind, &blank(dtype, &[4]), &blank(dtype, &[4])), Type);
         } else if dtype.is_integer() && dtype.size() == 1 {
@@ -138,7 +111,7 @@ fn every_half_precision_pattern(#[values(DType::F16, DType::BF16)] dtype: DType)
     sweep(dtype, Profile::STORAGE, |t, profile| {
         t.set_profile(profile);
         let patterns = t.place(&Array::from_bits(dtype, &[1 << 16], |i| i as u64), Placement::Dense);
-        let value = |bits: usize| real(decode(dtype, bits as u64));
+        let value = |bits: usize| to_f64(decode(dtype, bits as u64));
         let half_ulps = Array::from_fn(dtype, &[1 << 16], |i| ((value(i | 1) - value(i & !1)) / 2.0).into());
         let constant = |value: f64| Array::from_bits(dtype, &[1 << 16], |_| encode(dtype, value.into()));
         let neighbours = Array::from_bits(dtype, &[1 << 16], |i| i as u64 + 1);
@@ -207,12 +180,20 @@ fn lengths_and_offsets_around_a_vector(#[values(DType::I8, DType::F16, DType::F3
 #[rstest]
 fn host_scalars(#[values(0, 1)] side: usize) {
     sweep(("scalars", side), DType::ALL, |t, dtype| {
+        t.capabilities.max_cubes = t.capabilities.max_cubes.max(256);
         let shape = t.shape(0..=3, 3000);
         let scalar = t.input(dtype, &[], Values::Ordinary);
-        let op = Op::WithScalar(any_operator(t, dtype), side, scalar.host().get(0));
-        let mut operands = vec![t.input(dtype, &shape, Values::Ordinary)];
+        let (op, x) = (any_operator(t, dtype), t.input(dtype, &shape, Values::Ordinary));
+        let (tensor, mut operands) = (t.profiled(&x.tensor), vec![x]);
+        let mut sides = [Operand::from(&tensor); 2];
+        sides[side] = scalar.host().get(0).into();
         operands.insert(side, scalar);
-        t.check(&op, &operands);
+        let placement = t.placement();
+        let outputs = t.outputs(&Op::Binary(op), &operands, placement);
+        match binary_into(op, sides[0], sides[1], &outputs[0].tensor) {
+            Ok(()) => t.compare(&Op::Binary(op), &operands, &outputs),
+            refused => assert!(!t.supports(&Op::Binary(op), &operands), "{refused:?}"),
+        }
     });
 }
 

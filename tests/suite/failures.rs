@@ -152,8 +152,10 @@ fn a_launch_that_panics_is_an_error() {
     let other = crate::harness::another_client(Default::default());
     let x = Tensor::from_slice(&other, &[3u8, 1, 2], [3]).unwrap();
     let out = Tensor::from_slice(&other, &[9u8; 3], [3]).unwrap();
+    let mut capabilities = x.capabilities().clone();
+    capabilities.narrow = true;
     // SAFETY: the kernel does not compile.
-    let x = unsafe { x.with_capabilities(cubeops::Capabilities { narrow: true, ..x.capabilities().clone() }) };
+    let x = unsafe { x.with_capabilities(capabilities) };
     assert_refused!(copy_into(&x, &out).and_then(|()| out.to_bytes()), Device);
     assert_refused!(out.to_handle().map(drop), Device);
 }

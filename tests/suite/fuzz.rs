@@ -1,14 +1,14 @@
 //! Wild views and options. Every call must end in a right result or an error.
 
 use cubeops::{
-    Activation, Binary, BinaryOp, Combine, DType, Dense, Error, Interpolate, Pool, Reduce, ReduceOp, Resize, Sort,
-    SortIndices, Strategy, TopK, Untile, Upsample, UpsampleMode,
+    Activation, Algorithm, AspectPolicy, Binary, BinaryOp, Combine, CoordinateMode, DType, Dense, Error, Interpolate,
+    InterpolateMode, NearestMode, Pool, Reduce, ReduceOp, Resize, ResizeMode, Sort, SortIndices, Strategy, TopK,
+    Untile, Upsample, UpsampleMode,
 };
 use rstest::rstest;
+use strum::VariantArray;
 
-use crate::harness::{Layout, Mirror, Op, Profile, Resizing, Trial, Values, sweep};
-use crate::resize::{COORDINATE_MODES, NEAREST_MODES, ONNX_MODES, POLICIES, TORCH_MODES};
-use crate::sort::ALGORITHMS;
+use crate::harness::{Layout, Mirror, Op, Profile, Trial, Values, permute, sweep};
 
 const HUGE: [usize; 6] = [1 << 31, u32::MAX as usize, 1 << 32, 1 << 40, 1 << 63, usize::MAX];
 const CAPACITY: usize = 2048;
@@ -75,26 +75,26 @@ fn resize(t: &mut Trial, shape: Vec<usize>) -> Call {
     let (rank, by_size) = (shape.len(), t.one_in(2));
     let by_scale = mostly(t, !by_size, &[by_size]);
     let resizing = match t.within(0..=2) {
-        0 => Resizing::Upsample(Upsample {
+        0 => Op::Upsample(Upsample {
             mode: t.pick(&[UpsampleMode::Nearest, UpsampleMode::Linear]),
             scales: list(t, rank, |t| 2.0 * scale(t) as f32),
         }),
-        1 => Resizing::Onnx(Resize {
-            mode: t.pick(&ONNX_MODES),
+        1 => Op::Resize(Resize {
+            mode: t.pick(ResizeMode::VARIANTS),
             scales: by_scale.then(|| list(t, rank, |t| scale(t) as f32)),
             sizes: by_size.then(|| list(t, rank, |t| size(t, 5))),
             axes: t.one_in(2).then(|| axes(t, rank, rank)),
-            coordinate_transformation_mode: t.pick(&COORDINATE_MODES),
-            nearest_mode: t.pick(&NEAREST_MODES),
+            coordinate_transformation_mode: t.pick(CoordinateMode::VARIANTS),
+            nearest_mode: t.pick(NearestMode::VARIANTS),
             cubic_coeff_a: mostly(t, -0.75, &[0.0, f32::NAN, f32::INFINITY]),
             exclude_outside: t.one_in(4),
             antialias: t.one_in(4),
-            keep_aspect_ratio_policy: t.pick(&POLICIES),
+            keep_aspect_ratio_policy: t.pick(AspectPolicy::VARIANTS),
             roi: t.one_in(2).then(|| list(t, 2 * rank, |t| scale(t) as f32 - 0.75)),
             extrapolation_value: scale(t) as f32,
         }),
-        _ => Resizing::Torch(Interpolate {
-            mode: t.pick(&TORCH_MODES),
+        _ => Op::Interpolate(Interpolate {
+            mode: t.pick(InterpolateMode::VARIANTS),
             size: by_size.then(|| list(t, rank.saturating_sub(2), |t| size(t, 5))),
             scale_factor: by_scale.then(|| list(t, rank.saturating_sub(2), scale)),
             align_corners: t.one_in(4),
@@ -103,28 +103,25 @@ fn resize(t: &mut Trial, shape: Vec<usize>) -> Call {
     };
     if t.one_in(4) {
         let input = shape.iter().map(|&extent| size(t, extent)).collect();
-        return (Op::Backward(resizing, input), vec![if by_size { vec![5; rank] } else { shape }]);
+        return (resizing.backward(input), vec![if by_size { vec![5; rank] } else { shape }]);
     }
-    (Op::Resize(resizing), vec![shape])
+    (resizing, vec![shape])
 }
 
 fn layout(t: &mut Trial, shape: Vec<usize>) -> Call {
     let untile = Untile { rows: size(t, 7), columns: size(t, 10), transpose: t.one_in(2) };
     match t.within(0..=5) {
-        0 => (Op::Permute(axes(t, shape.len(), shape.len()), None), vec![shape]),
-        1 => (
-            Op::Permute(axes(t, shape.len(), shape.len()), activation(t)),
-            vec![shape.clone(), t.broadcastable(&shape)],
-        ),
-        2 => (Op::Pack, vec![shape]),
-        3 => (Op::Unpack(size(t, 6)), vec![vec![2, 2, 3, 4]]),
-        4 => (Op::Tile, vec![shape]),
-        _ => (Op::Untile(untile), vec![vec![2, 3, 4, 4], vec![10]]),
+        0 => (permute(&axes(t, shape.len(), shape.len()), None), vec![shape]),
+        1 => (permute(&axes(t, shape.len(), shape.len()), activation(t)), vec![shape.clone(), t.broadcastable(&shape)]),
+        2 => (Op::PackNc4hw4 {}, vec![shape]),
+        3 => (Op::UnpackNc4hw4 { channels: size(t, 6) }, vec![vec![2, 2, 3, 4]]),
+        4 => (Op::Tile4x4 {}, vec![shape]),
+        _ => (Op::Untile4x4(untile), vec![vec![2, 3, 4, 4], vec![10]]),
     }
 }
 
 fn sort(t: &mut Trial, shape: Vec<usize>) -> Call {
-    let (axis, descending, algorithm) = (axis(t, 0, shape.len()), t.one_in(2), t.pick(&ALGORITHMS));
+    let (axis, descending, algorithm) = (axis(t, 0, shape.len()), t.one_in(2), t.pick(Algorithm::VARIANTS));
     let bits = t.one_in(4).then(|| [size(t, 1) as u32, size(t, 7) as u32]);
     let options = Sort { axis, descending, bits, algorithm };
     match t.within(0..=3) {
@@ -158,10 +155,12 @@ fn reduce(t: &mut Trial, shape: Vec<usize>) -> Call {
     )
 }
 
-/// Whether the call could rightly gather billions of elements into a few, which the reference would never finish.
+/// Whether the call could rightly combine billions of elements into a few, which the reference would never finish.
 fn is_endless(op: &Op, operands: &[Mirror]) -> bool {
-    let gathers = matches!(op, Op::Resize(_) | Op::Backward(..) | Op::TopK(_) | Op::Reduce(_) | Op::Dense(_));
-    gathers && operands.iter().any(|operand| operand.tensor.len() >= HUGE[0])
+    use Op::*;
+    let keeps =
+        matches!(op, Binary(_) | Permute { .. } | PackNc4hw4 {} | Tile4x4 {} | Sort(_) | SortPairs(_) | SortIndices(_));
+    !keeps && operands.iter().any(|operand| operand.tensor.len() >= HUGE[0])
 }
 
 #[rstest]

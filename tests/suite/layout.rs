@@ -7,7 +7,7 @@ use rstest::rstest;
 
 use crate::binary::activations;
 use crate::harness::{
-    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, sweep,
+    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, permute, sweep,
 };
 
 /// One type of each size: moving data depends on nothing else.
@@ -22,7 +22,7 @@ fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
     sweep(("permute", rank), 0..if rank < 2 { 3 } else { 9 }, |t, _| {
         let (dtype, shape) = (t.pick(&DType::ALL), t.shape(rank..=rank, 40_000));
         let (x, axes) = (t.input(dtype, &shape, Values::Bits), any_axes(t, rank));
-        t.check(&Op::Permute(axes, None), &[x]);
+        t.check(&permute(&axes, None), &[x]);
     });
 }
 
@@ -37,7 +37,7 @@ fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
 fn common_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
     sweep(shape, SIZES, |t, dtype| {
         let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
-        t.check_placed(&Op::Permute(axes.to_vec(), None), &[x], Placement::Dense);
+        t.check_placed(&permute(axes, None), &[x], Placement::Dense);
     });
 }
 
@@ -53,7 +53,7 @@ fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
         t.set_profile(Profile::Serial);
         let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
         let placement = t.pick(&[Placement::Dense, Placement::Offset]);
-        t.check_placed(&Op::Permute(axes.to_vec(), None), &[x], placement);
+        t.check_placed(&permute(axes, None), &[x], placement);
     });
 }
 
@@ -70,10 +70,10 @@ fn transposes_of_aligned_rows() {
     sweep("aligned", cases, |t, (dtype, profile)| {
         t.set_profile(profile);
         let x = t.placed(dtype, &[3, 248, 120], Values::Ordinary, Placement::Whole);
-        t.check_allocating(&Op::Permute(vec![0, 2, 1], None), slice::from_ref(&x));
+        t.check_allocating(&permute(&[0, 2, 1], None), slice::from_ref(&x));
         for bias in [&[120][..], &[248, 1]] {
             let operands = [x.clone(), t.input(dtype, bias, Values::Ordinary)];
-            t.check_allocating(&Op::Permute(vec![2, 0, 1], Some(Activation::Relu)), &operands);
+            t.check_allocating(&permute(&[2, 0, 1], Some(Activation::Relu)), &operands);
         }
         let layout = Layout { shape: vec![2, 120, 248], strides: vec![31_744, 1, 128], offset: 8 };
         let turned = Mirror::new(t.array(dtype, &[64_000], Values::Ordinary), layout).unwrap();
@@ -111,7 +111,7 @@ fn permute_with_bias_and_activation() {
         }
         let activation = (operands.len() == 1 || t.one_in(2)).then(|| t.pick(activations(dtype)));
         let axes = any_axes(t, shape.len());
-        t.check(&Op::Permute(axes, activation), &operands);
+        t.check(&permute(&axes, activation), &operands);
     });
 }
 
@@ -120,10 +120,10 @@ fn copy_into_every_kind_of_view(#[values(DType::U8, DType::BF16, DType::F32, DTy
     sweep(("copy", dtype), Placement::WRITABLE, |t, placement| {
         let shape = t.shape(1..=4, 5000);
         let x = [t.input(dtype, &shape, Values::Bits)];
-        t.check_allocating(&Op::Copy, &x);
+        t.check_allocating(&Op::Contiguous {}, &x);
         for profile in Profile::STORAGE {
             t.set_profile(profile);
-            t.check_placed(&Op::Copy, &x, placement);
+            t.check_placed(&Op::Contiguous {}, &x, placement);
         }
     });
 }
@@ -133,9 +133,9 @@ fn pack_and_unpack() {
     sweep("nc4hw4", SIZES.repeat(4), |t, dtype| {
         let (batch, channels, space) = (t.within(1..=3), t.pick(&[1, 2, 3, 4, 5, 8, 19]), t.shape(0..=3, 600));
         let plain = t.input(dtype, &[&[batch, channels], &space[..]].concat(), Values::Bits);
-        t.check(&Op::Pack, &[plain]);
+        t.check(&Op::PackNc4hw4 {}, &[plain]);
         let packed = t.input(dtype, &[&[batch, channels.div_ceil(4)], &space[..], &[4]].concat(), Values::Bits);
-        t.check(&Op::Unpack(channels), &[packed]);
+        t.check(&Op::UnpackNc4hw4 { channels }, &[packed]);
     });
 }
 
@@ -144,7 +144,7 @@ fn tile() {
     sweep("tile", SIZES.repeat(4), |t, dtype| {
         let shape = t.shape(2..=2, 10_000);
         let x = t.input(dtype, &shape, Values::Bits);
-        t.check(&Op::Tile, &[x]);
+        t.check(&Op::Tile4x4 {}, &[x]);
     });
 }
 
@@ -155,7 +155,7 @@ fn untile(#[values(false, true)] transpose: bool, #[values(false, true)] bias: b
         let values = if bias { Values::Ordinary } else { Values::Bits };
         let mut operands = vec![t.input(dtype, &[rows.div_ceil(4), columns.div_ceil(4), 4, 4], values)];
         operands.extend(bias.then(|| t.input(dtype, &[columns], values)));
-        t.check(&Op::Untile(Untile { rows, columns, transpose }), &operands);
+        t.check(&Op::Untile4x4(Untile { rows, columns, transpose }), &operands);
     });
 }
 

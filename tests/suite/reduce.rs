@@ -14,7 +14,7 @@ fn takes(kind: ReduceOp, dtype: DType) -> bool {
     match kind {
         Mean => dtype.is_float(),
         Prod => dtype != DType::Bool,
-        Sum | Min | Max | ArgMin | ArgMax => true,
+        _ => true,
     }
 }
 

@@ -3,44 +3,23 @@
 use std::slice;
 
 use cubeops::reference::Array;
+use cubeops::testing::tolerance::Arithmetic;
 use cubeops::{
     AspectPolicy, CoordinateMode, DType, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Tensor,
     Upsample, UpsampleMode,
 };
 use rstest::rstest;
+use strum::VariantArray;
 
 use crate::harness::{
-    FLOATS, Layout, Mirror, Op, Placement, Profile, Resizing, Trial, Values, assert_refused, blank, client, sweep,
+    FLOATS, Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep,
 };
-
-pub const COORDINATE_MODES: [CoordinateMode; 7] = [
-    CoordinateMode::HalfPixel,
-    CoordinateMode::HalfPixelSymmetric,
-    CoordinateMode::PytorchHalfPixel,
-    CoordinateMode::AlignCorners,
-    CoordinateMode::Asymmetric,
-    CoordinateMode::TfHalfPixelForNn,
-    CoordinateMode::TfCropAndResize,
-];
-pub const NEAREST_MODES: [NearestMode; 4] =
-    [NearestMode::RoundPreferFloor, NearestMode::RoundPreferCeil, NearestMode::Floor, NearestMode::Ceil];
-pub const ONNX_MODES: [ResizeMode; 3] = [ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic];
-pub const POLICIES: [AspectPolicy; 3] = [AspectPolicy::Stretch, AspectPolicy::NotLarger, AspectPolicy::NotSmaller];
-pub const TORCH_MODES: [InterpolateMode; 7] = [
-    InterpolateMode::Nearest,
-    InterpolateMode::NearestExact,
-    InterpolateMode::Linear,
-    InterpolateMode::Bilinear,
-    InterpolateMode::Bicubic,
-    InterpolateMode::Trilinear,
-    InterpolateMode::Area,
-];
 
 /// Whole and fractional scales, among them one that keeps most sizes and one that doubles them.
 const SCALES: [f64; 12] = [0.25, 0.4, 0.5, 0.7, 1.0, 1.0, 1.03, 1.5, 2.0, 2.04, 2.6, 3.0];
 
 /// Options, and the shape of an input for them.
-type Case = (Resizing, Vec<usize>);
+type Case = (Op, Vec<usize>);
 
 fn nonempty_shape(t: &mut Trial, rank: usize, budget: usize) -> Vec<usize> {
     t.shape(rank..=rank, budget).into_iter().map(|extent| extent.max(1)).collect()
@@ -59,7 +38,7 @@ fn any_size(t: &mut Trial, extent: usize) -> usize {
 fn upsample_case(t: &mut Trial, mode: UpsampleMode) -> Case {
     let rank = t.within(1..=5);
     let scales = (0..rank).map(|_| t.pick(&[1.0, 1.0, 1.1, 1.5, 2.0, 2.0, 3.0])).collect();
-    (Resizing::Upsample(Upsample { mode, scales }), nonempty_shape(t, rank, 600))
+    (Op::Upsample(Upsample { mode, scales }), nonempty_shape(t, rank, 600))
 }
 
 fn onnx_case(t: &mut Trial, mode: ResizeMode, coordinates: CoordinateMode) -> Case {
@@ -72,7 +51,7 @@ fn onnx_case(t: &mut Trial, mode: ResizeMode, coordinates: CoordinateMode) -> Ca
         mode,
         axes: Some(axes.iter().map(|&axis| t.spell(axis, rank)).collect()),
         coordinate_transformation_mode: coordinates,
-        nearest_mode: t.pick(&NEAREST_MODES),
+        nearest_mode: t.pick(NearestMode::VARIANTS),
         cubic_coeff_a: t.pick(&[-0.75, -0.5]),
         exclude_outside: filtered && t.one_in(3),
         antialias: filtered && t.one_in(3),
@@ -81,7 +60,7 @@ fn onnx_case(t: &mut Trial, mode: ResizeMode, coordinates: CoordinateMode) -> Ca
     if t.one_in(2) {
         options.scales = Some(axes.iter().map(|&axis| any_scale(t, shape[axis]) as f32).collect());
     } else if t.one_in(3) {
-        options.keep_aspect_ratio_policy = t.pick(&POLICIES[1..]);
+        options.keep_aspect_ratio_policy = t.pick(&AspectPolicy::VARIANTS[1..]);
         options.sizes = Some(axes.iter().map(|&axis| t.within(shape[axis].div_ceil(2)..=2 * shape[axis])).collect());
     } else {
         options.sizes = Some(axes.iter().map(|&axis| any_size(t, shape[axis])).collect());
@@ -92,7 +71,7 @@ fn onnx_case(t: &mut Trial, mode: ResizeMode, coordinates: CoordinateMode) -> Ca
         options.roi = Some([starts, ends].concat());
         options.extrapolation_value = t.pick(&[0.0, 1.0, 10.0]);
     }
-    (Resizing::Onnx(options), shape)
+    (Op::Resize(options), shape)
 }
 
 fn torch_case(t: &mut Trial, mode: InterpolateMode) -> Case {
@@ -110,11 +89,12 @@ fn torch_case(t: &mut Trial, mode: InterpolateMode) -> Case {
     } else {
         options.size = Some(space.iter().map(|&extent| any_size(t, extent)).collect());
     }
-    (Resizing::Torch(options), [&[t.within(1..=2), t.pick(&[1, 3, 4, 8])], &space[..]].concat())
+    (Op::Interpolate(options), [&[t.within(1..=2), t.pick(&[1, 3, 4, 8])], &space[..]].concat())
 }
 
 fn any_case(t: &mut Trial) -> Case {
-    let (onnx, coordinates, torch) = (t.pick(&ONNX_MODES), t.pick(&COORDINATE_MODES), t.pick(&TORCH_MODES));
+    let (onnx, coordinates, torch) =
+        (t.pick(ResizeMode::VARIANTS), t.pick(CoordinateMode::VARIANTS), t.pick(InterpolateMode::VARIANTS));
     match t.within(0..=6) {
         0 => upsample_case(t, UpsampleMode::Nearest),
         1 => upsample_case(t, UpsampleMode::Linear),
@@ -125,27 +105,27 @@ fn any_case(t: &mut Trial) -> Case {
 
 /// Checks a case in random views, with a random type.
 fn check_forward(t: &mut Trial, (resizing, shape): Case) {
-    let x = if resizing.is_nearest() {
+    let x = if resizing.arithmetic(1) == Arithmetic::None {
         let dtype = t.pick(&DType::ALL);
         t.input(dtype, &shape, Values::Bits)
     } else {
         let dtype = t.pick(&[&FLOATS[..], &[DType::F32, DType::U8, DType::I8, DType::U16, DType::I16]].concat());
         t.input(dtype, &shape, Values::Ordinary)
     };
-    t.check(&Op::Resize(resizing), &[x]);
+    t.check(&resizing, &[x]);
 }
 
-fn output_shape(resizing: &Resizing, shape: &[usize]) -> Vec<usize> {
-    resizing.reference(Array::from_bits(DType::F32, shape, |_| 0).view()).shape
+fn output_shape(resizing: &Op, shape: &[usize]) -> Vec<usize> {
+    resizing.reference(&[Array::from_bits(DType::F32, shape, |_| 0).view()]).remove(0).shape
 }
 
 /// Checks a case and, for floats, its gradient, with every tensor in one kind of view.
 fn check_both_ways(t: &mut Trial, (resizing, shape): Case, dtype: DType, placement: Placement) {
     let x = t.placed(dtype, &shape, Values::Ordinary, placement);
-    t.check_placed(&Op::Resize(resizing.clone()), &[x], placement);
+    t.check_placed(&resizing.clone(), &[x], placement);
     if dtype.is_float() {
         let grad = t.placed(dtype, &output_shape(&resizing, &shape), Values::Ordinary, placement);
-        t.check_placed(&Op::Backward(resizing, shape), &[grad], placement);
+        t.check_placed(&resizing.backward(shape), &[grad], placement);
     }
 }
 
@@ -159,7 +139,7 @@ fn upsample(#[values(UpsampleMode::Nearest, UpsampleMode::Linear)] mode: Upsampl
 
 #[rstest]
 fn onnx(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
-    sweep(("onnx", mode), COORDINATE_MODES.repeat(3), |t, coordinates| {
+    sweep(("onnx", mode), CoordinateMode::VARIANTS.repeat(3), |t, coordinates| {
         let case = onnx_case(t, mode, coordinates);
         check_forward(t, case);
     });
@@ -167,7 +147,7 @@ fn onnx(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mo
 
 #[test]
 fn torch() {
-    sweep("torch", TORCH_MODES.repeat(8), |t, mode| {
+    sweep("torch", InterpolateMode::VARIANTS.repeat(8), |t, mode| {
         let case = torch_case(t, mode);
         check_forward(t, case);
     });
@@ -176,11 +156,11 @@ fn torch() {
 /// Sizes are run-time values, so many of them cost few kernels.
 #[rstest]
 fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
-    sweep(("coordinates", mode), COORDINATE_MODES, |t, coordinates| {
+    sweep(("coordinates", mode), CoordinateMode::VARIANTS.to_vec(), |t, coordinates| {
         t.set_profile(Profile::Native);
         for (n, m) in [(2, 82), (1, 5), (5, 1), (6, 4), (7, 21), (10, 15), (49, 7), (14, 46)] {
             let x = [t.placed(DType::F32, &[n], Values::Ordinary, Placement::Dense)];
-            for (k, nearest_mode) in NEAREST_MODES.into_iter().enumerate() {
+            for (k, nearest_mode) in NearestMode::VARIANTS.iter().copied().enumerate() {
                 let options = Resize {
                     mode,
                     sizes: Some(vec![m]),
@@ -191,7 +171,7 @@ fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode
                     roi: (coordinates == CoordinateMode::TfCropAndResize).then(|| vec![0.25, 1.5]),
                     ..Resize::default()
                 };
-                t.check_placed(&Op::Resize(Resizing::Onnx(options)), &x, Placement::Dense);
+                t.check_placed(&Op::Resize(options), &x, Placement::Dense);
             }
         }
     });
@@ -202,7 +182,7 @@ fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode
 fn nearest_past_an_excluded_edge_gives_zero() {
     sweep("excluded", [NearestMode::Floor, NearestMode::Ceil], |t, nearest_mode| {
         let options = Resize { scales: Some(vec![2.0]), nearest_mode, exclude_outside: true, ..Resize::default() };
-        check_both_ways(t, (Resizing::Onnx(options), vec![5]), DType::F32, Placement::Dense);
+        check_both_ways(t, (Op::Resize(options), vec![5]), DType::F32, Placement::Dense);
     });
 }
 
@@ -215,7 +195,7 @@ fn nearest_past_an_excluded_edge_gives_zero() {
 #[case::area(Interpolate::new(InterpolateMode::Area).size([7, 16]))]
 fn pictures(#[case] options: Interpolate, #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement) {
     sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
-        check_both_ways(t, (Resizing::Torch(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
+        check_both_ways(t, (Op::Interpolate(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
     });
 }
 
@@ -228,7 +208,7 @@ fn odd_widths(
     sweep((&options, placement), [DType::U8, DType::F16, DType::F32, DType::F64], |t, dtype| {
         for width in [65, 66, 67, 4099] {
             let x = t.placed(dtype, &[2, 3, 5, width / 2], Values::Ordinary, placement);
-            t.check_placed(&Op::Resize(Resizing::Torch(options.clone().size([11, width]))), &[x], placement);
+            t.check_placed(&Op::Interpolate(options.clone().size([11, width])), &[x], placement);
         }
     });
 }
@@ -236,10 +216,10 @@ fn odd_widths(
 #[test]
 fn results_keep_the_inputs_memory_order() {
     sweep("order", [Placement::Dense, Placement::ChannelsLast, Placement::Permuted], |t, placement| {
-        let resizing = Resizing::Torch(Interpolate::bilinear().scale(2.0));
+        let resizing = Op::Interpolate(Interpolate::bilinear().scale(2.0));
         let x = [t.placed(DType::F32, &[2, 4, 6, 8], Values::Ordinary, placement)];
-        t.check_allocating(&Op::Resize(resizing.clone()), &x);
-        t.check_allocating(&Op::Backward(resizing, vec![2, 4, 3, 4]), &x);
+        t.check_allocating(&resizing.clone(), &x);
+        t.check_allocating(&resizing.backward(vec![2, 4, 3, 4]), &x);
     });
 }
 
@@ -248,7 +228,7 @@ fn gradients() {
     sweep("gradients", 0..48, |t, _| {
         let ((resizing, shape), dtype) = (any_case(t), t.pick(&FLOATS));
         let grad = t.input(dtype, &output_shape(&resizing, &shape), Values::Ordinary);
-        t.check(&Op::Backward(resizing, shape), &[grad]);
+        t.check(&resizing.backward(shape), &[grad]);
     });
 }
 
@@ -258,13 +238,13 @@ fn each_gradient_is_the_adjoint_of_its_forward_and_repeats_its_bits() {
     sweep("adjoint", 0..24, |t, _| {
         t.set_profile(Profile::Native);
         let (mut resizing, shape) = any_case(t);
-        if let Resizing::Onnx(options) = &mut resizing {
+        if let Op::Resize(options) = &mut resizing {
             options.extrapolation_value = 0.0;
         }
         let x = t.placed(DType::F32, &shape, Values::Ordinary, Placement::Dense).tensor;
         let grad = t.placed(DType::F32, &output_shape(&resizing, &shape), Values::Ordinary, Placement::Dense).tensor;
         let run = |op: &Op, input| op.allocate(slice::from_ref(input)).unwrap()[0].to_vec::<f32>().unwrap();
-        let (forward, backward) = (Op::Resize(resizing.clone()), Op::Backward(resizing, shape));
+        let (forward, backward) = (resizing.clone(), resizing.backward(shape));
         let (y, pulled) = (run(&forward, &x), run(&backward, &grad));
         assert_eq!(pulled, run(&backward, &grad), "{backward:?}");
 
@@ -282,7 +262,7 @@ fn each_gradient_is_the_adjoint_of_its_forward_and_repeats_its_bits() {
 #[case::nearest(Interpolate::nearest())]
 fn extreme_factors(#[case] options: Interpolate) {
     sweep(("extreme", &options), [(300_000, 2), (2, 100_000)], |t, (n, m)| {
-        let case = (Resizing::Torch(options.clone().size([m])), vec![1, 1, n]);
+        let case = (Op::Interpolate(options.clone().size([m])), vec![1, 1, n]);
         check_both_ways(t, case, DType::F32, Placement::Dense);
     });
 }
@@ -292,14 +272,14 @@ fn long_spans_of_a_broadcast_input() {
     sweep("broadcast spans", [InterpolateMode::Area, InterpolateMode::Nearest], |t, mode| {
         let row = t.array(DType::F32, &[6000], Values::Ordinary);
         let x = [Mirror::new(row, Layout { shape: vec![2, 3, 6000], strides: vec![0, 0, 1], offset: 0 }).unwrap()];
-        t.check_allocating(&Op::Resize(Resizing::Torch(Interpolate::new(mode).size([2]))), &x);
-        t.check_allocating(&Op::Backward(Resizing::Torch(Interpolate::new(mode).size([6000])), vec![2, 3, 1]), &x);
+        t.check_allocating(&Op::Interpolate(Interpolate::new(mode).size([2])), &x);
+        t.check_allocating(&Op::Interpolate(Interpolate::new(mode).size([6000])).backward(vec![2, 3, 1]), &x);
     });
 }
 
 #[test]
 fn a_crop_that_only_shifts_is_not_a_copy() {
-    sweep("shifted crop", NEAREST_MODES, |t, nearest_mode| {
+    sweep("shifted crop", NearestMode::VARIANTS.to_vec(), |t, nearest_mode| {
         let options = Resize {
             sizes: Some(vec![5]),
             roi: Some(vec![-0.0625, 0.9375]),
@@ -308,7 +288,7 @@ fn a_crop_that_only_shifts_is_not_a_copy() {
             extrapolation_value: -1.0,
             ..Resize::default()
         };
-        check_both_ways(t, (Resizing::Onnx(options), vec![5]), DType::F32, Placement::Dense);
+        check_both_ways(t, (Op::Resize(options), vec![5]), DType::F32, Placement::Dense);
     });
 }
 
@@ -319,7 +299,7 @@ fn many_taps_on_several_axes() {
     sweep(shape, [ResizeMode::Linear, ResizeMode::Cubic], |t, mode| {
         let options = Resize { mode, sizes: Some(sizes.to_vec()), antialias: true, ..Resize::default() };
         let x = t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense);
-        t.check_allocating(&Op::Resize(Resizing::Onnx(options)), &[x]);
+        t.check_allocating(&Op::Resize(options), &[x]);
     });
 }
 
@@ -348,9 +328,9 @@ fn the_gradient_of_a_narrow_crop_takes_linear_time() {
     let sums = sums.unwrap().to_vec::<f32>().unwrap();
     assert_eq!((sums[1 << 19], sums.iter().sum()), (1_048_576.0, 1_048_576.0));
 
-    sweep("narrow crops", ONNX_MODES, |t, mode| {
+    sweep("narrow crops", ResizeMode::VARIANTS.to_vec(), |t, mode| {
         for (roi, len) in [([0.0, 0.0], 40), ([1.0, 0.9], 7), ([0.3, 0.31], 6000), ([-0.1, 0.05], 300)] {
-            check_both_ways(t, (Resizing::Onnx(crop(mode, roi, len)), vec![200]), DType::F32, Placement::Dense);
+            check_both_ways(t, (Op::Resize(crop(mode, roi, len)), vec![200]), DType::F32, Placement::Dense);
         }
     });
 }
@@ -359,7 +339,7 @@ fn the_gradient_of_a_narrow_crop_takes_linear_time() {
 fn an_empty_list_of_scales_or_sizes_is_absent() {
     sweep("absent", [(vec![], vec![6]), (vec![2.0], vec![])], |t, (scales, sizes)| {
         let options = Resize { scales: Some(scales), sizes: Some(sizes), ..Resize::default() };
-        check_both_ways(t, (Resizing::Onnx(options), vec![3]), DType::F32, Placement::Dense);
+        check_both_ways(t, (Op::Resize(options), vec![3]), DType::F32, Placement::Dense);
     });
 }
 
@@ -380,7 +360,7 @@ fn antialiasing_reads_no_tap_of_weight_0(#[values(ResizeMode::Linear, ResizeMode
             let options =
                 Resize { mode, sizes: Some(vec![n, m]), antialias: true, exclude_outside, ..Resize::default() };
             let x = t.place(&x, Placement::Dense);
-            t.check_placed(&Op::Resize(Resizing::Onnx(options)), &[x], Placement::Dense);
+            t.check_placed(&Op::Resize(options), &[x], Placement::Dense);
         }
     });
 }
@@ -388,9 +368,9 @@ fn antialiasing_reads_no_tap_of_weight_0(#[values(ResizeMode::Linear, ResizeMode
 #[test]
 fn passes_go_in_slabs_that_bound_their_scratch() {
     sweep("slabs", [[1, 150, 400, 100]], |t, shape| {
-        let options = Resizing::Torch(Interpolate::bicubic().size([25, 8]).antialias());
+        let options = Op::Interpolate(Interpolate::bicubic().size([25, 8]).antialias());
         let x = t.placed(DType::U8, &shape, Values::Bits, Placement::Dense);
-        t.check_allocating(&Op::Resize(options), &[x]);
+        t.check_allocating(&options, &[x]);
     });
 }
 
@@ -398,7 +378,7 @@ fn passes_go_in_slabs_that_bound_their_scratch() {
 fn antialias_in_three_dimensions() {
     sweep("volume", [ResizeMode::Linear, ResizeMode::Cubic], |t, mode| {
         let options = Resize { mode, sizes: Some(vec![3, 5, 4]), antialias: true, ..Resize::default() };
-        check_both_ways(t, (Resizing::Onnx(options), vec![17, 20, 33]), DType::F32, Placement::Dense);
+        check_both_ways(t, (Op::Resize(options), vec![17, 20, 33]), DType::F32, Placement::Dense);
     });
 }
 
@@ -409,7 +389,7 @@ fn a_nan_spreads_only_to_the_outputs_that_weigh_it() {
         let x = Array::from_fn(DType::F32, &[1, 1, 9, 9], |i| if i == 40 { f64::NAN } else { 1.0 }.into());
         let x = [t.place(&x, Placement::Dense)];
         for size in [[27, 27], [9, 18], [3, 3]] {
-            t.check_placed(&Op::Resize(Resizing::Torch(options.clone().size(size))), &x, Placement::Dense);
+            t.check_placed(&Op::Interpolate(options.clone().size(size)), &x, Placement::Dense);
         }
     });
 }
@@ -417,7 +397,7 @@ fn a_nan_spreads_only_to_the_outputs_that_weigh_it() {
 #[test]
 fn an_empty_batch() {
     sweep("empty", [DType::U8, DType::F32], |t, dtype| {
-        let case = (Resizing::Torch(Interpolate::bilinear().scale(2.0)), vec![0, 3, 4, 5]);
+        let case = (Op::Interpolate(Interpolate::bilinear().scale(2.0)), vec![0, 3, 4, 5]);
         check_both_ways(t, case, dtype, Placement::Dense);
     });
 }

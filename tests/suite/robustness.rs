@@ -10,7 +10,7 @@ use cubeops::{
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Resizing, Trial, Values, alone, assert_refused, blank, client, every_operation,
+    Mirror, Op, Placement, Profile, Trial, Values, alone, assert_refused, blank, client, every_operation, permute,
     sweep,
 };
 
@@ -21,7 +21,7 @@ fn dense(t: &mut Trial, dtype: DType, shape: &[usize]) -> Mirror {
 }
 
 fn nearest(scales: &[f32]) -> Op {
-    Op::Resize(Resizing::Upsample(Upsample { mode: UpsampleMode::Nearest, scales: scales.to_vec() }))
+    Op::Upsample(Upsample { mode: UpsampleMode::Nearest, scales: scales.to_vec() })
 }
 
 /// Operands whose sum has `side` squared elements.
@@ -39,7 +39,7 @@ fn assert_the_device_works(t: &mut Trial) {
 #[case::sort_rows(Op::Sort(Sort::ascending()), DType::F32, &[65_537, 3])]
 #[case::sort_columns(Op::Sort(Sort::ascending().axis(0)), DType::F32, &[2, 4_194_307])]
 #[case::sum_rows(Op::Reduce(ReduceOp::Sum.over([1])), DType::F32, &[65_537, 64])]
-#[case::transpose(Op::Permute(vec![1, 0], None), DType::F16, &[2_097_153, 3])]
+#[case::transpose(permute(&[1, 0], None), DType::F16, &[2_097_153, 3])]
 fn more_than_65535_cubes(#[case] op: Op, #[case] dtype: DType, #[case] shape: &[usize]) {
     sweep(shape, [Profile::Minimum], |t, profile| {
         t.set_profile(profile);
@@ -93,7 +93,7 @@ fn coordinates_past_2_to_the_24() {
         t.check_allocating(&nearest(&[2.0]), &x);
         for mode in [ResizeMode::Nearest, ResizeMode::Linear] {
             let options = Resize { mode, sizes: Some(vec![PAST_F32 + 1000]), ..Resize::default() };
-            t.check_allocating(&Op::Resize(Resizing::Onnx(options)), &x);
+            t.check_allocating(&Op::Resize(options), &x);
         }
     });
 }
@@ -259,7 +259,7 @@ fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
 fn every_operation_replays_from_a_graph() {
     alone("graphs", |t| {
         for (op, mut operands) in every_operation(t, 300) {
-            let placement = if let Op::Copy = op { Placement::Stepped } else { Placement::Dense };
+            let placement = if let Op::Contiguous {} = op { Placement::Stepped } else { Placement::Dense };
             let outputs = t.outputs(&op, &operands, placement);
             let call = || op.write(&t.tensors(&operands), &t.tensors(&outputs)).unwrap();
             client().graph_prepare().unwrap();

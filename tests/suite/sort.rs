@@ -3,10 +3,9 @@
 use cubeops::reference::{self, Array, encode};
 use cubeops::{Algorithm, DType, Scalar, Sort, SortIndices, TopK};
 use rstest::rstest;
+use strum::VariantArray;
 
 use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, sweep};
-
-pub const ALGORITHMS: [Algorithm; 3] = [Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix];
 
 /// One length for each way to sort: in a plane, in a cube, and across cubes.
 const LENGTHS: [usize; 3] = [13, 700, 9001];
@@ -54,7 +53,7 @@ fn any_keys(t: &mut Trial, dtype: DType, shape: &[usize]) -> Mirror {
 }
 
 fn any_sort(t: &mut Trial) -> Sort {
-    Sort { descending: t.one_in(2), algorithm: t.pick(&ALGORITHMS), ..Sort::default() }
+    Sort { descending: t.one_in(2), algorithm: t.pick(Algorithm::VARIANTS), ..Sort::default() }
 }
 
 /// A shape with one axis of about one of `LENGTHS`, and that axis.
@@ -331,7 +330,7 @@ fn top_k_of_any_type_axis_and_view() {
         let (shape, axis) = any_rows(t);
         let most = t.pick(&[5, 100, usize::MAX]).min(shape[axis]);
         let (k, axis) = (t.within(1..=most), t.spell(axis, shape.len()));
-        let options = TopK { k, axis, largest: t.one_in(2), algorithm: t.pick(&ALGORITHMS) };
+        let options = TopK { k, axis, largest: t.one_in(2), algorithm: t.pick(Algorithm::VARIANTS) };
         let keys = any_keys(t, dtype, &shape);
         t.check(&Op::TopK(options), &[keys]);
     });

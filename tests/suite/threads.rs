@@ -3,7 +3,7 @@
 use std::thread;
 
 use cubecl::future::block_on;
-use cubeops::{BinaryOp, Capabilities, Error, Sort, Tensor, binary, binary_into};
+use cubeops::{BinaryOp, Error, Sort, Tensor, binary, binary_into};
 use rstest::rstest;
 
 use crate::harness::{Profile, Trial, alone, client, device, every_operation};
@@ -12,8 +12,10 @@ const LEN: usize = 1 << 12;
 
 /// The checked mode waits for each launch, which would order everything.
 fn unchecked(x: Tensor) -> Tensor {
+    let mut capabilities = x.capabilities().clone();
+    capabilities.checked = false;
     // SAFETY: it claims nothing of the device.
-    unsafe { x.with_capabilities(Capabilities { checked: false, ..x.capabilities().clone() }) }
+    unsafe { x.with_capabilities(capabilities) }
 }
 
 fn filled(value: i32) -> Tensor {

@@ -1,5 +1,8 @@
 //! What the units of a cube do together.
 
 pub mod bitonic;
+pub mod histogram;
+pub mod radix_rank;
 pub mod reduce;
+pub mod rows;
 pub mod scan;

@@ -1,17 +1,16 @@
-//! What the units of a cube do together: reductions, scans and votes.
-//!
-//! Every unit of the cube must call these. Each takes the plane size, or `None` for a path through shared memory
-//! alone. Planes are taken to hold consecutive units.
+//! Reductions across a cube, or across each of several groups within it.
 
 use cubecl::prelude::*;
 
-use crate::kernels::numeric::{
-    dtype::DType,
-    element::{Bits, bits, join},
-    reducer::Accumulators,
+use crate::kernels::{
+    collective::{
+        monoid::{Monoid, MonoidExpand, append, load, store},
+        plane,
+    },
+    io::vector::copy_words,
 };
 
-/// Which units of a cube reduce together: `size` of them, `stride` apart. The size is a power of two.
+/// Which of a cube's `units` reduce together: `size` of them, `stride` apart. The size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReductionGroup {
     pub units: usize,
@@ -20,48 +19,28 @@ pub struct ReductionGroup {
     pub plane: Option<u32>,
 }
 
-/// States that one unit takes from others at each level of a reduction in shared memory.
+/// States that one unit combines at each level of a reduction in shared memory.
 const FAN_IN: usize = 8;
-/// Bytes of each unit's states that are in shared memory at once, and the most states.
-const AT_ONCE: (usize, usize) = (32, 4);
+/// The most words of each unit's states that are in shared memory at once, and the most states.
+const AT_ONCE: (usize, usize) = (8, 4);
 
-/// The value of the unit whose number differs by the bits of `distance`.
+/// Reduces each of some states across a group, in the order of its units. The group's first unit holds the results.
+///
+/// It has its own shared memory, so a second call from the same place needs a barrier first.
 #[cube]
-fn shuffle(value: Bits, distance: u32, #[comptime] dtype: DType) -> Bits {
-    let low = plane_shuffle_xor(u32::cast_from(value), distance);
-    let high = if comptime!(dtype.size() == 8) {
-        plane_shuffle_xor(u32::cast_from(value >> bits(32u64)), distance)
-    } else {
-        low
-    };
-    join(low, high, dtype)
-}
-
-/// Reduces each of `count` states across a group, in a fixed order. The group's first unit holds the results.
-#[cube]
-pub fn reduce_group(accumulators: &mut Accumulators, #[comptime] count: usize, #[comptime] group: ReductionGroup) {
-    let reducer = comptime!(accumulators.reducer);
-    let plane = comptime!(group.plane.filter(|_| group.stride.is_power_of_two()).unwrap_or(1) as usize);
-    let in_plane = comptime!((plane / group.stride).clamp(1, group.size));
+pub fn reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[comptime] group: ReductionGroup) {
+    let count = states.len().comptime();
+    let words = monoid.words();
+    let lanes = comptime!(group.plane.filter(|_| group.stride.is_power_of_two()).unwrap_or(1) as usize);
+    let in_plane = comptime!((lanes / group.stride).clamp(1, group.size));
     #[unroll]
-    for level in 0..comptime!(in_plane.ilog2() as usize) {
-        let distance = comptime!((group.stride << level) as u32);
-        #[unroll]
-        for i in 0..count {
-            let value = shuffle(accumulators.values[i], distance, reducer.dtype);
-            let extra = if comptime!(reducer.has_extras()) {
-                shuffle(accumulators.extras[i], distance, reducer.dtype)
-            } else {
-                value
-            };
-            accumulators.combine(i, value, extra);
-        }
+    for i in 0..count {
+        plane::reduce::<M>(monoid, &mut states[i], group.stride, in_plane);
     }
     if comptime!(in_plane < group.size) {
-        let at_once = comptime!(count.min(AT_ONCE.0 / reducer.state_size()).min(AT_ONCE.1));
-        let mut values = Shared::<[Bits]>::new_slice(comptime!(at_once * group.units));
-        let mut extras =
-            Shared::<[Bits]>::new_slice(comptime!(if reducer.has_extras() { at_once * group.units } else { 1 }));
+        let at_once = comptime!(count.min(AT_ONCE.0 / words).clamp(1, AT_ONCE.1));
+        let pitch = comptime!(at_once * group.units);
+        let mut shared = Shared::<[u32]>::new_slice(comptime!(words * pitch));
         let unit = UNIT_POS as usize;
         let member = unit / group.stride % group.size;
         #[unroll]
@@ -77,24 +56,48 @@ pub fn reduce_group(accumulators: &mut Accumulators, #[comptime] count: usize, #
                 }
                 #[unroll]
                 for i in 0..these {
-                    values[i * group.units + unit] = accumulators.values[first + i];
-                    if comptime!(reducer.has_extras()) {
-                        extras[i * group.units + unit] = accumulators.extras[first + i];
-                    }
+                    store::<M>(
+                        monoid,
+                        &states[comptime!(first + i)],
+                        shared.as_mut_slice(),
+                        i * group.units + unit,
+                        pitch,
+                    );
                 }
                 sync_cube();
                 if member % (apart * fan_in) == 0 {
                     #[unroll]
-                    for other in 1..fan_in {
-                        #[unroll]
-                        for i in 0..these {
-                            let at = unit + comptime!(i * group.units + other * apart * group.stride);
-                            let extra = if comptime!(reducer.has_extras()) { extras[at] } else { bits(0u64) };
-                            accumulators.combine(comptime!(first + i), values[at], extra);
-                        }
+                    for i in these..these * fan_in {
+                        let slot = unit + comptime!(i % these * group.units + i / these * apart * group.stride);
+                        let other = load::<M>(monoid, shared.as_slice(), slot, pitch);
+                        append::<M>(monoid, &mut states[comptime!(first + i % these)], &other, true);
                     }
                 }
             }
         }
+    }
+}
+
+/// As [`reduce`], but every unit of the group holds the results, with the same bits.
+#[cube]
+pub fn all_reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[comptime] group: ReductionGroup) {
+    reduce::<M>(monoid, states, group);
+    let count = states.len().comptime();
+    let words = monoid.words();
+    let groups = comptime!(group.units / group.size);
+    let pitch = comptime!(count * groups);
+    let mut shared = Shared::<[u32]>::new_slice(comptime!(words * pitch));
+    let unit = UNIT_POS as usize;
+    let own = unit / comptime!(group.stride * group.size) * group.stride + unit % group.stride;
+    if unit / group.stride % group.size == 0 {
+        #[unroll]
+        for i in 0..count {
+            store::<M>(monoid, &states[i], shared.as_mut_slice(), i * groups + own, pitch);
+        }
+    }
+    sync_cube();
+    #[unroll]
+    for i in 0..count {
+        copy_words(&load::<M>(monoid, shared.as_slice(), i * groups + own, pitch), &mut states[i], words);
     }
 }

@@ -1,19 +1,12 @@
 //! The `cubeops` command: runs, checks and times the library's operations on any device.
 
 mod bench;
-mod case;
-mod check;
 mod devices;
-mod job;
-mod op;
 mod outputs;
 mod run;
-mod shrink;
-mod suite;
 mod text;
 mod tour;
 mod verify;
-mod workload;
 
 use std::env;
 use std::io::{self, ErrorKind};

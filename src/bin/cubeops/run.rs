@@ -9,11 +9,11 @@ use std::process;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::case::{self, Case};
 use crate::devices::Device;
-use crate::job::download;
-use crate::op::Op;
 use crate::{outputs, text};
+use cubeops::testing::case::{self, Case};
+use cubeops::testing::job::download;
+use cubeops::testing::op::Op;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -86,9 +86,9 @@ impl<'a> Targets<'a> {
 
 fn results(path: &Path, op: Option<&Op>, device: &Device) -> Result<Vec<u8>> {
     let job = Case::read(path, op, device.max_buffer())?.job;
-    let results = job.upload(&device.client)?.allocating()?;
+    let results = job.run(&device.client)?;
     let arrays = results.iter().map(download).collect::<cubeops::Result<Vec<_>>>()?;
-    case::serialize(job.op().results(), &arrays)
+    case::serialize(job.op.signature().results, &arrays)
 }
 
 /// Removes an earlier run's result, which would pass for that of a case that failed with `error`.

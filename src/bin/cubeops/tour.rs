@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use crate::bench::{SOFTWARE_ELEMENTS, measure};
 use crate::devices::Device;
-use crate::shrink::shrink;
 use crate::text::{self, figure};
-use crate::workload::{self, Workload};
+use cubeops::testing::shrink::shrink;
+use cubeops::testing::workload::{self, Workload};
 
 /// What each stop shows, and the built-in workload that it is cut from.
 const STOPS: [(&str, &str); 7] = [
@@ -36,7 +36,8 @@ pub fn run(device: &Device) -> Result<bool> {
     let mut succeeded = true;
     for (title, name) in STOPS {
         let workload = workloads.iter().find(|workload| workload.name == name).expect("each stop is a workload");
-        let workload = shrink(workload, if device.software { SOFTWARE_ELEMENTS } else { HARDWARE_ELEMENTS });
+        let workload =
+            shrink(workload, if device.software { SOFTWARE_ELEMENTS } else { HARDWARE_ELEMENTS }, &device.client);
         let input = workload.inputs.get("x").unwrap_or_else(|| &workload.inputs["a"]);
         let input = format!("{} {:?}", input.dtype, input.shape);
         let outcome = visit(&workload, device).unwrap_or_else(|error| {

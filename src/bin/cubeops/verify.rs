@@ -7,26 +7,30 @@ use anyhow::{Context, Result, bail, ensure};
 use cubeops::{Client, Error, Tensor};
 use walkdir::WalkDir;
 
-use crate::case::{Case, Oversized};
 use crate::devices::Device;
-use crate::job::{POISON, download, is_unsupported};
-use crate::workload::Workload;
-use crate::{check, suite, text};
+use crate::text;
+use cubeops::testing::case::{Case, Oversized};
+use cubeops::testing::job::{Job, POISON, download, is_unsupported};
+use cubeops::testing::workload::Workload;
+use cubeops::testing::{
+    built_in,
+    evidence::{self, Evidence},
+};
 
 pub fn run(paths: &[PathBuf], device: &Device) -> Result<bool> {
     text::note(format_args!("on {} ({})", device.name, device.adapter()));
+    let client = &device.client;
     if paths.is_empty() {
-        let suite = suite::workloads();
-        return tally(suite.iter().map(|workload| (workload.name.clone(), built_in(workload))), &device.client);
+        return tally(
+            built_in::workloads().iter().map(|workload| (workload.name.clone(), against_reference(workload, client))),
+        );
     }
     let mut files = Vec::new();
     for path in paths {
         files.extend(search(path)?);
     }
-    tally(
-        files.iter().map(|file| (file.display().to_string(), Case::read(file, None, device.max_buffer()))),
-        &device.client,
-    )
+    let check = |file: &Path| verify(&Case::read(file, None, device.max_buffer())?, client);
+    tally(files.iter().map(|file| (file.display().to_string(), check(file))))
 }
 
 /// The case files under a folder, in order of name. Any other path is taken for a case file itself.
@@ -45,23 +49,18 @@ fn search(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A workload as a case, with the reference's answers.
-fn built_in(workload: &Workload) -> Result<Case> {
+fn against_reference(workload: &Workload, client: &Client) -> Result<()> {
     let job = workload.generate(u64::MAX)?;
-    let expected = job.expected();
-    let tolerance = check::tolerance(&job, &expected[0]);
-    let answers = job.op().results().iter().zip(expected).map(|(&name, result)| (name.to_owned(), result.to_array()));
-    let answers = answers.collect();
-    Ok(Case { job, answers, tolerance, refused: false })
+    in_both_forms(&job, client, |results| Evidence::read(&job, results)?.judge(&job))
 }
 
-fn tally(cases: impl ExactSizeIterator<Item = (String, Result<Case>)>, client: &Client) -> Result<bool> {
+fn tally(cases: impl ExactSizeIterator<Item = (String, Result<()>)>) -> Result<bool> {
     let progress = text::progress(cases.len());
     let (mut passed, mut failed, mut unsupported) = (0_usize, 0_usize, 0_usize);
-    for (name, case) in cases {
+    for (name, outcome) in cases {
         let name = text::one_line(&name);
         progress.set_message(name.clone());
-        match case.and_then(|case| verify(&case, client)) {
+        match outcome {
             Ok(()) => passed += 1,
             Err(error) if error.downcast_ref::<Oversized>().is_some_and(|case| case.refused) => passed += 1,
             Err(error) if is_unsupported(&error) => unsupported += 1,
@@ -79,7 +78,7 @@ fn tally(cases: impl ExactSizeIterator<Item = (String, Result<Case>)>, client: &
 
 fn verify(case: &Case, client: &Client) -> Result<()> {
     if case.refused {
-        return match case.job.upload(client).and_then(|call| call.allocating()) {
+        return match case.job.run(client) {
             Ok(_) => bail!("the call succeeded, but must be refused"),
             // None is a verdict on the arguments.
             Err(error @ (Error::Device(_) | Error::OutOfBounds { .. } | Error::Unsupported { .. })) => {
@@ -88,19 +87,24 @@ fn verify(case: &Case, client: &Client) -> Result<()> {
             Err(_) => Ok(()),
         };
     }
-    let names = case.job.op().results();
+    let names = case.job.op.signature().results;
     ensure!(!case.answers.is_empty(), "nothing to check: the file has no `expect.{}`", names[0]);
     for name in case.answers.keys() {
         ensure!(names.contains(&name.as_str()), "`expect.{name}` is of no result, expected {}", names.join(", "));
     }
 
-    let call = case.job.upload(client)?;
-    let results = call.allocating()?;
-    compare(case, &results)?;
+    in_both_forms(&case.job, client, |results| compare(case, results))
+}
 
+fn in_both_forms(job: &Job, client: &Client, judge: impl Fn(&[Tensor]) -> Result<()>) -> Result<()> {
+    let results = job.run(client)?;
+    judge(&results)?;
+    if job.op.in_place().is_some() {
+        return Ok(());
+    }
     let outputs = results.iter().map(poisoned).collect::<cubeops::Result<Vec<_>>>()?;
-    call.write_into(&outputs).context("in the `_into` form")?;
-    compare(case, &outputs).context("in the `_into` form")
+    job.op.write(&job.upload(client)?, &outputs).context("in the `_into` form")?;
+    judge(&outputs).context("in the `_into` form")
 }
 
 /// A new tensor that is laid out like `result`, so that writing it compiles no new kernel.
@@ -112,15 +116,15 @@ fn poisoned(result: &Tensor) -> cubeops::Result<Tensor> {
 }
 
 fn compare(case: &Case, results: &[Tensor]) -> Result<()> {
-    for (&name, result) in case.job.op().results().iter().zip(results) {
+    for (&name, result) in case.job.op.signature().results.iter().zip(results) {
         let Some(want) = case.answers.get(name) else { continue };
         // Before any reading, as a wild view can make a result huge.
-        check::form(name, (result.dtype(), result.shape()), (want.dtype, &want.shape))?;
+        evidence::form(name, (result.dtype(), result.shape()), (want.dtype, &want.shape))?;
         let got = download(result)?;
         let wrong = |&i: &usize| !cubeops::reference::matches(want.dtype, got.bits(i), want.bits(i), case.tolerance);
         if let Some(first) = (0..want.len()).find(wrong) {
             let differing = (first..want.len()).filter(wrong).count();
-            let mismatch = check::mismatch(name, want.dtype, first, got.bits(first), want.bits(first));
+            let mismatch = evidence::mismatch(name, want.dtype, first, got.bits(first), want.bits(first));
             bail!("{mismatch} ({differing} of {} elements differ)", want.len());
         }
     }

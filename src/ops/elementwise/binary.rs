@@ -1,17 +1,51 @@
 //! Element-wise operations on two operands.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Input, map};
 use crate::{
-    Binary, BinaryOp, DType, Error, Result, Scalar, Tensor,
+    Activation, BinaryOp, DType, Error, Result, Scalar, Tensor,
+    kernels::numeric::operator::Domain,
     tensor::layout::{Dims, Layout, broadcast_shape, count},
 };
 
 const OP: &str = "binary";
 const NAMES: [&str; 2] = ["a", "b"];
 
+/// What [`binary`](crate::binary) computes. A bare [`BinaryOp`] converts into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Binary {
+    /// The operator.
+    pub kind: BinaryOp,
+    /// Applied to the result, before it is rounded.
+    pub activation: Option<Activation>,
+    /// The type in which a comparison writes its 0 or 1, in place of `bool`.
+    pub result: Option<DType>,
+}
+
+impl From<BinaryOp> for Binary {
+    fn from(kind: BinaryOp) -> Self {
+        Self { kind, activation: None, result: None }
+    }
+}
+
+impl BinaryOp {
+    /// This operator, followed by an activation.
+    pub fn then(self, activation: Activation) -> Binary {
+        Binary { activation: Some(activation), ..self.into() }
+    }
+
+    /// This comparison, with its 0 or 1 written as a `dtype`.
+    pub fn result(self, dtype: DType) -> Binary {
+        Binary { result: Some(dtype), ..self.into() }
+    }
+}
+
 /// An operand of [`binary`]: a `&Tensor`, or a host number. That takes the other operand's type, except that arithmetic
 /// on a half type takes it as an `f32`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Operand<'a> {
     /// A tensor.
     Tensor(&'a Tensor),
@@ -125,12 +159,13 @@ impl<'a> Call<'a> {
                 *input = host_number(op.kind, name, value, dtype)?;
             }
         }
-        let (holds, expected) = match op.kind {
-            kind if kind.is_comparison() => (true, ""),
-            BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => (!dtype.is_float(), "an integer or bool for this operator"),
-            BinaryOp::ShiftLeft | BinaryOp::ShiftRight => (dtype.is_integer(), "an integer for this operator"),
-            BinaryOp::Atan2 | BinaryOp::MulSilu => (dtype.is_float(), "a float for this operator"),
-            _ => (dtype != DType::Bool, "a number for this operator"),
+        let domain = op.kind.domain();
+        let (holds, expected) = match domain {
+            Domain::Compared => (true, ""),
+            Domain::IntegersOrBool => (!dtype.is_float(), "an integer or bool for this operator"),
+            Domain::Integers => (dtype.is_integer(), "an integer for this operator"),
+            Domain::FloatsByFunctions => (dtype.is_float(), "a float for this operator"),
+            Domain::Numbers | Domain::NumbersByFunctions => (dtype != DType::Bool, "a number for this operator"),
         };
         lead.expect_type(OP, name, holds, expected)?;
         match (op.kind.is_comparison(), op.activation, op.result) {
@@ -140,11 +175,8 @@ impl<'a> Call<'a> {
             (false, _, Some(result)) => return Err(Error::option(OP, "result", result, "absent unless comparing")),
             _ => lead.expect_activation(OP, name, op.activation)?,
         }
-        lead.capabilities().require(
-            OP,
-            dtype,
-            matches!(op.kind, BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu),
-        )?;
+        let functions = matches!(domain, Domain::NumbersByFunctions | Domain::FloatsByFunctions);
+        lead.capabilities().require(OP, dtype, functions)?;
         let dtype = if op.kind.is_comparison() { op.result.unwrap_or(DType::Bool) } else { dtype };
         Ok(Self { op, operands, scalars, lead, shape, dtype })
     }

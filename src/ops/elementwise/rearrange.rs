@@ -1,10 +1,25 @@
 //! Moving data: permutations, copies, NC4HW4 packing and 4×4 tiles. Each is a copy between two views.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Input, copy, copy_and_pad, fill, map};
 use crate::{
-    Activation, BinaryOp, MAX_RANK, Result, Tensor, Untile,
+    Activation, BinaryOp, MAX_RANK, Result, Tensor,
     tensor::layout::{Dims, Layout, resolve_permutation},
 };
+
+/// The options of [`untile4x4`](crate::untile4x4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Untile {
+    /// Rows of the matrix that the tiles hold.
+    pub rows: usize,
+    /// Columns of that matrix.
+    pub columns: usize,
+    /// Write its transpose, `[columns, rows]`.
+    #[serde(default)]
+    pub transpose: bool,
+}
 
 /// A layout operation whose inputs are valid: the shape of its result, and what writes it.
 struct Move<'a, F> {

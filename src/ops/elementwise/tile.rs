@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use super::{OUT, Problem, Slots};
+use super::plan::{OUT, Problem, Slots};
 use crate::{
     kernels::io::binding::VEC128_BYTES,
     tensor::layout::{Axes, Axis, Dims, count, merge, volume},

@@ -1,33 +1,46 @@
-//! The plan and launch for inputs that lie in another order than the output, and so are staged in tiles.
+//! The plan for inputs that lie in another order than the output, and so are staged in tiles.
 
 use super::{
-    Call, Input, OUT, POSITION, Problem, Slots,
+    plan::{OUT, Problem, Read},
     tile::{Choice, LONG_ROW, Tile},
 };
 use crate::{
-    Capabilities, Result,
+    Capabilities, Tuning,
     kernels::{
         elementwise::{
-            JobLaunch,
-            input::InputArgs,
-            staged::{GapsArgs, Path, StagedLaunch},
-            tile::{CutLaunch, MIN_PERIOD, Tiled, TiledLaunch, TilingLaunch, tile_words},
+            staged::Path,
+            tile::{MIN_PERIOD, tile_words},
         },
         io::binding::VEC128_BYTES,
     },
-    launch::{Grid, Launch, offset_calculator},
-    tensor::layout::{Axis, Dims, merge, volume},
+    tensor::layout::{Axis, Dims, volume},
 };
 
 #[derive(Debug)]
-pub(super) struct Plan {
+pub(super) struct Tiling {
     /// Which inputs are staged. If both are, they have the same strides.
-    staged: [bool; 2],
-    lead: usize,
-    /// The axes that it moves along, in its memory order.
-    order: Dims,
-    units: usize,
-    tile: Tile,
+    pub staged: [bool; 2],
+    pub lead: usize,
+    /// How the other input is read, unless it is staged too.
+    pub other: Read,
+    pub units: usize,
+    pub tile: Tile,
+    /// The order in which cubes take the axes, and the tiles that each takes in turn.
+    pub order: Dims,
+    pub turns: usize,
+    /// Bytes that shared memory is read by.
+    pub cell: usize,
+    pub path: Path,
+    pub gaps: Spacing,
+    pub word_steps: bool,
+}
+
+/// The gaps in a staged copy. See the kernel's `Gaps`.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Spacing {
+    None,
+    Periodic(usize),
+    Banked,
 }
 
 /// The axes along which input `which` moves, in its memory order, if reading it in the output's order would be slow.
@@ -55,8 +68,8 @@ fn path(row: &[Axis<1>], width: usize, aligned: bool) -> Path {
     }
 }
 
-impl Plan {
-    pub fn new(problem: &Problem, capabilities: &Capabilities) -> Option<Self> {
+impl Tiling {
+    pub fn new(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
         // One cube reads so few elements in any order, and the host is spared the planning.
         if problem.axes[0].strides[OUT] != 1 || volume(&problem.axes) <= capabilities.units() {
             return None;
@@ -68,148 +81,69 @@ impl Plan {
         let staged = [lead == 0, lead == 1 || twins];
         let copies = 1 + usize::from(twins);
 
-        let units = if capabilities.short_of_shared { 128 } else { capabilities.units() };
+        let units = if tuning.short_of_shared { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
         // Four `Vec128`s a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
-        let depth = if problem.size == 2 && !capabilities.short_of_shared { 10 } else { 5 };
+        let depth = if problem.size == 2 && !tuning.short_of_shared { 10 } else { 5 };
         let room = units * (1..=depth).rev().find(fits)?;
         let choice = Choice { problem, lead, order: &order, units, room };
         let mut tile = choice.squarest();
         // Weighing other tiles takes the host some microseconds, which only a device that is filled many times repays.
         let tidy = tile.regular && tile.starts_on(problem, problem.width);
-        if !tidy && tile.total(problem) >= 4 * capabilities.parallelism {
+        if !tidy && tile.total(problem) >= 4 * tuning.parallelism {
             tile = choice.cheapest(tile);
         }
-        Some(Self { staged, lead, order, units, tile })
+        // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
+        let turns = if !tuning.free_arguments && tile.total(problem) >= 8 * tuning.parallelism { 4 } else { 1 };
+        let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
+        let (row, aligned) = (tile.row(problem), tile.starts_on(problem, problem.width));
+        let path = path(&row, problem.width, aligned);
+        let (gaps, word_steps) = tile.gaps(problem, &row, path, aligned);
+        let (order, other) = (tile.grid_order(problem, &order, staged), problem.read(1 - lead));
+        Some(Self { staged, lead, other, units, tile, order, turns, cell, path, gaps, word_steps })
     }
+}
 
+impl Tile {
     /// The order in which cubes take the axes. It continues the output's rows and the input's in turn, so that tiles
     /// which share a line of memory run at about the same time.
-    fn sweep(&self, problem: &Problem) -> Dims {
+    fn grid_order(&self, problem: &Problem, order: &[usize], staged: [bool; 2]) -> Dims {
         // An input that streams beside the output must be read in its order.
-        let streams = (0..2).any(|which| !self.staged[which] && problem.axes[0].strides[which] == 1);
-        let mut swept = Dims::new();
+        let streams = (0..2).any(|which| !staged[which] && problem.axes[0].strides[which] == 1);
+        let mut taken = Dims::new();
         loop {
-            let count = |axis: usize| self.tile.count(problem, axis);
-            let open = |axis: &usize| !swept.contains(axis) && count(*axis) > 1;
-            let Some(output) = (0..problem.axes.len()).find(open) else { return swept };
-            let input =
-                self.order.iter().copied().find(open).filter(|&input| !streams && 4 * count(input) < count(output));
-            swept.push(input.unwrap_or(output));
+            let count = |axis: usize| self.count(problem, axis);
+            let open = |axis: &usize| !taken.contains(axis) && count(*axis) > 1;
+            let Some(output) = (0..problem.axes.len()).find(open) else { return taken };
+            let input = order.iter().copied().find(open).filter(|&input| !streams && 4 * count(input) < count(output));
+            taken.push(input.unwrap_or(output));
         }
     }
 
     /// The gaps for vectors that take `path` along a `row`, and whether their steps are whole words within a period.
-    fn gaps(&self, problem: &Problem, row: &[Axis<1>], path: Path, aligned: bool) -> (GapsArgs, bool) {
+    fn gaps(&self, problem: &Problem, row: &[Axis<1>], path: Path, aligned: bool) -> (Spacing, bool) {
         let (width, size, step) = (problem.width, problem.size, row.first().map_or(0, |axis| axis.strides[0]));
         // If periods of one vector's span tile the copy, a gap after each puts neighbouring vectors an odd distance apart.
         let span = width * step;
-        let strides =
-            (0..problem.axes.len()).filter(|&axis| self.tile.extents[axis] > 1).map(|axis| self.tile.shared[axis]);
+        let strides = (0..problem.axes.len()).filter(|&axis| self.extents[axis] > 1).map(|axis| self.shared[axis]);
         let periodic = aligned
-            && self.tile.regular
+            && self.regular
             && (span * size).is_multiple_of(VEC128_BYTES)
             && span > 0
-            && self.tile.overlap.is_none()
+            && self.overlap.is_none()
             && strides.filter(|&stride| stride > step).all(|stride| stride.is_multiple_of(span));
         let word_steps = (step * size).is_multiple_of(4);
         match path {
             // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
             Path::Turns(period) | Path::Cycle(period) if period < width && row[1].strides[0] * size <= 4 => {
-                (GapsArgs::None, word_steps)
+                (Spacing::None, word_steps)
             }
             Path::Turns(period) if period == width && periodic => {
                 let words = span * size / 4;
-                (GapsArgs::Periodic(if words < MIN_PERIOD { 32 } else { words }), word_steps)
+                (Spacing::Periodic(if words < MIN_PERIOD { 32 } else { words }), word_steps)
             }
-            _ => (GapsArgs::Banked, false),
+            _ => (Spacing::Banked, false),
         }
-    }
-
-    pub fn launch(&self, problem: &Problem, call: &Call) -> Result<()> {
-        let (axes, tile, width) = (&problem.axes, &self.tile, problem.width);
-        let mut cuts: Dims =
-            (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
-        cuts.sort_by_key(|&axis| tile.step(axis) == tile.extents[axis]);
-        let is_cut = |axis: usize, which: usize| usize::from(cuts.get(which) == Some(&axis));
-
-        let (in_row, row) = (tile.row_axes(problem), tile.row(problem));
-        let across = merge((in_row..axes.len()).map(|axis| {
-            let [_, _, out, position] = axes[axis].strides;
-            Axis {
-                extent: tile.extents[axis],
-                strides: [out, position, tile.shared[axis], is_cut(axis, 0) | is_cut(axis, 1) << 16],
-            }
-        }));
-        let tiles = merge(self.sweep(problem).into_iter().map(|axis| {
-            let [a, b, out, position] = axes[axis].strides;
-            let strides =
-                [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
-            Axis { extent: tile.count(problem, axis), strides }
-        }));
-        let aligned = tile.starts_on(problem, width);
-        let whole_row = volume(&axes[..in_row]);
-        let halo = tile.overlap.map(|_| problem.sector());
-        let slots = Slots {
-            halo,
-            ..Slots::new(volume(&across), volume(&row), width, aligned, !whole_row.is_multiple_of(width))
-        };
-
-        let depth = tile.vec128s.div_ceil(self.units);
-        let capabilities = call.capabilities();
-        let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
-        let mut launch = Launch::new(call.lead);
-        let [a, b] = [0, 1].map(|which| match call.inputs[which] {
-            Input::View(tensor, _) if self.staged[which] => {
-                let path = path(&row, width, aligned);
-                let (gaps, word_steps) = self.gaps(problem, &row, path, aligned);
-                InputArgs::Staged(StagedLaunch {
-                    buffer: launch.vectors(tensor, VEC128_BYTES),
-                    last_vec128: tensor.last_vec128(),
-                    offsets: offset_calculator(&row, [0]),
-                    turn: row.first().map_or(1, |axis| axis.extent),
-                    gaps,
-                    path,
-                    word_steps,
-                    base: (which - self.lead) * tile_words(depth, self.units),
-                    cell,
-                })
-            }
-            input => problem.input(&mut launch, input, which),
-        });
-        let [first_cut, second_cut] = [0, 1].map(|which| match cuts.get(which) {
-            Some(&axis) => {
-                let in_row = if axis < in_row { axes[axis].strides[POSITION] } else { 0 };
-                CutLaunch { extent: axes[axis].extent, tile: tile.extents[axis], in_row }
-            }
-            None => CutLaunch { extent: 1, tile: 1, in_row: 0 },
-        });
-        let [a_offset, b_offset, out_offset] = problem.offsets;
-        let tiling = TilingLaunch {
-            grid: offset_calculator(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
-            tiles: volume(&tiles),
-            first_cut,
-            second_cut,
-            loads: offset_calculator(&tile.loads, [0, 0]),
-            vec128s: volume(&tile.loads),
-            next_tile: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
-            depth,
-            units: self.units,
-            copies: self.staged.iter().filter(|&&staged| staged).count(),
-            cell,
-        };
-        // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
-        let in_turn = !capabilities.free_arguments && volume(&tiles) >= 8 * capabilities.parallelism;
-        let turns = if in_turn { 4 } else { 1 };
-        let arguments = TiledLaunch {
-            job: JobLaunch { a, b, rows: slots.args(&across, [0; 4]), function: call.function },
-            out: call.writer(&mut launch, width, slots.scalars > 0),
-            tiling,
-            lead: self.lead,
-            turns,
-        };
-        // SAFETY: loads are clamped to their buffers, shared memory holds `tile.vec128s`, and rows stop at the cuts.
-        unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles).div_ceil(turns), units: self.units }, arguments) }
     }
 }
 
@@ -218,10 +152,10 @@ mod tests {
     use super::*;
     use crate::tensor::layout::Layout;
 
-    fn plan(shape: &[usize], axes: &[usize], size: usize) -> Option<Plan> {
+    fn plan(shape: &[usize], axes: &[usize], size: usize) -> Option<Tiling> {
         let x = Layout::contiguous(shape).select(axes.iter().copied());
         let problem = Problem::new([Some(&x), None], &Layout::contiguous(&x.shape), size, size);
-        Plan::new(&problem, &Capabilities::minimal())
+        Tiling::new(&problem, &Capabilities::minimal(), Tuning::WGPU)
     }
 
     #[test]
@@ -235,7 +169,7 @@ mod tests {
             let out = Layout::contiguous(&[len, len, 3]);
             let points = Layout { strides: [1, 0, len][..].into(), ..out.clone() };
             let problem = Problem::new([Some(&points), None], &out, 4, 4);
-            let tile = Plan::new(&problem, &Capabilities::minimal()).unwrap().tile;
+            let tile = Tiling::new(&problem, &Capabilities::minimal(), Tuning::WGPU).unwrap().tile;
             assert!(tile.extents.iter().product::<usize>() <= 8 << 10, "{tile:?}");
         }
     }

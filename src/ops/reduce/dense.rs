@@ -1,13 +1,10 @@
 //! The dense layer: a reduction of inputs combined with weights.
 
-use super::{
-    engine::{Inputs, Reduction},
-    mean_rule,
-    plan::Problem,
-    total_type,
-};
+use serde::{Deserialize, Serialize};
+
+use super::{launch::Reduction, mean_rule, total_type};
 use crate::{
-    BinaryOp, Combine, DType, Dense, Pool, Result, Scalar, Tensor,
+    Activation, BinaryOp, DType, Result, Scalar, Tensor,
     kernels::{
         numeric::reducer::{Reducer, Rule},
         reduce::Stage,
@@ -17,6 +14,74 @@ use crate::{
 };
 
 const OP: &str = "dense";
+
+/// How [`dense`](crate::dense) joins an input with a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Combine {
+    /// `x + w`.
+    Add,
+    /// `x * w`.
+    Mul,
+}
+
+/// How [`dense`](crate::dense) reduces the joined values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pool {
+    /// Their mean, for floats.
+    Mean,
+    /// Their sum.
+    Sum,
+}
+
+/// How many launches [`dense`](crate::dense) takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Staged when there are too few outputs to fill the device.
+    #[default]
+    Auto,
+    /// One pass, unless a unit would have to add more values than is accurate.
+    Fused,
+    /// Partial results, then a tree over them.
+    Staged,
+}
+
+/// The options of [`dense`](crate::dense).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dense {
+    /// How an input joins a weight.
+    pub combine: Combine,
+    /// How the joined values are reduced.
+    pub reduce: Pool,
+    /// Applied after the bias.
+    pub activation: Option<Activation>,
+    /// One pass or several.
+    #[serde(default)]
+    pub strategy: Strategy,
+}
+
+impl Dense {
+    /// The toy net's layer: the mean of `x + w`.
+    pub const fn additive() -> Self {
+        Self { combine: Combine::Add, reduce: Pool::Mean, activation: None, strategy: Strategy::Auto }
+    }
+
+    /// A linear layer: the sum of `x * w`.
+    pub const fn linear() -> Self {
+        Self { combine: Combine::Mul, reduce: Pool::Sum, ..Self::additive() }
+    }
+
+    /// Followed by an activation.
+    pub const fn then(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
+    }
+}
 
 /// `out[b, m, l] = activation(reduce over n of combine(x[b, n, l], weights[m, n, l]) + bias[m, l])`.
 ///
@@ -94,9 +159,7 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let batch = if shares_weights { batch } else { Axis::UNIT };
 
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
-    let reducer = Reducer { rule, dtype: out.dtype };
-    let reduction =
-        Reduction { op: OP, lead: x, reducer, divisor: mean.then_some(n), bias, activation: options.activation, out };
-    let problem = Problem::new(kept, reduced, batch, reduction.sizes(weights));
-    reduction.run(Inputs { stage, a: weights, b: Some(x) }, &problem, options.strategy)
+    let (divisor, activation) = (mean.then_some(n), options.activation);
+    let reduction = Reduction { op: OP, lead: x, stage, a: weights, b: Some(x), divisor, bias, activation, out };
+    reduction.run(&reduction.plan(kept, reduced, batch, Reducer { rule, dtype: out.dtype }, options.strategy))
 }

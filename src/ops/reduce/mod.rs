@@ -1,16 +1,18 @@
 //! Reductions over any axes, and the dense layer, which is one.
 
 mod dense;
-mod engine;
+mod launch;
 mod plan;
 
-pub use self::dense::{dense, dense_into};
-use self::{
-    engine::{Inputs, Reduction},
-    plan::Problem,
-};
+pub use self::dense::{Combine, Dense, Pool, Strategy, dense, dense_into};
+use std::borrow::Borrow;
+
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use self::launch::Reduction;
 use crate::{
-    DType, Error, Reduce, ReduceOp, Result, Scalar, Strategy, Tensor,
+    DType, Error, Result, Scalar, Tensor,
     kernels::{
         numeric::reducer::{Reducer, Rule},
         reduce::Stage,
@@ -21,17 +23,83 @@ use crate::{
 
 const OP: &str = "reduce";
 
-/// Reduces `x` over some axes. Half types accumulate in `f32`, sums and products of narrow integers have 32 bits, and repeated runs give the same bits.
+/// What [`reduce`](crate::reduce) computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ReduceOp {
+    /// The sum: 0 over no elements. Narrow integers and `bool` give 32 bits, and integers wrap.
+    Sum,
+    /// The mean, for floats: NaN over no elements.
+    Mean,
+    /// The product: 1 over no elements. Narrow integers give 32 bits, and integers wrap.
+    Prod,
+    /// The least element. A NaN wins.
+    Min,
+    /// The greatest element. A NaN wins.
+    Max,
+    /// The position of the first least element, along one axis.
+    ArgMin,
+    /// The position of the first greatest element, along one axis.
+    ArgMax,
+}
+
+impl ReduceOp {
+    /// Every reduction.
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
+
+    /// This reduction over `axes`, which are dropped from the shape.
+    pub fn over(self, axes: impl Into<Vec<isize>>) -> Reduce {
+        Reduce { kind: self, axes: axes.into(), keep_dims: false, dtype: None }
+    }
+
+    /// Whether the result is a position.
+    pub const fn is_arg(self) -> bool {
+        matches!(self, Self::ArgMin | Self::ArgMax)
+    }
+}
+
+/// The options of [`reduce`](crate::reduce).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reduce {
+    /// The reduction.
+    pub kind: ReduceOp,
+    /// The axes to reduce. None copies; the arg kinds take exactly one.
+    pub axes: Vec<isize>,
+    /// Keep each reduced axis, with extent 1.
+    #[serde(default)]
+    pub keep_dims: bool,
+    /// For `Sum`, `Prod` and `Mean`: the result's type, to which each element is cast first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<DType>,
+}
+
+impl Reduce {
+    /// Keeps each reduced axis, with extent 1.
+    pub fn keep_dims(self) -> Self {
+        Self { keep_dims: true, ..self }
+    }
+
+    /// Casts each element to `dtype`, and gives the result in that type.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+}
+
+/// Reduces `x` over some axes. Half types accumulate in `f32`, sums and products of narrow integers have 32 bits,
+/// and repeated runs give the same bits.
 ///
 /// ```
 /// use cubeops::{ReduceOp, Tensor, reduce};
 /// # let client = cubeops::connect("auto")?;
 /// let x = Tensor::from_slice(&client, &[1.0f32, 5.0, 3.0, 8.0, 2.0, 2.0], [2, 3])?;
-/// assert_eq!(reduce(&x, &ReduceOp::Mean.over([1]))?.to_vec::<f32>()?, [3.0, 4.0]);
-/// assert_eq!(reduce(&x, &ReduceOp::ArgMax.over([-1]))?.to_vec::<u32>()?, [1, 0]);
+/// assert_eq!(reduce(&x, ReduceOp::Mean.over([1]))?.to_vec::<f32>()?, [3.0, 4.0]);
+/// assert_eq!(reduce(&x, ReduceOp::ArgMax.over([-1]))?.to_vec::<u32>()?, [1, 0]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn reduce(x: &Tensor, options: &Reduce) -> Result<Tensor> {
+pub fn reduce(x: &Tensor, options: impl Borrow<Reduce>) -> Result<Tensor> {
+    let options = options.borrow();
     let (axes, shape, dtype) = validate(x, options)?;
     let out = x.allocate(OP, dtype, &shape)?;
     run(x, options.kind, &axes, &out)?;
@@ -40,7 +108,8 @@ pub fn reduce(x: &Tensor, options: &Reduce) -> Result<Tensor> {
 
 /// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps into
 /// an `out` of their own type.
-pub fn reduce_into(x: &Tensor, options: &Reduce, out: &Tensor) -> Result<()> {
+pub fn reduce_into(x: &Tensor, options: impl Borrow<Reduce>, out: &Tensor) -> Result<()> {
+    let options = options.borrow();
     let (axes, shape, dtype) = validate(x, options)?;
     if options.kind.is_arg() {
         out.expect_index_type(OP, "out", x.shape()[axes[0]])?;
@@ -117,7 +186,8 @@ fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
     reduce_with(OP, x, rule, divisor, axes, out)
 }
 
-/// Combines a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the other axes, and either all of these or none.
+/// Combines a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the
+/// other axes, and either all of these or none.
 pub(crate) fn reduce_with(
     op: &'static str,
     x: &Tensor,
@@ -134,8 +204,7 @@ pub(crate) fn reduce_with(
     });
     let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
     let reducer = Reducer { rule, dtype: if cast.is_some() { out.dtype } else { x.dtype } };
-    let reduction = Reduction { op, lead: x, reducer, divisor, bias: None, activation: None, out };
-    let problem = Problem::new(kept.collect(), reduced.collect(), Axis::UNIT, reduction.sizes(x));
     let stage = Stage::Values(x.capabilities().format(cast.unwrap_or(x.dtype)));
-    reduction.run(Inputs { stage, a: x, b: None }, &problem, Strategy::Auto)
+    let reduction = Reduction { op, lead: x, stage, a: x, b: None, divisor, bias: None, activation: None, out };
+    reduction.run(&reduction.plan(kept.collect(), reduced.collect(), Axis::UNIT, reducer, Strategy::Auto))
 }

@@ -1,11 +1,12 @@
 //! How a reduction is shared among units, cubes and launches.
 
 use crate::{
-    Capabilities, Strategy,
+    Capabilities, Strategy, Tuning,
     kernels::{
         collective::cube::reduce::ReductionGroup,
-        io::binding::VEC128_BYTES,
-        reduce::{A, B},
+        io::{binding::VEC128_BYTES, reader::Access},
+        numeric::reducer::Reducer,
+        reduce::{A, B, BIAS, OUT},
     },
     tensor::layout::{Axes, Axis, merge, volume},
 };
@@ -28,33 +29,98 @@ pub(super) struct Problem {
     pub reduced: Axes<2>,
     /// A kept axis along which `a` repeats, so that one read of it can serve several outputs.
     pub batch: Axis<4>,
+    /// Where `a`, `b`, the output and the bias start.
+    pub offsets: [usize; 4],
     /// Bytes in an element of `a`, as the kernel sees it.
     pub size: usize,
     /// The same in memory, which is less if the device converts it.
     pub stored: usize,
-    /// Bytes in a partial state.
-    pub state: usize,
+    pub reducer: Reducer,
 }
 
 impl Problem {
-    /// Puts the axes in the memory order of `a`. The three sizes are those of the fields.
-    pub fn new(mut kept: Axes<4>, mut reduced: Axes<2>, batch: Axis<4>, [size, stored, state]: [usize; 3]) -> Self {
-        kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
-        reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
-        let (mut kept, mut reduced) = (merge(kept), merge(reduced));
+    /// With its axes merged, in the memory order of `a`.
+    fn ordered(mut self) -> Self {
+        self.kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        self.reduced.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
+        let (mut kept, mut reduced) = (merge(self.kept), merge(self.reduced));
         kept.extend(kept.is_empty().then_some(Axis::UNIT));
         reduced.extend(reduced.is_empty().then_some(Axis::UNIT));
-        Self { kept, reduced, batch, size, stored, state }
+        Self { kept, reduced, ..self }
+    }
+
+    /// Makes this write dense partial states, in the order of the kept axes, then by batch, then by chunk. Gives the
+    /// problem of combining them.
+    fn split(&mut self, chunks: usize) -> Self {
+        let (mut kept, mut states) = (Axes::new(), 1);
+        for axis in self.kept.iter_mut().chain([&mut self.batch]) {
+            kept.push(Axis { strides: [states, states, axis.strides[OUT], axis.strides[BIAS]], ..*axis });
+            axis.strides[OUT] = states;
+            states *= axis.extent;
+        }
+        let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
+        let offsets = [0, 0, std::mem::take(&mut self.offsets[OUT]), self.offsets[BIAS]];
+        let size = self.reducer.dtype.widened().size();
+        Self { kept, reduced, batch: Axis::UNIT, offsets, size, stored: size, reducer: self.reducer }
+    }
+
+    /// The outputs, or the partial states of a chunk.
+    pub fn outputs(&self) -> usize {
+        volume(&self.kept) * self.batch.extent
     }
 
     /// The most chunks whose partial states stay within 5% of what they read.
     fn most_chunks(&self) -> usize {
-        (volume(&self.reduced) * self.stored / (20 * self.state * self.batch.extent)).max(1)
+        (volume(&self.reduced) * self.stored / (20 * self.reducer.state_size() * self.batch.extent)).max(1)
     }
 }
 
+/// One launch, and the plan that combines its partial states if it has several chunks.
 #[derive(Debug)]
 pub(super) struct Plan {
+    pub problem: Problem,
+    pub partition: Partition,
+    /// How `a` and `b` are read.
+    pub reads: [Read; 2],
+    /// A group's outputs are one aligned vector.
+    pub whole_vectors: bool,
+    pub rest: Option<Box<Plan>>,
+}
+
+/// Vectors of `width` elements, which are `step` apart.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Read {
+    pub access: Access,
+    pub width: usize,
+    pub step: usize,
+}
+
+impl Plan {
+    pub fn new(problem: Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
+        let mut problem = problem.ordered();
+        let mut partition = Partition::new(&problem, strategy, capabilities, tuning);
+        let Partition { items, chunks, .. } = partition;
+        let rest =
+            (chunks > 1).then(|| Box::new(Self::new(problem.split(chunks), Strategy::Auto, capabilities, tuning)));
+        for (group, moved) in partition.groups.iter_mut().zip(grouped(&problem.kept, items)) {
+            group.strides = moved.strides;
+        }
+        let axes = partition.groups.iter().chain([&problem.batch]).filter(|axis| axis.extent > 1);
+        let aligned = axes
+            .map(|axis| axis.strides[OUT])
+            .chain([problem.offsets[OUT], problem.kept[0].extent])
+            .all(|start| start.is_multiple_of(items));
+        let whole_vectors = partition.grain.is_none()
+            && problem.kept[0].strides[OUT] == 1
+            && !(chunks > 1 && problem.reducer.has_extras())
+            && aligned;
+        Self { reads: [A, B].map(|which| partition.read(&problem, which)), problem, partition, whole_vectors, rest }
+    }
+}
+
+/// How one launch's work is shared. The first fields are those of the kernel's `Config`.
+#[derive(Debug)]
+pub(super) struct Partition {
     pub width: usize,
     pub items: usize,
     pub stacked: bool,
@@ -72,7 +138,7 @@ pub(super) struct Plan {
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
-pub(super) fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
+fn grouped<const N: usize>(axes: &Axes<N>, size: usize) -> Axes<N> {
     let mut axes = axes.clone();
     axes[0] = Axis { extent: axes[0].extent.div_ceil(size), strides: axes[0].strides.map(|stride| stride * size) };
     axes
@@ -82,8 +148,8 @@ fn floor_power(value: usize) -> usize {
     1 << value.max(1).ilog2()
 }
 
-impl Plan {
-    pub fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities) -> Self {
+impl Partition {
+    fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
         let widest = VEC128_BYTES / problem.size;
         // A few interleaved items, such as RGBA, leave room in a vector for several of their steps.
@@ -110,39 +176,38 @@ impl Plan {
         let least = MIN_CHUNK.max(step_count.div_ceil(problem.most_chunks()));
         // A group needs this many members to add up such a chunk accurately.
         let members = least.div_ceil(MAX_STEPS).next_power_of_two().min(units);
-        // Neighbouring units read neighbouring memory: across a warp's worth of groups if those lie closer than steps.
+        // Neighbouring units read neighbouring memory: across a plane's worth of groups if those lie closer than steps.
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger groups in more cubes end sooner than wide ones.
-        let little = group_count.saturating_mul(step_count) < capabilities.parallelism * 64;
+        let little = group_count.saturating_mul(step_count) < tuning.parallelism * 64;
         let widest_group = match little {
-            true if 8 * group_count <= capabilities.parallelism => 1,
+            true if 8 * group_count <= tuning.parallelism => 1,
             true => 2,
             false if items > 4 => 16,
             false => 32,
         };
         let stride = if across { groups[0].extent.next_power_of_two().min(widest_group) } else { 1 };
         // A batch may have few chunks, and then needs more cubes for each. Eight `Vec128`s still span a cache line.
-        let filling =
-            floor_power(group_count.saturating_mul(2 * problem.most_chunks()) / capabilities.parallelism).max(8);
+        let filling = floor_power(group_count.saturating_mul(2 * problem.most_chunks()) / tuning.parallelism).max(8);
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
-        let share = group_count.saturating_mul(step_count) / (4 * capabilities.parallelism * units);
+        let share = group_count.saturating_mul(step_count) / (4 * tuning.parallelism * units);
         let share = share.clamp(4, 32);
         // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
-        // Teams in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
+        // Groups in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
-        let many = strategy != Strategy::Fused && group_count * step_count >= capabilities.parallelism * units * 32;
+        let many = strategy != Strategy::Fused && group_count * step_count >= tuning.parallelism * units * 32;
         let largest = sharing
             .filter(|_| many && !stacked && stride == 1)
             .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
         let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
 
-        let fills = group_count * size >= capabilities.parallelism * units * 2 / 3;
+        let fills = group_count * size >= tuning.parallelism * units * 2 / 3;
         // Small groups with long chunks leave the device half full, so each unit keeps more loads in flight.
         let sparse = largest < units && !fills;
-        let deep = batch == 1 && capabilities.unrolls;
+        let deep = batch == 1 && tuning.unrolls;
         let unroll = if deep && little && width <= 4 {
             16
         } else if sparse || (deep && stride >= 16 && reduced.strides[B] == 0) {
@@ -151,7 +216,7 @@ impl Plan {
             4
         };
         // With weights in columns a step has only one element of each row of `b`, which leaves registers for more steps.
-        let repeats = batch > 1 && across && kept.strides[B] == 0 && capabilities.unrolls;
+        let repeats = batch > 1 && across && kept.strides[B] == 0 && tuning.unrolls;
         let unroll = if repeats { (32 / width).clamp(2, 8) } else { unroll / floor_power(batch) };
         let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));
         // A group with few members takes more steps each, which leaves fewer partial states.
@@ -193,6 +258,29 @@ impl Plan {
         self
     }
 
+    fn read(&self, problem: &Problem, which: usize) -> Read {
+        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
+        let (width, step) = match self.items {
+            _ if self.stacked => (self.width / self.items, reduced.strides[which]),
+            1 => (self.width, reduced.strides[which]),
+            _ => (self.width, kept.strides[which]),
+        };
+        let groups = if self.stacked { &problem.kept } else { &self.groups };
+        let groups = groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
+        let mut starts = groups.chain(self.steps.iter().map(|axis| axis.pick([which]))).filter(|axis| axis.extent > 1);
+        let aligned = (self.stacked || kept.extent.is_multiple_of(self.items))
+            && reduced.extent.is_multiple_of(self.width / self.items)
+            && problem.offsets[which].is_multiple_of(width)
+            && starts.all(|axis| axis.strides[0].is_multiple_of(width));
+        let access = match step {
+            0 => Access::Repeated,
+            1 if aligned || self.grain.is_some() => Access::Aligned,
+            1 => Access::Shifted,
+            _ => Access::Strided,
+        };
+        Read { access, width, step }
+    }
+
     /// Cubes that share the groups of one chunk and one batch.
     pub fn cubes(&self) -> usize {
         volume(&self.groups).div_ceil(self.group.units / self.group.size)
@@ -201,72 +289,66 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use proptest::{prop_assert, proptest, sample::select, strategy::Strategy as _};
 
-    fn plan(kept: (usize, usize), reduced: (usize, usize), strategy: Strategy) -> Plan {
-        let kept = Axes::from_slice(&[Axis { extent: kept.0, strides: [kept.1, 0, 1, 0] }]);
-        let reduced = Axes::from_slice(&[Axis { extent: reduced.0, strides: [reduced.1, 0] }]);
-        Plan::new(&Problem::new(kept, reduced, Axis::UNIT, [4; 3]), strategy, &Capabilities::minimal())
+    use super::*;
+    use crate::{DType, kernels::numeric::reducer::Rule, seeded};
+
+    fn problem(kept: &[Axis<4>], reduced: Axis<2>, batch: Axis<4>) -> Problem {
+        let (kept, reduced) = (Axes::from_slice(kept), Axes::from_slice(&[reduced]));
+        let reducer = Reducer { rule: Rule::Sum, dtype: DType::F32 };
+        Problem { kept, reduced, batch, offsets: [0; 4], size: 4, stored: 4, reducer }
+    }
+
+    fn partition(problem: Problem, strategy: Strategy) -> Partition {
+        Plan::new(problem, strategy, &Capabilities::minimal(), Tuning::WGPU).partition
     }
 
     #[test]
     fn every_shape_fills_the_device_and_bounds_a_units_work() {
         let total = 1 << 26;
         for length in [4, 12, 1 << 10, 1 << 16, 1 << 22, total] {
-            for (kept, reduced) in
-                [((total / length, length), (length, 1)), ((total / length, 1), (length, total / length))]
-            {
-                let auto = plan(kept, reduced, Strategy::Auto);
+            for (output, input) in [(length, 1), (1, total / length)] {
+                let kept = [Axis { extent: total / length, strides: [output, 0, 1, 0] }];
+                let problem = problem(&kept, Axis { extent: length, strides: [input, 0] }, Axis::UNIT);
+                let [auto, fused] =
+                    [Strategy::Auto, Strategy::Fused].map(|strategy| partition(problem.clone(), strategy));
                 assert!(auto.cubes() * auto.chunks >= 512, "{auto:?}");
-                let fused = plan(kept, reduced, Strategy::Fused);
                 assert!(fused.chunk <= fused.group.size * MAX_STEPS, "{fused:?}");
             }
         }
     }
 
-    /// Layers with their weights in rows or in columns.
-    fn layers((size, stored): (usize, usize), batch: usize, inputs: usize) -> impl Iterator<Item = Problem> {
-        let shapes = [(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)];
-        shapes.into_iter().flat_map(move |(outputs, items)| {
-            [(inputs * items, items), (items, outputs * items)].map(|(output, input)| {
-                let kept = [
-                    Axis { extent: items, strides: [1, 1, 1, 0] },
-                    Axis { extent: outputs, strides: [output, 0, items, 0] },
-                ];
-                let reduced = [Axis { extent: inputs, strides: [input, items] }];
-                let batch = Axis { extent: batch, strides: [0, inputs * items, outputs * items, 0] };
-                Problem::new(Axes::from_slice(&kept), Axes::from_slice(&reduced), batch, [size, stored, size.max(4)])
-            })
-        })
-    }
-
     #[test]
     fn a_batch_with_few_chunks_takes_more_cubes() {
-        let kept = Axes::from_slice(&[Axis { extent: 1000, strides: [1, 0, 1, 0] }]);
-        let reduced = Axes::from_slice(&[Axis { extent: 3000, strides: [1000, 1] }]);
-        let problem = Problem::new(kept, reduced, Axis { extent: 64, strides: [0, 3000, 1000, 0] }, [4; 3]);
-        let plan = Plan::new(&problem, Strategy::Auto, &Capabilities::minimal());
+        let (kept, batch) =
+            ([Axis { extent: 1000, strides: [1, 0, 1, 0] }], Axis { extent: 64, strides: [0, 3000, 1000, 0] });
+        let plan = partition(problem(&kept, Axis { extent: 3000, strides: [1000, 1] }, batch), Strategy::Auto);
         assert!(plan.cubes() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
     }
 
-    #[test]
-    fn partial_states_take_a_twentieth_of_the_input_at_most() {
-        let lengths = (1..150).map(|root| root * root * root + 1);
-        let sizes = [(1, 1), (2, 2), (4, 2), (4, 4), (8, 8)];
-        for (inputs, (size, stored)) in lengths.flat_map(|inputs| sizes.map(|sizes| (inputs, sizes))) {
-            for problem in [1, 2, 16, 64, 1000].into_iter().flat_map(|batch| layers((size, stored), batch, inputs)) {
-                // Sums of bytes have no extras.
-                let problem = Problem { state: problem.state * size.min(2), ..problem };
-                let states = problem.state * problem.batch.extent;
-                for (strategy, spared) in [(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)] {
-                    let plan = Plan::new(&problem, strategy, &Capabilities::minimal());
-                    assert!(
-                        plan.chunks <= spared || 20 * plan.chunks * states <= inputs * stored,
-                        "{problem:?} {plan:?}"
-                    );
-                    assert!(plan.group.size * plan.group.stride <= plan.group.units, "{plan:?}");
-                }
-            }
+    proptest! {
+        #![proptest_config(seeded(20_000))]
+
+        /// Of layers with their weights in rows or in columns.
+        #[test]
+        fn partial_states_take_a_twentieth_of_the_input_at_most(
+            inputs in (1..150usize).prop_map(|root| root.pow(3) + 1),
+            (outputs, items) in select(&[(1, 1), (3, 1), (4096, 1), (2, 3), (64, 4), (5, 128)]),
+            batch in select(&[1, 2, 16, 64, 1000]),
+            (dtype, stored) in select(&[(DType::U8, 1), (DType::F16, 2), (DType::F32, 2), (DType::F32, 4), (DType::F64, 8)]),
+            (strategy, spared) in select(&[(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)]),
+            in_rows: bool,
+        ) {
+            let (output, input) = if in_rows { (inputs * items, items) } else { (items, outputs * items) };
+            let channels = Axis { extent: items, strides: [1, 1, 1, 0] };
+            let kept = [channels, Axis { extent: outputs, strides: [output, 0, items, 0] }];
+            let rows = Axis { extent: batch, strides: [0, inputs * items, outputs * items, 0] };
+            let layer = problem(&kept, Axis { extent: inputs, strides: [input, items] }, rows);
+            let reducer = Reducer { rule: if dtype.is_float() { Rule::GuardedSum } else { Rule::Sum }, dtype };
+            let plan = partition(Problem { size: dtype.size(), stored, reducer, ..layer }, strategy);
+            prop_assert!(plan.chunks <= spared || 20 * plan.chunks * reducer.state_size() * batch <= inputs * stored);
+            prop_assert!(plan.group.size * plan.group.stride <= plan.group.units);
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Resizing: three front ends over one engine, and their gradients.
 
 mod coordinates;
-mod engine;
 mod filter;
+mod launch;
 mod options;
-mod pass;
+mod passes;
 mod plan;
 
-use std::ops::Range;
+use std::{borrow::Borrow, ops::Range};
 
 pub use self::options::{
     AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample, UpsampleMode,
@@ -30,23 +30,23 @@ use crate::{DType, Result, Scalar, Tensor, ops::elementwise::fill, tensor::layou
 /// assert_eq!(cubeops::upsample_backward(&y, &[2], &options)?.to_vec::<f32>()?, [2.0, 7.0]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn upsample(x: &Tensor, options: &Upsample) -> Result<Tensor> {
-    forward("upsample", x, options, None)
+pub fn upsample(x: &Tensor, options: impl Borrow<Upsample>) -> Result<Tensor> {
+    forward("upsample", x, options.borrow(), None)
 }
 
 /// As [`upsample`], into `out`.
-pub fn upsample_into(x: &Tensor, options: &Upsample, out: &Tensor) -> Result<()> {
-    forward("upsample", x, options, Some(out)).map(drop)
+pub fn upsample_into(x: &Tensor, options: impl Borrow<Upsample>, out: &Tensor) -> Result<()> {
+    forward("upsample", x, options.borrow(), Some(out)).map(drop)
 }
 
 /// The gradient of [`upsample`]'s input, from that of its output.
-pub fn upsample_backward(grad: &Tensor, input_shape: &[usize], options: &Upsample) -> Result<Tensor> {
-    backward("upsample_backward", grad, input_shape, options, None)
+pub fn upsample_backward(grad: &Tensor, input_shape: &[usize], options: impl Borrow<Upsample>) -> Result<Tensor> {
+    backward("upsample_backward", grad, input_shape, options.borrow(), None)
 }
 
 /// As [`upsample_backward`], into `out`, which has the input's shape.
-pub fn upsample_backward_into(grad: &Tensor, options: &Upsample, out: &Tensor) -> Result<()> {
-    backward("upsample_backward", grad, out.shape(), options, Some(out)).map(drop)
+pub fn upsample_backward_into(grad: &Tensor, options: impl Borrow<Upsample>, out: &Tensor) -> Result<()> {
+    backward("upsample_backward", grad, out.shape(), options.borrow(), Some(out)).map(drop)
 }
 
 /// ONNX Resize 19.
@@ -59,13 +59,13 @@ pub fn upsample_backward_into(grad: &Tensor, options: &Upsample, out: &Tensor) -
 /// assert_eq!(cubeops::resize(&x, &options)?.to_vec::<u8>()?, [5, 25]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn resize(x: &Tensor, options: &Resize) -> Result<Tensor> {
-    forward("resize", x, options, None)
+pub fn resize(x: &Tensor, options: impl Borrow<Resize>) -> Result<Tensor> {
+    forward("resize", x, options.borrow(), None)
 }
 
 /// As [`resize`], into `out`.
-pub fn resize_into(x: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
-    forward("resize", x, options, Some(out)).map(drop)
+pub fn resize_into(x: &Tensor, options: impl Borrow<Resize>, out: &Tensor) -> Result<()> {
+    forward("resize", x, options.borrow(), Some(out)).map(drop)
 }
 
 /// The gradient of [`resize`]'s input, from that of its output.
@@ -78,13 +78,13 @@ pub fn resize_into(x: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
 /// assert_eq!(cubeops::resize_backward(&grad, &[4], &options)?.to_vec::<f32>()?, [1.0, 1.0, 3.0, 3.0]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn resize_backward(grad: &Tensor, input_shape: &[usize], options: &Resize) -> Result<Tensor> {
-    backward("resize_backward", grad, input_shape, options, None)
+pub fn resize_backward(grad: &Tensor, input_shape: &[usize], options: impl Borrow<Resize>) -> Result<Tensor> {
+    backward("resize_backward", grad, input_shape, options.borrow(), None)
 }
 
 /// As [`resize_backward`], into `out`, which has the input's shape.
-pub fn resize_backward_into(grad: &Tensor, options: &Resize, out: &Tensor) -> Result<()> {
-    backward("resize_backward", grad, out.shape(), options, Some(out)).map(drop)
+pub fn resize_backward_into(grad: &Tensor, options: impl Borrow<Resize>, out: &Tensor) -> Result<()> {
+    backward("resize_backward", grad, out.shape(), options.borrow(), Some(out)).map(drop)
 }
 
 /// PyTorch's `interpolate`, on `[N, C, ...]`. A channels-last input gives a channels-last result.
@@ -99,23 +99,23 @@ pub fn resize_backward_into(grad: &Tensor, options: &Resize, out: &Tensor) -> Re
 /// assert_eq!(cubeops::interpolate_backward(&y, x.shape(), &options)?.to_vec::<f32>()?, [1.5, 6.5]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn interpolate(x: &Tensor, options: &Interpolate) -> Result<Tensor> {
-    forward("interpolate", x, options, None)
+pub fn interpolate(x: &Tensor, options: impl Borrow<Interpolate>) -> Result<Tensor> {
+    forward("interpolate", x, options.borrow(), None)
 }
 
 /// As [`interpolate`], into `out`.
-pub fn interpolate_into(x: &Tensor, options: &Interpolate, out: &Tensor) -> Result<()> {
-    forward("interpolate", x, options, Some(out)).map(drop)
+pub fn interpolate_into(x: &Tensor, options: impl Borrow<Interpolate>, out: &Tensor) -> Result<()> {
+    forward("interpolate", x, options.borrow(), Some(out)).map(drop)
 }
 
 /// The gradient of [`interpolate`]'s input, from that of its output. It uses no atomics, so every run gives the same bits.
-pub fn interpolate_backward(grad: &Tensor, input_shape: &[usize], options: &Interpolate) -> Result<Tensor> {
-    backward("interpolate_backward", grad, input_shape, options, None)
+pub fn interpolate_backward(grad: &Tensor, input_shape: &[usize], options: impl Borrow<Interpolate>) -> Result<Tensor> {
+    backward("interpolate_backward", grad, input_shape, options.borrow(), None)
 }
 
 /// As [`interpolate_backward`], into `out`, which has the input's shape.
-pub fn interpolate_backward_into(grad: &Tensor, options: &Interpolate, out: &Tensor) -> Result<()> {
-    backward("interpolate_backward", grad, out.shape(), options, Some(out)).map(drop)
+pub fn interpolate_backward_into(grad: &Tensor, options: impl Borrow<Interpolate>, out: &Tensor) -> Result<()> {
+    backward("interpolate_backward", grad, out.shape(), options.borrow(), Some(out)).map(drop)
 }
 
 /// The caller's output once it is checked, or a new one in the input's memory order.
@@ -140,7 +140,7 @@ fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out
     }
     let inside = fill_around(x, saturated(mapping.outside, x.dtype), &mapping.windows, &out)?;
     if !inside.is_empty() {
-        engine::run(op, x, &mapping.filters, &inside)?;
+        passes::run(op, x, &mapping.filters, &inside)?;
     }
     Ok(out)
 }
@@ -185,7 +185,7 @@ fn backward(
             filter.as_ref().and_then(|filter| filter.slab.clone()).unwrap_or(0..extent)
         };
         let ranges: Vec<_> = filters.iter().zip(shape).map(read).collect();
-        engine::run(op, &inside, &filters, &fill_around(grad, 0, &ranges, &out)?)?;
+        passes::run(op, &inside, &filters, &fill_around(grad, 0, &ranges, &out)?)?;
     }
     Ok(out)
 }

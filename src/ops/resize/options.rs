@@ -1,12 +1,14 @@
 //! The options of the three front ends, with ONNX's and PyTorch's names and defaults.
 
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::VariantArray;
 
 use crate::Result;
 
 /// The filter of [`upsample`](crate::upsample).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum UpsampleMode {
     /// The element at `floor(o / scale)`.
     #[default]
@@ -27,8 +29,9 @@ pub struct Upsample {
 }
 
 /// The filter of [`resize`](crate::resize).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ResizeMode {
     /// One element, picked by [`NearestMode`].
     #[default]
@@ -40,8 +43,9 @@ pub enum ResizeMode {
 }
 
 /// Where output `o` reads, for an axis of `n` that becomes `m` at scale `s`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum CoordinateMode {
     /// `(o + 0.5) / s - 0.5`.
     #[default]
@@ -61,8 +65,9 @@ pub enum CoordinateMode {
 }
 
 /// How nearest rounds a coordinate.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum NearestMode {
     /// To the nearest, halves down.
     #[default]
@@ -76,8 +81,9 @@ pub enum NearestMode {
 }
 
 /// How `sizes` is met.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum AspectPolicy {
     /// Exactly.
     #[default]
@@ -138,8 +144,9 @@ impl Default for Resize {
 }
 
 /// The filter of [`interpolate`](crate::interpolate).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum InterpolateMode {
     /// The element at `floor(o * r)`.
     #[default]

@@ -2,15 +2,19 @@
 
 use super::filter::Filter;
 use crate::{
-    Capabilities,
+    Capabilities, DType, Tuning,
     kernels::{
         io::{
-            binding::{Access, VEC128_BYTES, words},
+            binding::{VEC128_BYTES, words},
+            reader::Access,
             vector::banked_len,
         },
-        resize::sliding_window::{Config, Packing},
+        resize::{
+            sliding_window::{Config, Packing},
+            taps::section_rows,
+        },
     },
-    tensor::layout::{Axis, volume},
+    tensor::layout::{Axis, Layout, merge, volume},
 };
 
 /// The most taps along an axis that a sliding window holds in registers.
@@ -18,9 +22,22 @@ const WINDOW_TAPS: usize = 4;
 /// The most weights that it holds for items that share their loads.
 const MAX_WEIGHTS: usize = 48;
 /// The most lines of a patch that one unit resizes together, with the same weights.
-pub(super) const ROWS_AT_ONCE: usize = 4;
+const ROWS_AT_ONCE: usize = 4;
 /// Channels inside a resized axis fill whole vectors, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
+
+/// A table of up to this many bytes is always worth having.
+const SMALL_TABLE: usize = 64 << 10;
+
+/// The type of the weights, and of the sums, for a tensor of `dtype`.
+pub(super) fn weight_type(dtype: DType) -> DType {
+    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
+/// The taps in each of the fewest equal rounds of at `most` so many.
+fn rounds(taps: usize, most: usize) -> usize {
+    taps.div_ceil(taps.div_ceil(most))
+}
 
 /// An axis of the output, with the input's stride and its own.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +46,8 @@ pub(super) struct Dim<'a> {
     pub filter: Option<&'a Filter>,
     /// At least as many as any of its results has: 1 if it is not resized.
     pub taps: usize,
+    /// Taps that are loaded at once, if its loop is the innermost.
+    pub unroll: usize,
 }
 
 /// A pass, as far as plans care.
@@ -43,6 +62,11 @@ pub(super) struct Problem<'a> {
     pub picks: bool,
     /// The taps are in a table, which only the direct kernel can do without.
     pub tabled: bool,
+    /// Where each axis's section starts in the table, and then its length.
+    pub bases: Vec<usize>,
+    pub weights: DType,
+    /// Into how many parts spans are split. Each part has a whole copy of the output, one after the other.
+    pub parts: Option<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -52,18 +76,81 @@ pub(super) enum Plan {
     /// Down axis `along`, in strips of `strip` lines. The input is read in vectors of `width`.
     SlidingWindow { along: usize, strip: usize, width: usize, config: Config },
     /// Axis `line` from shared memory, which holds `capacity` values, in patches of `rows` by `columns`.
-    Separable { line: usize, width: usize, rows: usize, columns: usize, vectors: usize, capacity: usize },
+    Separable {
+        line: usize,
+        width: usize,
+        rows: usize,
+        columns: usize,
+        vectors: usize,
+        capacity: usize,
+        weave: usize,
+        together: usize,
+        unroll: usize,
+    },
 }
 
 pub(super) fn extent(dims: &[Dim]) -> usize {
     volume(&dims.iter().map(|dim| dim.axis).collect::<Vec<_>>())
 }
 
-impl Problem<'_> {
-    pub fn plan(&self, capabilities: &Capabilities) -> Plan {
+impl<'a> Problem<'a> {
+    pub fn new(
+        [x, out]: [&Layout; 2],
+        dtypes: [DType; 2],
+        filters: &[Option<&'a Filter>],
+        parts: Option<usize>,
+    ) -> Self {
+        let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1, unroll: 1 };
+        let (mut dims, mut between) = (Vec::new(), Vec::new());
+        for index in out.order() {
+            let axis = Axis { extent: out.shape[index], strides: [x.strides[index], out.strides[index]] };
+            match filters[index] {
+                Some(filter) => {
+                    dims.extend(merge(between.drain(..)).into_iter().map(plain));
+                    // An axis of one element may have any stride.
+                    let strides =
+                        [0, 1].map(|which| if [x, out][which].shape[index] > 1 { axis.strides[which] } else { 0 });
+                    dims.push(Dim {
+                        axis: Axis { strides, ..axis },
+                        filter: Some(filter),
+                        taps: filter.taps(),
+                        unroll: 1,
+                    });
+                }
+                None => between.push(axis),
+            }
+        }
+        dims.extend(merge(between).into_iter().map(plain));
+        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: [0, out.len()] })));
+        dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
+
+        let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
+        let weights = if picks { DType::F32 } else { weight_type(dtypes[0]) };
+        let mut bases = vec![0];
+        for dim in &dims {
+            let words = dim.filter.map_or(0, |_| section_rows(dim.taps, weights) * dim.axis.extent);
+            bases.push(bases[bases.len() - 1] + words);
+        }
+        // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
+        let budget = SMALL_TABLE.max(out.len() * dtypes[1].size() / 2).max(x.len() * dtypes[0].size() / 40);
+        let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
+        dims.iter_mut().filter(|_| tabled).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
+        Self {
+            dims,
+            offsets: [x.offset, out.offset],
+            sizes: dtypes.map(DType::size),
+            picks,
+            tabled,
+            bases,
+            weights,
+            parts,
+        }
+    }
+
+    pub fn plan(&self, capabilities: &Capabilities, tuning: Tuning) -> Plan {
         let quick = self.tabled && !self.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
         quick
-            .then(|| self.sliding_window(capabilities).or_else(|| self.separable(capabilities)))
+            .then(|| self.sliding_window(capabilities, tuning).or_else(|| self.separable(capabilities)))
             .flatten()
             .unwrap_or_else(|| self.direct())
     }
@@ -91,7 +178,7 @@ impl Problem<'_> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
     }
 
-    fn sliding_window(&self, capabilities: &Capabilities) -> Option<Plan> {
+    fn sliding_window(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
         let along = match self.resized()[..] {
             [only] if extent(&self.dims[..only]) * self.sizes[1] >= WIDE_CHANNELS => only,
             [only] if only + 1 < self.dims.len() => only + 1,
@@ -149,8 +236,8 @@ impl Problem<'_> {
         } else {
             8
         };
-        let wanted = if capabilities.free_arguments { wanted } else { (4 * wanted).min(32) };
-        let lines = extent(&self.dims) / items / (2 * capabilities.parallelism * capabilities.units());
+        let wanted = if tuning.free_arguments { wanted } else { (4 * wanted).min(32) };
+        let lines = extent(&self.dims) / items / (2 * tuning.parallelism * capabilities.units());
         let results = self.dims[along].axis.extent;
         let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(4))));
         Some(Plan::SlidingWindow { along, strip, width, config })
@@ -188,6 +275,12 @@ impl Problem<'_> {
         let columns = fitting(lines.min(ROWS_AT_ONCE)).or_else(|| fitting(1))?;
         let rows = capacity / (vectors(columns) * width).max(columns * channels);
         let rows = if rows > ROWS_AT_ONCE { rows - rows % ROWS_AT_ONCE } else { rows }.min(lines);
-        Some(Plan::Separable { line, width, rows, columns, vectors: vectors(columns), capacity })
+        let vectors = vectors(columns);
+        // A plane's worth of vectors at a time, unless padding a short line to that would idle most units.
+        let weave = if vectors >= 64 { 32 } else { vectors };
+        // As many lines as leave every unit some work.
+        let together = 1 << (rows * columns * channels / capabilities.units()).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
+        let unroll = rounds(dim.taps, 6);
+        Some(Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll })
     }
 }

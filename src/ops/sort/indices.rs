@@ -1,17 +1,34 @@
 //! Sorting a list of indices by the keys that they name, with a count that only the device knows.
 
-use super::job::{Job, Outputs, Rows};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    call::RowPlan,
+    job::{Job, Outputs},
+    plan::{Plan, Problem, Source},
+};
 use crate::{
-    Algorithm, DType, Error, Result, SortIndices, Tensor,
+    Algorithm, DType, Error, Result, Tensor,
     kernels::{
         numeric::key::Key,
         sort::indices::{LookUpKeys, LookUpKeysLaunch},
     },
     launch::Grid,
-    ops::top_k,
 };
 
 const OP: &str = "sort_indices";
+
+/// The options of [`sort_indices`](crate::sort_indices).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SortIndices {
+    /// Which element of the counter holds the count.
+    pub count_at: usize,
+    /// Greatest key first.
+    pub descending: bool,
+    /// The algorithm.
+    pub algorithm: Algorithm,
+}
 
 /// Sorts the first `N` of `indices` by `keys[index]`, in place, where `N = min(counter[count_at], indices.len())`.
 ///
@@ -57,7 +74,7 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
     rounds.iter().try_for_each(|&key| sort_round(&keys, indices, counter.as_ref(), key, options.algorithm))
 }
 
-/// Sorts the list by the ordered keys of its keys, or without a `key` only by whether they are missing.
+/// Sorts the list by its keys, or without a `key` only by whether they are missing.
 fn sort_round(
     keys: &Tensor,
     indices: &Tensor,
@@ -68,33 +85,39 @@ fn sort_round(
     let capabilities = keys.capabilities();
     let stored = key.map_or(DType::U8, |key| key.dtype.unsigned());
     let stored_as = Key { width: key.map_or(1, |key| key.width), ..Key::new(stored, false) };
-    let list = Job {
-        op: OP,
-        lead: keys.clone(),
-        keys: indices.into(),
+    let (len, tuning) = (indices.len(), keys.tuning());
+    let (ordered_keys, copy) = (keys.allocate(OP, stored, &[len])?, keys.allocate(OP, DType::U32, &[len])?);
+    let outputs = Outputs { keys: None, values: Some(indices.clone()), payload: Some(copy.clone()), keep: len };
+    let job =
+        Job { op: OP, lead: keys.clone(), keys: ordered_keys, key: stored_as, counter: counter.cloned(), outputs };
+    let plan = Plan::new(Problem {
         key: stored_as,
-        counter: counter.map(Rows::from),
-        outputs: Outputs::NONE,
+        rows: 1,
+        len,
+        keep: len,
         algorithm: if key.is_some() { algorithm } else { Algorithm::Auto },
-    };
-    let ordered_keys = Rows { is_scratch: true, ..Rows::from(&keys.allocate(OP, stored, &[list.len()])?) };
-    let copy = list.scratch(list.len(), 4)?;
+        keys: Source { size: stored.size(), is_scratch: true },
+        payload: Some(Source { size: 4, is_scratch: true }),
+        writes_keys: false,
+        value_size: Some(4),
+        capabilities,
+        tuning,
+    });
     // Units loop up to the count, so that a short list in a large buffer launches few idle cubes.
-    let cubes = list.len().div_ceil(capabilities.units());
-    let cubes = cubes.min(4 * capabilities.parallelism).max(cubes / 4096);
-    let mut launch = list.launch();
+    let cubes = len.div_ceil(capabilities.units());
+    let cubes = cubes.min(4 * tuning.parallelism).max(cubes / 4096);
+    let mut launch = job.launch();
     let arguments = LookUpKeysLaunch {
-        keys: Rows::from(keys).reader(&mut launch),
-        indices: list.keys.reader(&mut launch),
-        ordered_keys: ordered_keys.writer(&mut launch),
-        copy: copy.writer(&mut launch),
-        length: list.length(&mut launch),
+        keys: keys.row_reader(&mut launch),
+        indices: indices.row_reader(&mut launch),
+        ordered_keys: job.keys.row_writer(&mut launch),
+        copy: copy.row_writer(&mut launch),
+        length: job.length(&mut launch),
         key_count: keys.len(),
         key,
         stored_as,
     };
     // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
     unsafe { launch.run::<LookUpKeys>(Grid { cubes, units: capabilities.units() }, arguments) }?;
-    let outputs = Outputs { keys: None, values: Some(indices.into()), payload: Some(copy), keep: list.len() };
-    top_k::run(&Job { keys: ordered_keys, outputs, ..list })
+    plan.launch(&job)
 }

@@ -1,111 +1,92 @@
-//! Choosing an algorithm: for a whole sort, and for only its first `k`.
-//!
-//! Cut a row into groups, and order those by their best key and then by position. The row's first `k` all lie in the
-//! first `k` groups, since each of those has a key that beats every key of a later one. So one read of a long row
-//! leaves two short selections, whatever its values are.
+//! Selecting the first `k` keys along an axis.
 
-mod radix_select;
-mod small_k;
+mod launch;
+mod plan;
+#[cfg(test)]
+mod tests;
 
-use crate::{
-    Algorithm, DType, Result,
-    kernels::{
-        numeric::{key::Key, reducer::Rule},
-        top_k::groups::{CopyGroups, CopyGroupsLaunch},
-    },
-    launch::Grid,
-    ops::{
-        reduce::reduce_with,
-        sort::{
-            bitonic,
-            job::{Job, Outputs, Rows},
-            radix,
-        },
-    },
-};
+use serde::{Deserialize, Serialize};
 
-/// Smaller groups leave too many candidates to pay for finding them.
-const MIN_GROUP: usize = 4;
-/// One cube sorts a row this long in about the time of two launches.
-pub(crate) const SHORT_ROW: usize = 4096;
+use self::plan::Plan;
+use crate::{Algorithm, Error, Result, Sort, Tensor, ops::sort::call::Call};
 
-pub(crate) fn run(job: &Job) -> Result<()> {
-    if small_k::takes(job) {
-        return small_k::select(job);
-    }
-    let (rows, len, k) = (job.rows(), job.len(), job.outputs.keep);
+/// The options of [`top_k`](crate::top_k). A bare `k` converts into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TopK {
+    /// How many to keep: 0 to the axis's length.
+    pub k: usize,
+    /// The axis to select along. The default is the last.
+    #[serde(default = "last_axis")]
+    pub axis: isize,
+    /// The greatest (the default) or the least.
+    #[serde(default = "yes")]
+    pub largest: bool,
+    /// The algorithm that sorts the candidates.
+    #[serde(default)]
+    pub algorithm: Algorithm,
+}
 
-    // Groups of about the square root leave the two selections equally long.
-    let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
-    let group = if group * group * 2 < len / k { 2 * group } else { group };
-    let selects = len > small_k::LONGEST_ROW && 2 * k <= len && radix_select::takes(job);
-    // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long sort.
-    let full = rows * len > job.capabilities().parallelism * if selects { 4096 } else { 512 };
-    let halves = (len / group).max((k + 1) * group);
-    let plan = bitonic::Plan::new(job.key, rows, len, job.capabilities());
-    let long = len > SHORT_ROW || !plan.holds(len);
-    let pays = full || (!selects && long && (halves <= SHORT_ROW || 16 * k <= SHORT_ROW));
-    if group >= MIN_GROUP && pays && job.capabilities().computes(job.key.dtype) {
-        return select_groups(job, group);
-    }
-    if selects && k == 1 {
-        return radix_select::select(job);
-    }
-    if selects {
-        let (first, rest) = job.in_two_rounds(k)?;
-        radix_select::select(&first)?;
-        return run(&rest);
+const fn last_axis() -> isize {
+    -1
+}
+
+const fn yes() -> bool {
+    true
+}
+
+impl TopK {
+    /// The `k` greatest along the last axis.
+    pub const fn largest(k: usize) -> Self {
+        Self { k, axis: -1, largest: true, algorithm: Algorithm::Auto }
     }
 
-    // Onesweep spreads a few long rows over the device, and ends before one cube each would.
-    let spreads =
-        job.capabilities().look_back && len > SHORT_ROW && rows < (len * job.capabilities().parallelism) >> 18;
-    match job.algorithm {
-        Algorithm::Auto if plan.holds(len) && !spreads => plan.launch(job),
-        Algorithm::Bitonic => plan.launch(job),
-        _ => radix::sort(job),
+    /// The `k` least along the last axis.
+    pub const fn smallest(k: usize) -> Self {
+        Self { largest: false, ..Self::largest(k) }
+    }
+
+    /// Along another axis.
+    pub const fn axis(self, axis: isize) -> Self {
+        Self { axis, ..self }
     }
 }
 
-fn select_groups(job: &Job, size: usize) -> Result<()> {
-    let (x, capabilities) = (&job.keys.tensor, job.capabilities());
-    let (k, groups, last) = (job.outputs.keep, job.len() / size, x.rank() - 1);
-    let only = |keys: Option<&Rows>, values: Option<&Rows>| Outputs {
-        keys: keys.cloned(),
-        values: values.cloned(),
-        payload: None,
-        keep: k,
-    };
-
-    let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
-    let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
-    reduce_with(job.op, &x.with(x.layout.split(last, groups, size)), rule, None, &[last + 1], &best)?;
-    // The candidates must keep their order, for ties to fall as in the whole row.
-    let by_position = job.scratch(k, 4)?;
-    let choice = Job { keys: (&best).into(), outputs: only(None, Some(&by_position)), ..job.clone() };
-    if radix_select::takes(&choice) && (groups > small_k::LONGEST_ROW || job.rows() <= capabilities.parallelism) {
-        radix_select::select(&choice)?;
-    } else {
-        let by_key = job.scratch(k, 4)?;
-        run(&Job { outputs: only(None, Some(&by_key)), ..choice })?;
-        let key = Key { width: groups.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
-        run(&Job { keys: by_key, key, outputs: only(Some(&by_position), None), ..job.clone() })?;
+impl From<usize> for TopK {
+    fn from(k: usize) -> Self {
+        Self::largest(k)
     }
+}
 
-    let len = k * size + job.len() % size;
-    let (first, rest) = job.in_two_rounds(len)?;
-    let mut launch = job.launch();
-    let arguments = CopyGroupsLaunch {
-        keys: job.keys.reader(&mut launch),
-        chosen: by_position.reader(&mut launch),
-        results: first.outputs.args(&mut launch),
-        rows: job.rows(),
-        candidates: len,
-        groups: k,
-        bits: size.ilog2() as usize,
-        ungrouped: groups * size,
-    };
-    // SAFETY: positions are clamped to the row, and units past the last row do nothing.
-    unsafe { launch.run::<CopyGroups>(Grid::covering(job.rows() * len, capabilities.units()), arguments) }?;
-    run(&rest)
+/// The first `k` of [`sort`](crate::sort), found by selection: the values, and their `u32` positions.
+///
+/// ```
+/// # let client = cubeops::connect("auto")?;
+/// let logits = cubeops::Tensor::from_slice(&client, &[0.1f32, 2.0, -1.0, 0.7], [1, 4])?;
+/// let (scores, ids) = cubeops::top_k(&logits, 2)?;
+/// assert_eq!(scores.to_vec::<f32>()?, [2.0, 0.7]);
+/// assert_eq!(ids.to_vec::<u32>()?, [1, 3]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn top_k(x: &Tensor, options: impl Into<TopK>) -> Result<(Tensor, Tensor)> {
+    validate(x, options.into())?.allocate_both::<Plan>()
+}
+
+/// As [`top_k`], into whichever outputs are given. `indices` may be `u32`, `i32` or `i64`.
+pub fn top_k_into(
+    x: &Tensor,
+    options: impl Into<TopK>,
+    values: Option<&Tensor>,
+    indices: Option<&Tensor>,
+) -> Result<()> {
+    validate(x, options.into())?.write::<Plan>(values, indices)
+}
+
+fn validate(x: &Tensor, TopK { k, axis, largest, algorithm }: TopK) -> Result<Call<'_>> {
+    let mut call = Call::new("top_k", x, None, Sort { axis, descending: largest, bits: None, algorithm })?;
+    if k > call.shape[call.axis] {
+        return Err(Error::option(call.op, "k", k, "at most the axis's length"));
+    }
+    call.shape[call.axis] = k;
+    Ok(call)
 }

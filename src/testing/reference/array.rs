@@ -60,7 +60,7 @@ impl Array {
 
     /// Any view of this array's elements, taken as a flat buffer.
     pub fn strided(&self, shape: &[usize], strides: &[usize], offset: usize) -> View<'_> {
-        View { buffer: self, shape: shape.to_vec(), strides: strides.to_vec(), offset }
+        View { buffer: self, dtype: self.dtype, shape: shape.to_vec(), strides: strides.to_vec(), offset }
     }
 }
 
@@ -68,6 +68,7 @@ impl Array {
 #[derive(Clone)]
 pub struct View<'a> {
     buffer: &'a Array,
+    dtype: DType,
     shape: Vec<usize>,
     strides: Vec<usize>,
     offset: usize,
@@ -76,7 +77,7 @@ pub struct View<'a> {
 impl View<'_> {
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
-        self.buffer.dtype
+        self.dtype
     }
 
     /// Its extents.
@@ -104,6 +105,11 @@ impl View<'_> {
         self.buffer.get(self.position(i))
     }
 
+    /// The same values, for an operation to compute with as `f64` and leave unrounded.
+    pub(crate) fn as_f64(&self) -> Self {
+        Self { dtype: DType::F64, ..self.clone() }
+    }
+
     /// An axis that may count from the end, counted from the start.
     pub(super) fn axis(&self, axis: isize) -> usize {
         resolve(axis, self.shape.len())
@@ -116,7 +122,7 @@ impl View<'_> {
     }
 
     /// This view repeated to fill `shape`, by NumPy's rule.
-    pub(super) fn broadcast(&self, shape: &[usize]) -> Self {
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Self {
         let mut strides = vec![0; shape.len() - self.shape.len()];
         strides.extend(self.shape.iter().zip(&self.strides).map(|(&n, &stride)| if n == 1 { 0 } else { stride }));
         Self { shape: shape.to_vec(), strides, ..*self }

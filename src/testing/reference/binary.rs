@@ -5,7 +5,7 @@ use core::f64::consts::FRAC_1_SQRT_2;
 
 use super::{
     array::{Expected, View},
-    number::{encode, float, width, working_precision, wrap},
+    number::{encode, to_f64, width, working_precision, wrap},
 };
 use crate::{Activation, Binary, BinaryOp, DType, Scalar};
 
@@ -28,7 +28,7 @@ pub fn binary<'a>(op: Binary, a: View<'a>, b: View<'a>) -> Expected<'a> {
 pub(super) fn apply(op: BinaryOp, dtype: DType, a: Scalar, b: Scalar) -> Scalar {
     match (a, b) {
         (Scalar::Int(a), Scalar::Int(b)) => Scalar::Int(wrap(dtype, on_integers(op, width(dtype), a, b))),
-        _ => Scalar::Float(on_floats(op, dtype, float(a), float(b))),
+        _ => Scalar::Float(on_floats(op, dtype, to_f64(a), to_f64(b))),
     }
 }
 
@@ -38,7 +38,7 @@ pub(super) fn finish(dtype: DType, value: Scalar, activation: Option<Activation>
         (None, _) => value,
         (Some(Activation::Relu), Scalar::Int(x)) => Scalar::Int(x.max(0)),
         (Some(Activation::Relu6), Scalar::Int(x)) => Scalar::Int(x.clamp(0, 6)),
-        (Some(activation), _) => Scalar::Float(activate(activation, working_precision(dtype, float(value)))),
+        (Some(activation), _) => Scalar::Float(activate(activation, working_precision(dtype, to_f64(value)))),
     };
     encode(dtype, value)
 }
@@ -47,7 +47,7 @@ pub(super) fn finish(dtype: DType, value: Scalar, activation: Option<Activation>
 pub(super) fn holds(op: BinaryOp, a: Scalar, b: Scalar) -> bool {
     let order = match (a, b) {
         (Scalar::Int(a), Scalar::Int(b)) => Some(a.cmp(&b)),
-        _ => float(a).partial_cmp(&float(b)),
+        _ => to_f64(a).partial_cmp(&to_f64(b)),
     };
     match op {
         BinaryOp::Less => order.is_some_and(Ordering::is_lt),
@@ -83,7 +83,7 @@ fn on_integers(op: BinaryOp, width: u32, a: i128, b: i128) -> i128 {
         Xor => a ^ b,
         ShiftLeft => a << shift,
         ShiftRight => a >> shift,
-        _ => panic!("{op:?} does not take integers"),
+        Atan2 | MulSilu | Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual => panic!("{op:?} of integers"),
     }
 }
 
@@ -112,7 +112,8 @@ fn on_floats(op: BinaryOp, dtype: DType, a: f64, b: f64) -> f64 {
         Pow => libm::pow(a, b),
         Atan2 => libm::atan2(a, b),
         MulSilu => a * activate(Activation::Silu, b),
-        _ => panic!("{op:?} does not take floats"),
+        And | Or | Xor | ShiftLeft | ShiftRight => panic!("{op:?} of floats"),
+        Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual => panic!("{op:?} is a comparison"),
     }
 }
 

@@ -25,9 +25,6 @@ mod sort;
 mod taps;
 
 pub use array::{Array, Expected, View};
-pub use binary::binary;
-pub use layout::{pack_nc4hw4, permute, tile4x4, unpack_nc4hw4, untile4x4};
-pub use number::{Tolerance, decode, encode, matches};
-pub use reduce::{dense, reduce};
-pub use resize::{interpolate, interpolate_backward, resize, resize_backward, upsample, upsample_backward};
-pub use sort::{sort, sort_indices, sort_pairs, top_k};
+pub use number::{Tolerance, decode, encode, matches, to_f64};
+
+pub use self::{binary::*, layout::*, reduce::*, resize::*, sort::*};

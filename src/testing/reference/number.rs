@@ -43,11 +43,11 @@ pub fn decode(dtype: DType, bits: u64) -> Scalar {
 /// computed in. Integers drop any fraction, and wrap.
 pub fn encode(dtype: DType, value: Scalar) -> u64 {
     match dtype {
-        DType::F16 => f16::from_f32(float(value) as f32).to_bits().into(),
-        DType::BF16 => bf16::from_f32(float(value) as f32).to_bits().into(),
-        DType::F32 => (float(value) as f32).to_bits().into(),
-        DType::F64 => float(value).to_bits(),
-        DType::Bool => (float(value) != 0.0).into(),
+        DType::F16 => f16::from_f32(to_f64(value) as f32).to_bits().into(),
+        DType::BF16 => bf16::from_f32(to_f64(value) as f32).to_bits().into(),
+        DType::F32 => (to_f64(value) as f32).to_bits().into(),
+        DType::F64 => to_f64(value).to_bits(),
+        DType::Bool => (to_f64(value) != 0.0).into(),
         _ => integer(value) as u64 & u64::MAX >> (64 - width(dtype)),
     }
 }
@@ -78,7 +78,8 @@ pub(super) fn cast(dtype: DType, value: Scalar) -> Scalar {
     decode(dtype, encode(dtype, nearest))
 }
 
-pub(super) fn float(value: Scalar) -> f64 {
+/// The nearest `f64` to a number.
+pub fn to_f64(value: Scalar) -> f64 {
     match value {
         Scalar::Float(value) => value,
         Scalar::Int(value) => value as f64,

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::{
     array::{Expected, View, count, ravel, unravel},
     binary::{apply, finish, holds},
-    number::{cast, encode, float},
+    number::{cast, encode, to_f64},
 };
 use crate::{BinaryOp, Combine, DType, Dense, Pool, Reduce, ReduceOp, Scalar};
 
@@ -30,7 +30,7 @@ pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
         let value = match kind {
             ReduceOp::Sum => tree(BinaryOp::Add, dtype, 0..len, &element),
             ReduceOp::Mean => mean(dtype, len, &element),
-            ReduceOp::Prod if dtype.is_float() => product((0..len).map(|j| float(element(j)))).into(),
+            ReduceOp::Prod if dtype.is_float() => product((0..len).map(|j| to_f64(element(j)))).into(),
             ReduceOp::Prod => tree(BinaryOp::Mul, dtype, 0..len, &element),
             ReduceOp::Min => tree(BinaryOp::Min, dtype, 0..len, &element),
             ReduceOp::Max => tree(BinaryOp::Max, dtype, 0..len, &element),
@@ -102,15 +102,15 @@ fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &impl Fn(usize
 
 fn mean(dtype: DType, len: usize, element: &impl Fn(usize) -> Scalar) -> Scalar {
     let scaled = |scale: f64| {
-        let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| Scalar::Float(float(element(j)) * scale));
-        float(sum) / len as f64 / scale
+        let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| Scalar::Float(to_f64(element(j)) * scale));
+        to_f64(sum) / len as f64 / scale
     };
     Some(scaled(1.0)).filter(|mean| mean.is_finite()).unwrap_or_else(|| scaled(0.5f64.powi(64))).into()
 }
 
 /// The position of the first NaN, or else of the first element that no other `beats`.
 fn first_winner(beats: BinaryOp, len: usize, element: impl Fn(usize) -> Scalar) -> u64 {
-    let nan = (0..len).find(|&j| float(element(j)).is_nan());
+    let nan = (0..len).find(|&j| to_f64(element(j)).is_nan());
     let best = || (1..len).fold(0, |best, j| if holds(beats, element(j), element(best)) { j } else { best });
     nan.unwrap_or_else(best) as u64
 }

@@ -4,7 +4,7 @@ use num_rational::BigRational;
 
 use super::{
     array::{Expected, View, resolve},
-    number::{encode, float, width},
+    number::{encode, to_f64, width},
     taps::{Axis, Edge, Filter, exact, half, whole},
 };
 use crate::{
@@ -76,7 +76,7 @@ fn coordinates(mut i: usize, shape: &[usize]) -> Vec<usize> {
 /// The sum over every choice of one tap from each axis from `axis` on. `outer` is the row-major index of the choices
 /// made for the axes before it.
 fn weighted_sum(x: &View<'_>, taps: &[impl AsRef<[(usize, f64)]>], axis: usize, outer: usize) -> f64 {
-    let Some(along) = taps.get(axis) else { return float(x.get(outer)) };
+    let Some(along) = taps.get(axis) else { return to_f64(x.get(outer)) };
     let term = |&(at, weight): &(usize, f64)| weight * weighted_sum(x, taps, axis + 1, outer * x.shape()[axis] + at);
     along.as_ref().iter().map(term).reduce(|sum, term| sum + term).unwrap_or(0.0)
 }

@@ -6,28 +6,25 @@ use cubeops::{
     UpsampleMode,
 };
 
-use super::{Mirror, Op, Placement, Resizing, Trial, Values};
+use super::{Mirror, Op, Placement, Trial, Values, permute};
 
 /// A call of each operation, on operands that grow with `n`.
 pub fn every_operation(t: &mut Trial, n: usize) -> Vec<(Op, Vec<Mirror>)> {
     let dense = |t: &mut Trial, dtype, shape: &[usize]| t.placed(dtype, shape, Values::Ordinary, Placement::Whole);
-    let double = Resizing::Torch(Interpolate::bilinear().scale(2.0));
-    let thumbnail = Resizing::Torch(Interpolate::bicubic().size([3, 5]).antialias());
+    let double = Op::Interpolate(Interpolate::bilinear().scale(2.0));
+    let thumbnail = Op::Interpolate(Interpolate::bicubic().size([3, 5]).antialias());
     let sort = |algorithm| Sort { algorithm, ..Sort::descending() };
     let calls: Vec<(Op, Vec<Vec<usize>>)> = vec![
         (Op::Binary(BinaryOp::Mul.into()), vec![vec![n, 8], vec![8]]),
-        (
-            Op::Resize(Resizing::Upsample(Upsample { mode: UpsampleMode::Nearest, scales: vec![2.0, 3.0] })),
-            vec![vec![n, 4]],
-        ),
-        (Op::Resize(double.clone()), vec![vec![1, 2, n, 4]]),
-        (Op::Resize(thumbnail), vec![vec![1, 2, n, 16]]),
-        (Op::Backward(double, vec![1, 2, n, 4]), vec![vec![1, 2, 2 * n, 8]]),
-        (Op::Permute(vec![1, 0], None), vec![vec![n, 40]]),
-        (Op::Pack, vec![vec![1, 3, n]]),
-        (Op::Unpack(3), vec![vec![1, 1, n, 4]]),
-        (Op::Tile, vec![vec![n, 6]]),
-        (Op::Untile(Untile { rows: 4 * n, columns: 7, transpose: true }), vec![vec![n, 2, 4, 4], vec![7]]),
+        (Op::Upsample(Upsample { mode: UpsampleMode::Nearest, scales: vec![2.0, 3.0] }), vec![vec![n, 4]]),
+        (double.clone(), vec![vec![1, 2, n, 4]]),
+        (thumbnail, vec![vec![1, 2, n, 16]]),
+        (double.backward(vec![1, 2, n, 4]), vec![vec![1, 2, 2 * n, 8]]),
+        (permute(&[1, 0], None), vec![vec![n, 40]]),
+        (Op::PackNc4hw4 {}, vec![vec![1, 3, n]]),
+        (Op::UnpackNc4hw4 { channels: 3 }, vec![vec![1, 1, n, 4]]),
+        (Op::Tile4x4 {}, vec![vec![n, 6]]),
+        (Op::Untile4x4(Untile { rows: 4 * n, columns: 7, transpose: true }), vec![vec![n, 2, 4, 4], vec![7]]),
         (Op::Sort(sort(Algorithm::Bitonic)), vec![vec![40 * n]]),
         (Op::SortPairs(sort(Algorithm::Radix)), vec![vec![40 * n]; 2]),
         (Op::TopK(TopK::largest(20)), vec![vec![2, 40 * n]]),
@@ -43,6 +40,6 @@ pub fn every_operation(t: &mut Trial, n: usize) -> Vec<(Op, Vec<Mirror>)> {
     let lists = [indices, counter].map(|list| t.place(&list, Placement::Whole));
     calls.push((Op::SortIndices(SortIndices::default()), [&[dense(t, DType::F32, &[40 * n])], &lists[..]].concat()));
     // Bytes in a strided view go through a temporary where the device cannot store them one by one.
-    calls.push((Op::Copy, vec![dense(t, DType::U8, &[n, 3])]));
+    calls.push((Op::Contiguous {}, vec![dense(t, DType::U8, &[n, 3])]));
     calls
 }

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use cubeops::reference::{Array, Expected, View, decode};
-use cubeops::{DType, Error, Result, Tensor};
+use cubeops::reference::{Array, Expected, View};
+use cubeops::testing::tolerance::{Arithmetic, passes};
+use cubeops::testing::{evidence::mismatch, record};
+use cubeops::{Activation, BinaryOp, DType, Error, Reduce, Result, Tensor};
 
-use super::accuracy::judge;
 use super::{Mirror, Op, Placement, Profile, Trial, assert_refused};
 
 /// Results longer than this are sampled.
@@ -57,11 +58,12 @@ impl Trial {
     /// Poisoned outputs for a call, with positions in any index type.
     pub fn outputs(&mut self, op: &Op, inputs: &[Mirror], placement: Placement) -> Vec<Mirror> {
         self.describe(op, inputs, &[]);
-        if let Op::SortIndices(_) = op {
-            return vec![self.place(&Expected::from(inputs[1].host()).to_array(), placement)];
+        if let Some(which) = op.in_place() {
+            return vec![self.place(&Expected::from(inputs[which].host()).to_array(), placement)];
         }
         let output = |(k, expected): (usize, &Expected)| {
-            let is_index = op.index_result() == Some(k);
+            let is_index =
+                op.signature().results[k] == "indices" || matches!(op, Op::Reduce(options) if options.kind.is_arg());
             let dtype = if is_index { self.pick(&[DType::U32, DType::I32, DType::I64]) } else { expected.dtype };
             self.output(dtype, &expected.shape, placement)
         };
@@ -127,7 +129,9 @@ impl Trial {
     /// Makes a call. Under `FewCubes` its grid may be refused, and is then given just enough room.
     fn fitting_the_grid<T>(&mut self, outputs: &[Mirror], call: impl Fn(&Self) -> Result<T>) -> Result<T> {
         loop {
-            match call(self) {
+            let (result, launched) = record(true, || call(self));
+            self.launched.extend(launched);
+            match result {
                 Err(Error::TooLarge { .. })
                     if self.profile == Profile::FewCubes && self.capabilities.max_cubes < 256 =>
                 {
@@ -141,11 +145,27 @@ impl Trial {
 
     /// The result of a call that the device can do. Any other call must have been refused.
     fn if_supported<T: std::fmt::Debug>(&self, op: &Op, inputs: &[Mirror], result: Result<T>) -> Option<T> {
-        if op.is_supported(&views(inputs), &self.capabilities) {
+        if self.supports(op, inputs) {
             return Some(result.unwrap());
         }
         assert_refused!(result, Unsupported);
         None
+    }
+
+    pub fn supports(&self, op: &Op, inputs: &[Mirror]) -> bool {
+        let dtype = inputs[0].tensor.dtype();
+        let (kind, activation) = match op.arithmetic(inputs.len()) {
+            Arithmetic::None => return true,
+            Arithmetic::Binary(binary) => (Some(binary.kind), binary.activation),
+            Arithmetic::Bias(activation) => (None, activation),
+            Arithmetic::Dense(dense) => (None, dense.activation),
+            _ => (None, None),
+        };
+        let functions = matches!(kind, Some(BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu))
+            || !matches!(activation, None | Some(Activation::Relu | Activation::Relu6));
+        let result = if let Op::Reduce(Reduce { dtype: Some(result), .. }) = op { *result } else { dtype };
+        [dtype, result].iter().all(|&dtype| self.capabilities.computes(dtype))
+            && (self.capabilities.float64_functions || dtype != DType::F64 || !functions)
     }
 
     fn describe(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
@@ -159,14 +179,14 @@ fn views(mirrors: &[Mirror]) -> Vec<View<'_>> {
 
 /// `got` yields row-major indices and the bits found there.
 fn compare_elements(op: &Op, operands: &[View], expected: &Expected, got: impl Iterator<Item = (usize, u64)>) {
-    let passes = judge(op, operands, expected.dtype, &expected.shape);
-    let show = |bits| format!("{:?} ({bits:#x})", decode(expected.dtype, bits));
     let report = |(i, got, want)| {
         let same_shape = operands.iter().filter(|operand| operand.shape() == expected.shape);
         let there: Vec<_> = same_shape.map(|operand| operand.get(i)).collect();
-        format!("[{i}] is {}, not {}; operands there: {there:?}", show(got), show(want))
+        format!("{}; operands there: {there:?}", mismatch("result", expected.dtype, i, got, want))
     };
-    let wrong = got.map(|(i, got)| (i, got, expected.bits(i))).filter(|&(i, got, want)| !passes(i, got, want));
+    let wrong = got
+        .map(|(i, got)| (i, got, expected.bits(i)))
+        .filter(|&(i, got, want)| !passes(op, operands, expected, i, [got, want]));
     let first: Vec<String> = wrong.take(8).map(report).collect();
     assert!(first.is_empty(), "the first wrong elements of {expected:?}:\n{}", first.join("\n"));
 }
@@ -186,8 +206,9 @@ fn assert_memory_order(op: &Op, inputs: &[Mirror], result: &Tensor) {
 
     let mut tensors = inputs.iter().map(|input| &input.tensor);
     let model = match op {
-        Op::Binary(_) | Op::WithScalar(..) => tensors.find(|tensor| tensor.len() == result.len()),
-        Op::Resize(_) | Op::Backward(..) => tensors.next(),
+        Op::Binary(_) => tensors.find(|tensor| tensor.len() == result.len()),
+        Op::Upsample(_) | Op::Resize(_) | Op::Interpolate(_) => tensors.next(),
+        _ if op.arithmetic(1) == Arithmetic::Gradient => tensors.next(),
         _ => return assert!(result.is_contiguous(), "{result:?} is not row-major"),
     };
     // An input that is empty or repeats its elements has no order to follow.

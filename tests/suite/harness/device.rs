@@ -1,20 +1,14 @@
 //! The device under test, and the other devices that it stands in for.
 
-use std::sync::LazyLock;
-
-use cubeops::{Capabilities, Client, DType, DeviceInfo, Tensor};
-
-static DEVICE: LazyLock<(DeviceInfo, Client)> = LazyLock::new(|| {
-    let name = std::env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into());
-    cubeops::find(&name).unwrap_or_else(|error| panic!("the tests need a device: {error}"))
-});
+use cubeops::testing::{self, hidden_capabilities};
+use cubeops::{Capabilities, Client, DType, DeviceInfo, Tensor, Tuning};
 
 pub fn device() -> &'static DeviceInfo {
-    &DEVICE.0
+    &testing::device().0
 }
 
 pub fn client() -> &'static Client {
-    &DEVICE.1
+    &testing::device().1
 }
 
 /// A client of its own on wgpu's default adapter, with these limits and WGSL.
@@ -40,8 +34,8 @@ pub fn blank(dtype: DType, shape: &[usize]) -> Tensor {
     Tensor::empty(client(), dtype, shape).unwrap()
 }
 
-/// A change to the device's capabilities that leads the planners down another path.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A change to the device's capabilities or tuning that leads the planners down another path.
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
 pub enum Profile {
     Native,
     /// Narrow types packed in 32-bit words.
@@ -53,7 +47,7 @@ pub enum Profile {
     Planes,
     /// The wide networks and large tiles of a GPU, with plane operations where they work.
     Unrolled,
-    /// As that, with the plans of a GPU that has shared memory to spare.
+    /// As that, with the plans of a GPU that has shared memory to spare, and Onesweep where it works.
     Roomy,
     /// The least that WebGPU promises.
     Minimum,
@@ -66,63 +60,35 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub const ALL: [Self; 11] = [
-        Self::Native,
-        Self::Packed,
-        Self::Halves,
-        Self::NoPlanes,
-        Self::Planes,
-        Self::Unrolled,
-        Self::Roomy,
-        Self::Minimum,
-        Self::FewCubes,
-        Self::Serial,
-        Self::Parallel,
-    ];
+    pub const ALL: [Self; 11] = *<Self as strum::VariantArray>::VARIANTS.first_chunk().unwrap();
     /// The ways to store a narrow type.
     pub const STORAGE: [Self; 3] = [Self::Native, Self::Packed, Self::Halves];
     /// With and without plane operations.
     pub const PLANES: [Self; 2] = [Self::Planes, Self::NoPlanes];
 
-    pub fn capabilities(self) -> Capabilities {
-        let own = Capabilities::of(client());
+    pub fn settings(self) -> (Capabilities, Tuning) {
+        let (mut can, mut tuning, hidden) = (Capabilities::of(client()), Tuning::of(client()), hidden_capabilities());
         match self {
-            Self::Native => own,
-            Self::Packed => Capabilities { narrow: false, rounds_halves: false, ..own },
-            Self::Halves => {
-                Capabilities { narrow: false, rounds_halves: own.rounds_halves || lavapipe_plane().is_some(), ..own }
+            Self::Native => {}
+            Self::Packed => (can.narrow, can.rounds_halves) = (false, false),
+            Self::Halves => (can.narrow, can.rounds_halves) = (false, hidden.rounds_halves),
+            Self::NoPlanes => can.plane = None,
+            Self::Planes => can.plane = hidden.plane,
+            Self::Unrolled | Self::Roomy => {
+                (can.plane, can.look_back) = (hidden.plane, hidden.look_back && self == Self::Roomy);
+                (tuning.unrolls, tuning.parallelism, tuning.short_of_shared) = (true, 1, self == Self::Unrolled);
             }
-            Self::NoPlanes => Capabilities { plane: None, ..own },
-            Self::Planes => Capabilities { plane: own.plane.or_else(lavapipe_plane), ..own },
-            Self::Unrolled => Capabilities { unrolls: true, parallelism: 1, ..Self::Planes.capabilities() },
-            Self::Roomy => Capabilities { short_of_shared: false, ..Self::Unrolled.capabilities() },
-            Self::Minimum => Capabilities {
-                plane: None,
-                shared_bytes: own.shared_bytes.min(16 << 10),
-                short_of_shared: true,
-                max_units: own.max_units.min(256),
-                max_cubes: own.max_cubes.min(65_535),
-                max_bindings: 7,
-                aliasing: false,
-                narrow: false,
-                rounds_halves: false,
-                int64: false,
-                float64: false,
-                float64_functions: false,
-                wide_addresses: false,
-                look_back: false,
-                ..own
-            },
-            Self::FewCubes => Capabilities { max_cubes: 7, ..own },
-            Self::Serial => Capabilities { parallelism: 1, ..own },
-            Self::Parallel => Capabilities { parallelism: 1024, ..own },
+            Self::Minimum => {
+                (can.plane, can.shared_bytes, can.max_units, can.max_cubes, can.max_bindings) =
+                    (None, 16 << 10, 256, 65_535, 7);
+                [can.aliasing, can.narrow, can.rounds_halves, can.wide_addresses, can.look_back] = [false; 5];
+                [can.int64, can.float64, can.float64_functions] = [false; 3];
+                tuning.short_of_shared = true;
+            }
+            Self::FewCubes => can.max_cubes = 7,
+            Self::Serial => tuning.parallelism = 1,
+            Self::Parallel => tuning.parallelism = 1024,
         }
+        (can, tuning)
     }
-}
-
-fn lavapipe_plane() -> Option<u32> {
-    let properties = client().properties();
-    let lavapipe = device().name.starts_with("vulkan") && properties.identity.name.contains("llvmpipe");
-    let size = properties.hardware.plane_size_min;
-    (lavapipe && size == properties.hardware.plane_size_max).then_some(size)
 }

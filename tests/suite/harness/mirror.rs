@@ -1,6 +1,7 @@
 //! Tensors that lie in a larger buffer, with a copy of that buffer on the host.
 
 use cubeops::reference::{Array, View};
+use cubeops::testing::job::{Layout, upload};
 use cubeops::{DType, Result, Tensor};
 
 use super::{Trial, Values, client};
@@ -34,13 +35,6 @@ impl Placement {
         [Self::Whole, Self::Dense, Self::Offset, Self::Padded, Self::Permuted, Self::ChannelsLast, Self::Stepped];
 }
 
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub shape: Vec<usize>,
-    pub strides: Vec<usize>,
-    pub offset: usize,
-}
-
 /// A view on the device, and what its buffer held when the host last wrote it.
 #[derive(Clone)]
 pub struct Mirror {
@@ -53,7 +47,7 @@ pub struct Mirror {
 impl Mirror {
     /// Uploads a flat buffer, and takes a view of it.
     pub fn new(buffer: Array, layout: Layout) -> Result<Self> {
-        let whole = upload(&buffer)?;
+        let whole = upload(client(), &buffer)?;
         let tensor = whole.view(&layout.shape, &layout.strides, layout.offset)?;
         Ok(Self { tensor, whole, buffer, layout })
     }
@@ -70,12 +64,8 @@ impl Mirror {
 
     /// Undoes whatever the device has written.
     pub fn restore(&self) {
-        cubeops::copy_into(&upload(&self.buffer).unwrap(), &self.whole).unwrap();
+        cubeops::copy_into(&upload(client(), &self.buffer).unwrap(), &self.whole).unwrap();
     }
-}
-
-fn upload(array: &Array) -> Result<Tensor> {
-    Tensor::from_bytes(client(), array.bytes.clone(), array.dtype, &array.shape)
 }
 
 fn store_in(elements: &Array, layout: &Layout, buffer: &mut Array) {

@@ -1,22 +1,24 @@
 //! What the tests share: a device, seeded operands in random views, and the comparison with the reference.
 
-mod accuracy;
 mod calls;
 mod check;
 mod device;
 mod mirror;
-mod op;
 mod trial;
 mod values;
 
 pub use calls::every_operation;
+pub use cubeops::testing::{Op, job::Layout};
 #[cfg(feature = "wgpu")]
 pub use device::another_client;
 pub use device::{Profile, blank, client, device};
-pub use mirror::{Layout, Mirror, Placement};
-pub use op::{Op, Resizing};
+pub use mirror::{Mirror, Placement};
 pub use trial::{Trial, alone, sweep};
-pub use values::{FLOATS, Values, edge_cases, numbers, real};
+pub use values::{FLOATS, Values, edge_cases, numbers};
+
+pub fn permute(axes: &[isize], activation: Option<cubeops::Activation>) -> Op {
+    Op::Permute { axes: axes.to_vec(), activation }
+}
 
 /// Asserts that a call gives an error of one of these variants.
 macro_rules! assert_refused {

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::sync::{PoisonError, RwLock};
 
-use cubeops::{Capabilities, Tensor};
+use cubeops::{Capabilities, Tensor, Tuning};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -47,6 +47,9 @@ fn release_memory() {
 /// One round of a test. If it panics, it prints its seed, its profile and the call that it was making.
 pub struct Trial {
     pub capabilities: Capabilities,
+    pub tuning: Tuning,
+    /// The kernels of the calls that it has checked.
+    pub(super) launched: Vec<String>,
     pub(super) profile: Profile,
     pub(super) call: String,
     seed: u64,
@@ -55,18 +58,28 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(seed: u64, profile: Profile) -> Self {
-        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Self { capabilities: profile.capabilities(), profile, call: String::new(), seed, rng }
+        let (rng, (capabilities, tuning)) = (Xoshiro256PlusPlus::seed_from_u64(seed), profile.settings());
+        Self { capabilities, tuning, launched: Vec::new(), profile, call: String::new(), seed, rng }
     }
 
     pub fn set_profile(&mut self, profile: Profile) {
-        (self.profile, self.capabilities) = (profile, profile.capabilities());
+        (self.profile, (self.capabilities, self.tuning)) = (profile, profile.settings());
     }
 
     /// The tensor, planned for with this trial's capabilities.
     pub fn profiled(&self, tensor: &Tensor) -> Tensor {
-        // SAFETY: a profile claims nothing beyond the device but plane operations that are known to work.
-        unsafe { tensor.with_capabilities(self.capabilities.clone()) }
+        // SAFETY: a profile claims nothing beyond the device but what is known to work.
+        unsafe { tensor.with_capabilities(self.capabilities.clone()) }.with_tuning(self.tuning)
+    }
+
+    /// Asserts that a kernel has run: its name, and then words among its comptime arguments.
+    #[track_caller]
+    pub fn expect(&self, kernel: &str) {
+        let is_it = |launched: &String| {
+            kernel.split(' ').next() == launched.split(' ').next()
+                && kernel.split(' ').all(|word| launched.contains(word))
+        };
+        assert!(self.launched.iter().any(is_it), "no `{kernel}` among {:#?}", self.launched);
     }
 
     pub fn bits(&mut self) -> u64 {

@@ -1,25 +1,16 @@
 //! Seeded data.
 
 use cubeops::reference::{Array, encode};
+use cubeops::testing::tolerance::MAGNITUDE;
 use cubeops::{DType, Scalar};
 
 use super::Trial;
 
 pub const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 
-/// The largest magnitude of an ordinary float, on which the tolerances of sums rest.
-pub(super) const MAGNITUDE: f64 = 4.0;
-
 /// Every type but `bool`.
 pub fn numbers() -> Vec<DType> {
     DType::ALL.into_iter().filter(|&dtype| dtype != DType::Bool).collect()
-}
-
-pub fn real(value: Scalar) -> f64 {
-    match value {
-        Scalar::Int(value) => value as f64,
-        Scalar::Float(value) => value,
-    }
 }
 
 /// What to fill an array with.

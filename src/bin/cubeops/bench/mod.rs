@@ -14,12 +14,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cubeops::testing::workload;
 
 use self::report::{Report, Row};
 use self::sweep::{Plan, Sweep};
 pub use self::timing::measure;
 use crate::devices::Device;
-use crate::{outputs, text, workload};
+use crate::{outputs, text};
 
 /// The size of an input on a software adapter, where a call then takes milliseconds.
 pub const SOFTWARE_ELEMENTS: usize = 1 << 18;
@@ -63,7 +64,7 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     outputs::check(files.map(PathBuf::as_path), inputs.map(PathBuf::as_path))?;
 
     let (rows, succeeded) = if arguments.from.is_empty() {
-        let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
+        let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), read_workloads)?;
         ensure!(!workloads.is_empty(), "the workloads file is an empty list");
         // A user's own file stands alone, unless a filter asks for the calls too.
         let calls = arguments.workloads.is_none() || filters.iter().any(|filter| filter.starts_with("call"));
@@ -100,4 +101,10 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
 fn save(path: Option<&Path>, contents: impl FnOnce() -> Result<String>) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
     fs::write(path, contents()?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read_workloads(path: &Path) -> Result<Vec<workload::Workload>> {
+    let workloads: Vec<_> = text::read_json(path)?;
+    workload::validate(&workloads).with_context(|| path.display().to_string())?;
+    Ok(workloads)
 }

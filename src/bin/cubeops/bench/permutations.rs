@@ -1,16 +1,14 @@
 //! Seeded random permutations, which look for the shapes that a planner handles badly.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
 use cubeops::reference::Array;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::job::{Job, Layout, Operand, count};
-use crate::op::Op;
+use cubeops::testing::job::{Job, Layout, Operand};
+use cubeops::testing::op::Op;
 
 /// How their names start.
 pub const PREFIX: &str = "permute/random-";
@@ -38,9 +36,9 @@ impl Permutation {
             let total: f64 = shares.iter().sum();
             let extent = |share: &f64| ((elements as f64).powf(share / total).round() as usize).max(2);
             let mut shape: Vec<usize> = shares[1..].iter().map(extent).collect();
-            let rest = elements / count(&shape);
+            let rest = elements / shape.iter().product::<usize>();
             shape.push(rest);
-            if rest >= 2 && count(&shape) > elements / 10 * 9 {
+            if rest >= 2 && shape.iter().product::<usize>() > elements / 10 * 9 {
                 shape.shuffle(&mut rng);
                 break shape;
             }
@@ -49,8 +47,8 @@ impl Permutation {
     }
 
     /// This permutation of the start of a flat buffer.
-    pub fn job(&self, buffer: &Arc<Array>) -> Result<Job> {
+    pub fn job(&self, buffer: &Arc<Array>) -> Job {
         let x = Operand { buffer: Arc::clone(buffer), layout: Some(Layout::row_major(&self.shape)) };
-        Job::new(Op::Permute { axes: self.axes.clone(), activation: None }, BTreeMap::from([("x".to_owned(), x)]))
+        Job { op: Op::Permute { axes: self.axes.clone(), activation: None }, operands: vec![x] }
     }
 }

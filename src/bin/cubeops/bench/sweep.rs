@@ -13,10 +13,10 @@ use super::permutations::{self, Permutation};
 use super::report::Row;
 use super::{SOFTWARE_ELEMENTS, measure};
 use crate::devices::Device;
-use crate::job::{self, Job};
-use crate::shrink::shrink;
 use crate::text;
-use crate::workload::{Input, Workload};
+use cubeops::testing::job::{self, Job};
+use cubeops::testing::shrink::shrink;
+use cubeops::testing::workload::{Input, Workload};
 
 /// Checks that may run beside a measurement on a GPU. Each holds a workload's inputs in memory.
 const OVERLAPPING_CHECKS: usize = 3;
@@ -105,13 +105,13 @@ impl Sweep {
     fn workloads(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
         let limits = targets.iter().map(|target| target.device.max_buffer());
         let max_buffer = limits.max().unwrap_or(0);
-        let workloads = plan.workloads.as_slice();
+        let (workloads, client) = (plan.workloads.as_slice(), &targets[0].device.client);
         thread::scope(|scope| {
             // With no room in the channel, drawing stays one workload ahead.
             let (sender, jobs) = mpsc::sync_channel(0);
             scope.spawn(move || {
                 for workload in workloads {
-                    let sized = if software { shrink(workload, SOFTWARE_ELEMENTS) } else { workload.clone() };
+                    let sized = if software { shrink(workload, SOFTWARE_ELEMENTS, client) } else { workload.clone() };
                     let shrunk = sized.inputs != workload.inputs;
                     if sender.send((sized.generate(max_buffer).map(Arc::new), shrunk)).is_err() {
                         break;
@@ -139,7 +139,7 @@ impl Sweep {
         for target in targets {
             let outcome = job::upload(&target.device.client, &buffer).map_err(anyhow::Error::from).and_then(|x| {
                 for permutation in plan.permutations.iter().map(|sizes| &sizes[usize::from(software)]) {
-                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)?), software, target, Some(&x));
+                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)), software, target, Some(&x));
                     self.release(target.device);
                 }
                 Ok(())

@@ -7,9 +7,9 @@ use cubecl::client::Graph;
 use cubecl::future::block_on;
 use cubeops::{Client, Tensor};
 
-use crate::check::Evidence;
 use crate::devices::Device;
-use crate::job::{self, Job, POISON};
+use cubeops::testing::evidence::Evidence;
+use cubeops::testing::job::{Job, POISON};
 
 /// How long a sample should last: long beside a timestamp's error and a replay's start.
 const SAMPLE_MICROS: f64 = 2000.0;
@@ -38,19 +38,19 @@ pub struct Timing {
 ///
 /// `resident` is the job's only buffer, if that is on the device already.
 pub fn measure(device: &Device, job: &Job, resident: Option<&Tensor>) -> Result<(Timing, Evidence)> {
-    let call = job.bind(|buffer| resident.cloned().map_or_else(|| job::upload(&device.client, buffer), Ok))?;
-    call.inputs.values().try_for_each(Tensor::sync)?;
+    let op = &job.op;
+    let operands = resident.map_or_else(|| job.upload(&device.client), |x| Ok(vec![job.operands[0].view_of(x)?]))?;
+    operands.iter().try_for_each(Tensor::sync)?;
 
     let started = Instant::now();
-    let outputs = call.allocating()?;
+    let outputs = op.allocate(&operands)?;
     outputs.iter().try_for_each(Tensor::sync)?;
     let first_call_millis = started.elapsed().as_secs_f64() * 1e3;
-    // Sampling and poisoning need dense outputs, and a list that is sorted in place may be any view.
-    let outputs = if call.in_place() { vec![cubeops::contiguous(&outputs[0])?] } else { outputs };
 
-    let restore = || call.restore(&outputs).map_err(anyhow::Error::from);
-    let overhead = if call.in_place() { Batch::record(device, &restore)?.micros()? } else { 0.0 };
-    let work = || call.write_into(&outputs).map_err(anyhow::Error::from);
+    let restore =
+        || Ok(op.in_place().into_iter().try_for_each(|which| cubeops::copy_into(&operands[which], &outputs[0]))?);
+    let overhead = if op.in_place().is_some() { Batch::record(device, &restore)?.micros()? } else { 0.0 };
+    let work = || restore().and_then(|()| Ok(op.write(&operands, &outputs)?));
     let batch = Batch::record(device, &work)?;
     outputs.iter().try_for_each(poison)?;
     let micros = (batch.micros()? - overhead).max(MIN_MICROS);

@@ -1,12 +1,13 @@
 //! The door's rules that no operation of the library breaks, tried with kernels that do.
 
+mod collective;
+
 use cubecl::prelude::*;
 use rstest::rstest;
 
 use super::{Grid, Launch, offset_calculator};
 use crate::{
     Capabilities, DType, Error, Tensor,
-    device::for_tests,
     kernels::{
         io::rows::{RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
         launch::{Kernel, KernelExpand},
@@ -17,7 +18,7 @@ use crate::{
 };
 
 fn words(values: &[u32], change: impl FnOnce(&mut Capabilities)) -> Tensor {
-    let x = Tensor::from_slice(&for_tests().1, values, [values.len()]).unwrap();
+    let x = Tensor::from_slice(&crate::testing::device().1, values, [values.len()]).unwrap();
     let mut capabilities = Capabilities { checked: true, ..x.capabilities().clone() };
     change(&mut capabilities);
     // SAFETY: these tests only take capabilities away.
@@ -72,10 +73,9 @@ fn a_position_from_memory_is_clamped() {
     let layout = || RowLayoutLaunch { rows: offset_calculator::<1>(&[] as &[Axis<1>], [0]), step: None.into() };
     let mut launch = Launch::new(&keys);
     let [keys, chosen] = [&keys, &chosen].map(|x| RowReaderLaunch {
-        buffer: launch.scalars(x),
+        reader: launch.scalars(x),
         layout: layout(),
         last_column: x.len() - 1,
-        size: 4,
     });
     let target = RowWriterLaunch { writer: launch.writer(&out, 1, true), layout: layout() };
     let results = ResultsLaunch { keys: Some(target).into(), values: None.into(), payload: None.into(), keep: 2 };

@@ -1,87 +1,57 @@
 //! Makes a workload smaller and keeps it valid.
 //!
 //! Every extent is cut to one cap. So the longest axes give way first, and extents that were equal stay equal. Options
-//! that speak of extents then follow. Shapes that do not broadcast and too large a `k` stay, for the library to refuse.
+//! that speak of extents then follow. The library itself says how large the results are, and what it refuses.
 
 use std::collections::BTreeMap;
 
-use cubeops::{Interpolate, Resize};
-
-use crate::job::{count, resolve};
-use crate::op::{Backward, Op};
-use crate::workload::{Input, Workload};
+use super::{
+    job::resolve,
+    op::{Backward, Op},
+    record,
+    workload::{Input, Workload},
+};
+use crate::{Capabilities, Client, Error, Resize, Tensor, tensor::layout::count};
 
 /// The axes of tiles and of packed channels, 4 long, must stay whole.
 const MIN_CAP: usize = 4;
 
-/// A workload whose inputs and outputs have at most about `elements` each: a power of two.
-pub fn shrink(workload: &Workload, elements: usize) -> Workload {
-    let mut small = workload.clone();
-    if !is_consistent(workload) {
-        return small;
-    }
-    let mut cap = elements;
-    let most = (elements as f64 / growth(workload).max(1.0)) as usize;
-    while volume(&small) > most && cap >= MIN_CAP {
-        small.inputs = workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect();
-        cap /= 2;
-    }
-    if cap < elements {
+/// A workload whose inputs and results have at most about `elements` each: a power of two. One that is refused stays so.
+pub fn shrink(workload: &Workload, elements: usize, client: &Client) -> Workload {
+    let too_large = |workload: &Workload| match largest(workload, elements, client) {
+        Ok(len) => len > elements,
+        Err(error) => matches!(error, Error::TooLarge { .. }),
+    };
+    let (mut small, mut cap) = (workload.clone(), elements);
+    while cap >= MIN_CAP && too_large(&small) {
+        small = Workload {
+            inputs: workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect(),
+            ..workload.clone()
+        };
         follow(&mut small.op, &workload.inputs, &mut small.inputs);
+        cap /= 2;
     }
     small
 }
 
-/// Whether the shapes have none of the faults that a cap would hide.
-fn is_consistent(Workload { op, inputs, .. }: &Workload) -> bool {
-    let shape = |name: &str| inputs.get(name).map_or(&[][..], |input| &input.shape);
-    match op {
-        Op::Binary(_) => {
-            shape("a").iter().rev().zip(shape("b").iter().rev()).all(|(&a, &b)| a == b || a == 1 || b == 1)
-        }
-        Op::TopK(options) => {
-            shape("x").get(resolve(options.axis, shape("x").len())).is_some_and(|&len| options.k <= len)
-        }
-        _ => true,
-    }
-}
-
-/// About how many elements a resize writes for each that it reads.
-fn growth(Workload { op, inputs, .. }: &Workload) -> f64 {
-    let shape = inputs.get("x").map_or(&[][..], |input| &input.shape);
-    let ratio = |size: usize, axis: usize| shape.get(axis).map_or(1.0, |&extent| size as f64 / extent.max(1) as f64);
-    match op {
-        Op::Upsample(options) => options.scales.iter().copied().map(f64::from).product(),
-        Op::Resize(Resize { scales: Some(scales), .. }) => scales.iter().copied().map(f64::from).product(),
-        Op::Resize(options @ Resize { sizes: Some(sizes), .. }) => {
-            sizes.iter().enumerate().map(|(i, &size)| ratio(size, resized_axis(options, i, shape.len()))).product()
-        }
-        Op::Interpolate(Interpolate { scale_factor: Some(scales), .. }) => {
-            scales.iter().cycle().take(shape.len().saturating_sub(2)).product()
-        }
-        Op::Interpolate(Interpolate { size: Some(size), .. }) => {
-            (2..shape.len()).zip(size.iter().cycle()).map(|(axis, &size)| ratio(size, axis)).product()
-        }
-        _ => 1.0,
-    }
+/// The elements of the largest input or result, from a call that launches nothing and may allocate little.
+fn largest(workload: &Workload, elements: usize, client: &Client) -> crate::Result<usize> {
+    let (max_buffer, own) = (16 * elements as u64, Capabilities::of(client));
+    let capabilities = Capabilities { max_buffer, int64: true, float64: true, float64_functions: true, ..own };
+    let repeated = |input: &Input| {
+        // SAFETY: no kernel runs.
+        unsafe { Tensor::empty(client, input.dtype, [])?.with_capabilities(capabilities.clone()) }
+            .broadcast_to(&input.shape)
+    };
+    let inputs = workload.op.signature().operands.iter().filter_map(|name| workload.inputs.get(*name));
+    let operands = inputs.map(repeated).collect::<crate::Result<Vec<_>>>()?;
+    let results = record(false, || workload.op.allocate(&operands)).0?;
+    Ok(operands.iter().chain(&results).map(Tensor::len).fold(0, usize::max))
 }
 
 /// The axis that a resize's size or scale number `i` is for.
 fn resized_axis(options: &Resize, i: usize, rank: usize) -> usize {
     options.axes.as_ref().and_then(|axes| axes.get(i)).map_or(i, |&axis| resolve(axis, rank))
-}
-
-/// The elements of the largest input, or of the operands' broadcast.
-fn volume(workload: &Workload) -> usize {
-    let shapes = || workload.inputs.values().map(|input| input.shape.as_slice());
-    match workload.op {
-        Op::Binary(_) => {
-            let rank = shapes().map(<[usize]>::len).max().unwrap_or(0);
-            let extent = |back: usize| shapes().filter_map(|shape| shape.iter().rev().nth(back).copied()).max();
-            count(&(0..rank).filter_map(extent).collect::<Vec<_>>())
-        }
-        _ => shapes().map(count).max().unwrap_or(0),
-    }
 }
 
 /// Odd extents stay odd, and a strided input keeps its order in memory.
@@ -110,8 +80,8 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
         (Some(&from), Some(&to)) if from > to => (extent as u128 * to as u128).div_ceil(from as u128) as usize,
         _ => extent,
     };
-    // An extent that an axis of the main operand holds in blocks of 4.
-    let blocked = |extent: usize, axis: usize| match (before.get(axis), after.get(axis)) {
+    // An extent that an axis of the main operand holds in groups of 4.
+    let grouped = |extent: usize, axis: usize| match (before.get(axis), after.get(axis)) {
         (Some(&from), Some(&to)) => extent.saturating_sub((from - to).saturating_mul(4)),
         _ => extent,
     };
@@ -143,20 +113,11 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
             for (axis, extent) in input_shape.iter_mut().enumerate() {
                 *extent = scaled(*extent, axis);
             }
-            if let Some(size) = &mut options.size {
-                *size = after.iter().skip(2).copied().collect();
-            }
-            if let (Some(scales), Some(gradient)) = (&options.scale_factor, new.get_mut("x")) {
-                let axes = gradient.shape.iter_mut().zip(input_shape.iter()).skip(2);
-                for ((extent, &input), &scale) in axes.zip(scales.iter().cycle()) {
-                    *extent = (input as f64 * scale) as usize;
-                }
-                *gradient = capped(gradient, usize::MAX);
-            }
+            (options.size, options.scale_factor) = (Some(after.iter().skip(2).copied().collect()), None);
         }
-        Op::UnpackNc4hw4 { channels } => *channels = blocked(*channels, 1),
+        Op::UnpackNc4hw4 { channels } => *channels = grouped(*channels, 1),
         Op::Untile4x4(options) => {
-            (options.rows, options.columns) = (blocked(options.rows, 0), blocked(options.columns, 1));
+            (options.rows, options.columns) = (grouped(options.rows, 0), grouped(options.columns, 1));
             if let Some(bias) = new.get_mut("bias") {
                 *bias = Input { range: bias.range, ..Input::dense(bias.dtype, &[options.columns]) };
             }

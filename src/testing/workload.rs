@@ -1,21 +1,20 @@
 //! Workloads files, and the seeded inputs that they describe.
 
 use std::collections::{BTreeMap, HashSet};
-use std::f64::consts::TAU;
-use std::path::Path;
 use std::sync::Arc;
 
+use super::{
+    job::{Job, Layout, Operand},
+    op::Op,
+    reference::{Array, encode},
+};
+use crate::{DType, Scalar, tensor::layout::count};
 use anyhow::{Context, Result, ensure};
-use cubeops::reference::{Array, encode};
-use cubeops::{DType, Scalar};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 use rayon::prelude::*;
 use serde::Deserialize;
-
-use crate::job::{Job, Layout, Operand, count};
-use crate::op::Op;
-use crate::text;
 
 /// Elements drawn from one seed. Fixed, so that the data does not depend on the number of threads.
 const CHUNK: usize = 1 << 16;
@@ -42,26 +41,23 @@ pub struct Input {
 
 /// The workloads of `benches/workloads.json`.
 pub fn built_in() -> Vec<Workload> {
-    serde_json::from_str(include_str!("../../../benches/workloads.json")).expect("the built-in workloads are valid")
+    serde_json::from_str(include_str!("../../benches/workloads.json")).expect("the built-in workloads are valid")
 }
 
-pub fn read(path: &Path) -> Result<Vec<Workload>> {
-    let workloads: Vec<Workload> = text::read_json(path)?;
+/// Checks what generating the inputs relies on. The library checks the rest.
+pub fn validate(workloads: &[Workload]) -> Result<()> {
     let mut names = HashSet::new();
-    for workload in &workloads {
-        ensure!(names.insert(workload.name.clone()), "{}: two workloads are named `{}`", path.display(), workload.name);
-        workload.validate().with_context(|| format!("{}: workload `{}`", path.display(), workload.name))?;
+    for Workload { name, op, inputs } in workloads {
+        ensure!(names.insert(name), "two workloads are named `{name}`");
+        op.in_order(inputs.clone()).with_context(|| format!("workload `{name}`"))?;
+        for (operand, input) in inputs {
+            input.validate().with_context(|| format!("workload `{name}`: input `{operand}`"))?;
+        }
     }
-    Ok(workloads)
+    Ok(())
 }
 
 impl Workload {
-    /// Checks what generating the inputs relies on. The library checks the rest.
-    fn validate(&self) -> Result<()> {
-        self.op.check_operands(&self.inputs)?;
-        self.inputs.iter().try_for_each(|(name, input)| input.validate().with_context(|| format!("input `{name}`")))
-    }
-
     /// Draws the inputs, unless one would take more than `max_buffer` bytes.
     pub fn generate(&self, max_buffer: u64) -> Result<Job> {
         for (name, input) in &self.inputs {
@@ -69,7 +65,7 @@ impl Workload {
             ensure!(bytes <= u128::from(max_buffer), "`{name}` is past the limit of {max_buffer} bytes in a buffer");
         }
         let operands = self.inputs.iter().zip(0..).map(|((name, input), seed)| (name.clone(), input.generate(seed)));
-        Job::new(self.op.clone(), operands.collect())
+        Ok(Job { op: self.op.clone(), operands: self.op.in_order(operands.collect())? })
     }
 }
 
@@ -108,15 +104,13 @@ impl Input {
         let mut bytes = vec![0_u8; len * dtype.size()];
         bytes.par_chunks_mut(CHUNK * dtype.size()).enumerate().for_each(|(chunk, bytes)| {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64((seed << 32) | chunk as u64);
-            for pair in bytes.chunks_mut(2 * dtype.size()) {
-                let drawn = if dtype.is_float() {
-                    normal_pair(&mut rng).map(Scalar::Float)
+            for element in bytes.chunks_exact_mut(dtype.size()) {
+                let value = if dtype.is_float() {
+                    Scalar::Float(rng.sample(StandardNormal))
                 } else {
-                    [uniform(&mut rng, low, high), uniform(&mut rng, low, high)].map(Scalar::Int)
+                    Scalar::Int(rng.random_range(low..high))
                 };
-                for (element, value) in pair.chunks_exact_mut(dtype.size()).zip(drawn) {
-                    element.copy_from_slice(&encode(dtype, value).to_le_bytes()[..dtype.size()]);
-                }
+                element.copy_from_slice(&encode(dtype, value).to_le_bytes()[..dtype.size()]);
             }
         });
         let layout = self.strides.clone().map(|strides| Layout { shape: self.shape.clone(), strides, offset: 0 });
@@ -129,16 +123,4 @@ impl Input {
 fn values(dtype: DType) -> [i128; 2] {
     let count = if dtype == DType::Bool { 2 } else { 1_i128 << (8 * dtype.size()) };
     if dtype.is_signed() { [-count / 2, count / 2] } else { [0, count] }
-}
-
-/// The Box–Muller transform.
-fn normal_pair(rng: &mut Xoshiro256PlusPlus) -> [f64; 2] {
-    let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
-    let (sine, cosine) = (TAU * rng.random::<f64>()).sin_cos();
-    [radius * sine, radius * cosine]
-}
-
-/// From a range of at most 2^64 values.
-fn uniform(rng: &mut Xoshiro256PlusPlus, low: i128, high: i128) -> i128 {
-    low + ((u128::from(rng.random::<u64>()) * high.abs_diff(low)) >> 64) as i128
 }

@@ -2,47 +2,29 @@
 
 use super::{
     filter::Filter,
-    plan::{Dim, Plan, Problem, ROWS_AT_ONCE, extent},
+    plan::{Dim, Plan, Problem, extent},
 };
 use crate::{
     Capabilities, DType, Result, Tensor,
     kernels::{
-        io::binding::Access,
+        io::reader::Access,
         resize::{
             direct::{Direct, DirectLaunch, GridLaunch, ResizedLaunch, SourceLaunch},
             separable::{LineLaunch, PatchLaunch, Separable, SeparableLaunch},
             sliding_window::{Config, Packing, SlidingWindow, SlidingWindowLaunch, StripsLaunch},
-            taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs, section_rows},
+            taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs},
         },
     },
     launch::{Grid, Launch, offset_calculator},
-    tensor::layout::{Axis, merge},
+    tensor::layout::Axis,
 };
-
-/// A table of up to this many bytes is always worth having.
-const SMALL_TABLE: usize = 64 << 10;
-
-/// The type of the weights, and of the sums, for a tensor of `dtype`.
-pub(super) fn weight_type(dtype: DType) -> DType {
-    if dtype == DType::F64 { DType::F64 } else { DType::F32 }
-}
-
-/// The taps in each of the fewest equal rounds of at `most` so many.
-fn rounds(taps: usize, most: usize) -> usize {
-    taps.div_ceil(taps.div_ceil(most))
-}
 
 pub(super) struct Pass<'a> {
     op: &'static str,
     x: &'a Tensor,
     out: &'a Tensor,
     problem: Problem<'a>,
-    /// Into how many parts spans are split. Each part has a whole copy of `out`, one after the other.
-    parts: Option<usize>,
-    weights: DType,
     plan: Plan,
-    /// Where each axis's section starts in the table, and then its length.
-    bases: Vec<usize>,
 }
 
 impl<'a> Pass<'a> {
@@ -53,44 +35,8 @@ impl<'a> Pass<'a> {
         parts: Option<usize>,
         out: &'a Tensor,
     ) -> Self {
-        let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1 };
-        let (mut dims, mut between) = (Vec::new(), Vec::new());
-        for index in out.layout.order() {
-            let axis = Axis { extent: out.shape()[index], strides: [x.strides()[index], out.strides()[index]] };
-            match filters[index] {
-                Some(filter) => {
-                    dims.extend(merge(between.drain(..)).into_iter().map(plain));
-                    // An axis of one element may have any stride.
-                    let strides =
-                        [0, 1].map(|which| if [x, out][which].shape()[index] > 1 { axis.strides[which] } else { 0 });
-                    dims.push(Dim { axis: Axis { strides, ..axis }, filter: Some(filter), taps: filter.taps() });
-                }
-                None => between.push(axis),
-            }
-        }
-        dims.extend(merge(between).into_iter().map(plain));
-        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: [0, out.len()] })));
-        dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
-
-        let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
-        let weights = if picks { DType::F32 } else { weight_type(x.dtype) };
-        let mut bases = vec![0];
-        for dim in &dims {
-            let words = dim.filter.map_or(0, |_| section_rows(dim.taps, weights) * dim.axis.extent);
-            bases.push(bases[bases.len() - 1] + words);
-        }
-        // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
-        let budget = SMALL_TABLE.max(out.len() * out.dtype.size() / 2).max(x.len() * x.dtype.size() / 40);
-        let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
-        let problem = Problem {
-            dims,
-            offsets: [x.layout.offset, out.layout.offset],
-            sizes: [x.dtype.size(), out.dtype.size()],
-            picks,
-            tabled,
-        };
-        let plan = problem.plan(x.capabilities());
-        Self { op, x, out, problem, parts, weights, plan, bases }
+        let problem = Problem::new([&x.layout, &out.layout], [x.dtype, out.dtype], filters, parts);
+        Self { op, x, out, plan: problem.plan(x.capabilities(), x.tuning()), problem }
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -103,11 +49,18 @@ impl<'a> Pass<'a> {
     }
 
     fn section(&self, axis: usize) -> SectionLaunch {
-        let Dim { axis: Axis { extent, .. }, filter, taps } = self.problem.dims[axis];
+        let Dim { axis: Axis { extent, .. }, filter, taps, .. } = self.problem.dims[axis];
         let inputs = filter.map_or(extent, |filter| filter.extents().0);
         let shortest = if self.is_padded() || self.problem.picks { taps } else { 0 };
-        let base = self.bases[axis];
-        SectionLaunch { base, results: extent, last_start: inputs - shortest, taps, inputs, dtype: self.weights }
+        let base = self.problem.bases[axis];
+        SectionLaunch {
+            base,
+            results: extent,
+            last_start: inputs - shortest,
+            taps,
+            inputs,
+            dtype: self.problem.weights,
+        }
     }
 
     fn taps(&self, axis: usize) -> Option<TapsArgs> {
@@ -115,7 +68,7 @@ impl<'a> Pass<'a> {
         Some(if self.problem.tabled {
             TapsArgs::Tabled(self.section(axis))
         } else {
-            TapsArgs::Computed(filter.args(self.weights))
+            TapsArgs::Computed(filter.args(self.problem.weights))
         })
     }
 
@@ -130,14 +83,14 @@ impl<'a> Pass<'a> {
         if let Some(inner) = axes.first_mut() {
             *inner = Axis { extent: inner.extent / width, strides: inner.strides.map(|stride| stride * width) };
         }
-        // Only the innermost loop is unrolled, into equal rounds.
-        let mut most = if self.problem.tabled { 5 } else { 1 };
+        // Only the innermost loop is unrolled.
+        let innermost = dims.iter().position(|dim| dim.filter.is_some());
         let resized = dims.iter().enumerate().filter_map(|(axis, dim)| {
             let taps = self.taps(first + axis)?;
-            let unroll = rounds(dim.taps, std::mem::replace(&mut most, 1));
+            let unroll = if innermost == Some(axis) { dim.unroll } else { 1 };
             Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
         });
-        let parts = self.parts.map(|_| dims.len() - 1);
+        let parts = self.problem.parts.map(|_| dims.len() - 1);
         GridLaunch {
             offsets: offset_calculator(&axes, offsets),
             count: extent(dims) / width,
@@ -148,30 +101,25 @@ impl<'a> Pass<'a> {
 
     fn source(&self, launch: &mut Launch, width: usize, access: Access) -> SourceLaunch {
         let x = self.x;
-        let buffer = match access {
-            _ if width == 1 => launch.scalars(x),
-            Access::Aligned => launch.vectors(x, width * x.dtype.size()),
-            _ => launch.vectors(x, 0),
-        };
         let format = self.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
-        SourceLaunch { buffer, format, width, access }
+        SourceLaunch { reader: launch.reader(x, access, width), format, width }
     }
 
     /// The table of taps, which is empty if they are worked out where they are needed.
     fn table(&self) -> Result<Tensor> {
         let dims = &self.problem.dims;
-        let words = if self.problem.tabled { self.bases[dims.len()] } else { 0 };
+        let words = if self.problem.tabled { self.problem.bases[dims.len()] } else { 0 };
         let table = self.x.allocate(self.op, DType::U32, &[words])?;
         let mut work = 0;
         let entries = (0..dims.len()).filter_map(|axis| {
             let (filter, results) = (dims[axis].filter.filter(|_| words > 0)?, dims[axis].axis.extent);
             work = work.max(results * dims[axis].taps);
-            let (filter, section) = (filter.args(self.weights), self.section(axis));
+            let (filter, section) = (filter.args(self.problem.weights), self.section(axis));
             Some(EntryLaunch { filter, section, results, padded: self.is_padded() })
         });
         let mut launch = Launch::new(self.x);
         let arguments =
-            TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.weights };
+            TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.problem.weights };
         // SAFETY: each section has room for its results' spans and taps.
         unsafe { launch.run::<Tabulate>(Grid::covering(work, self.capabilities().units()), arguments) }?;
         Ok(table)
@@ -227,11 +175,9 @@ impl<'a> Pass<'a> {
                 // SAFETY: padded spans lie within their axes, and items are clamped to the line.
                 unsafe { launch.run::<SlidingWindow>(grid, arguments) }
             }
-            Plan::Separable { line, width, rows, columns, vectors, capacity } => {
+            Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll } => {
                 let (axis, channels) = (dims[line].axis, extent(&dims[..line]));
                 let (across, outputs) = (axis.extent.div_ceil(columns), columns * channels);
-                // A plane's worth of vectors at a time, unless padding a short line to that would idle most units.
-                let weave = if vectors >= 64 { 32 } else { vectors };
                 let arguments = SeparableLaunch {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, 1, true),
@@ -244,7 +190,7 @@ impl<'a> Pass<'a> {
                         channel_count: channels,
                         channel_stride: dims[0].axis.strides[1],
                         result_stride: axis.strides[1],
-                        unroll: rounds(dims[line].taps, 6),
+                        unroll,
                     },
                     patch: PatchLaunch {
                         across,
@@ -258,13 +204,12 @@ impl<'a> Pass<'a> {
                         weave_len: weave,
                         items: rows * vectors.next_multiple_of(weave),
                         capacity,
-                        // As many lines as leave every unit some work.
-                        together: 1 << (rows * outputs / units).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2(),
+                        together,
                     },
                     output: format,
                 };
                 let cubes = across * extent(&dims[line + 1..]).div_ceil(rows);
-                // SAFETY: the plan's footprint bounds what a patch reads, and aligned vectors end within the buffer's last `Vec128`.
+                // SAFETY: the plan's footprint bounds what a patch reads, and vectors end within the last `Vec128`.
                 unsafe { launch.run::<Separable>(Grid { cubes, units }, arguments) }
             }
         }

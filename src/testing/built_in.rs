@@ -2,10 +2,9 @@
 //!
 //! Nearly every entry compiles a kernel, so each operator and mode appears about once and the types take turns.
 
-use cubeops::{Activation, BinaryOp, DType, ReduceOp};
+use super::workload::{Input, Workload};
+use crate::{Activation, BinaryOp, DType, ReduceOp};
 use serde_json::{Value, json};
-
-use crate::workload::{Input, Workload};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DType::I8, DType::U16];

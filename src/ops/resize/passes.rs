@@ -1,14 +1,11 @@
 //! Splitting a resize into passes, each with few enough taps for one unit.
 
-use super::{
-    filter::Filter,
-    pass::{Pass, weight_type},
-};
+use super::{filter::Filter, launch::Pass, plan::weight_type};
 use crate::{
     Error, Result, Tensor,
     kernels::{numeric::reducer::Rule, resize::direct::PART},
     ops::{elementwise::copy, reduce::reduce_with},
-    tensor::layout::Layout,
+    tensor::layout::{Layout, count},
 };
 
 /// Taps of one output, over all its axes, in one pass. More would leave few units with long, inaccurate sums.
@@ -34,26 +31,38 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
     passes(op, &x.for_arithmetic(x.capabilities()), &filters, &out.for_arithmetic(x.capabilities()), budget)
 }
 
+/// An axis that is resized before the others: `slab` of its results at a time, with its spans in so many `parts`.
+#[derive(Debug)]
+struct Split {
+    axis: usize,
+    parts: usize,
+    slab: usize,
+}
+
+impl Split {
+    /// Absent if one pass serves. `budget` counts the sums that scratch memory may hold.
+    fn plan(op: &'static str, shape: &[usize], filters: &[Option<&Filter>], budget: usize) -> Result<Option<Self>> {
+        let taps = |axis: usize| filters[axis].map_or(1, Filter::taps);
+        if (0..shape.len()).map(taps).fold(1, usize::saturating_mul) <= MAX_TAPS {
+            return Ok(None);
+        }
+        // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.
+        let axis = (0..shape.len()).max_by_key(|&axis| taps(axis)).expect("a resized axis");
+        let parts = if taps(axis) > 2 * PART { taps(axis).div_ceil(PART) } else { 1 };
+        let sums = (count(shape) / shape[axis]).saturating_mul(parts);
+        let size = filters[axis].map_or(0, |filter| filter.extents().1) as u128 * sums as u128;
+        if parts > 1 && size > MAX_PARTS.max(count(shape)) as u128 {
+            return Err(Error::TooLarge { op, size, unit: "partial sums", limit: MAX_PARTS as u128 });
+        }
+        Ok(Some(Self { axis, parts, slab: (budget / sums).max(1) }))
+    }
+}
+
 fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tensor, budget: usize) -> Result<()> {
-    let taps = |filter: &Option<&Filter>| filter.map_or(1, Filter::taps);
-    if filters.iter().map(taps).fold(1, usize::saturating_mul) <= MAX_TAPS {
-        return Pass::new(op, x, filters, None, out).launch();
-    }
-    // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.
-    let axis = (0..filters.len()).max_by_key(|&axis| taps(&filters[axis])).expect("a resized axis");
-    let mut others = filters.to_vec();
+    let split = Split::plan(op, x.shape(), filters, budget / weight_type(x.dtype).size())?;
+    let Some(Split { axis, parts, slab }) = split else { return Pass::new(op, x, filters, None, out).launch() };
+    let (mut others, results) = (filters.to_vec(), out.shape()[axis]);
     let filter = others[axis].take().expect("an axis with taps has a filter");
-    let parts = if filter.taps() > 2 * PART { filter.taps().div_ceil(PART) } else { 1 };
-    let (results, sums) = (out.shape()[axis], (x.len() / x.shape()[axis]).saturating_mul(parts));
-    if parts > 1 && results.saturating_mul(sums) > MAX_PARTS.max(x.len()) {
-        return Err(Error::TooLarge {
-            op,
-            size: results as u128 * sums as u128,
-            unit: "partial sums",
-            limit: MAX_PARTS as u128,
-        });
-    }
-    let slab = (budget / weight_type(x.dtype).size() / sums).max(1);
     for first in (0..results).step_by(slab) {
         let (len, start) = (slab.min(results - first), filter.slab.as_ref().map_or(0, |slab| slab.start) + first);
         let resized = resize_axis(op, x, axis, &Filter { slab: Some(start..start + len), ..filter.clone() }, parts)?;

@@ -7,14 +7,15 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::{
+    job::{Job, Operand},
+    op::Op,
+    reference::{Array, Tolerance},
+};
+use crate::DType;
 use anyhow::{Context, Result, bail, ensure};
-use cubeops::DType;
-use cubeops::reference::{Array, Tolerance};
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
-
-use crate::job::{Job, Operand};
-use crate::op::Op;
 
 /// A job, and what it must give.
 pub struct Case {
@@ -100,7 +101,7 @@ impl Case {
             (None, None) => None,
             (rtol, atol) => Some(Tolerance { rtol: rtol.unwrap_or(0.0), atol: atol.unwrap_or(0.0) }),
         };
-        Ok(Self { job: Job::new(op, operands)?, answers, tolerance, refused })
+        Ok(Self { job: Job { operands: op.in_order(operands)?, op }, answers, tolerance, refused })
     }
 }
 

@@ -1,17 +1,19 @@
 //! Checks large results against the reference, at a cost that does not grow with them.
 
-use anyhow::{Result, bail, ensure};
-use cubeops::reference::{Array, Expected, Tolerance, View, decode, matches};
-use cubeops::{DType, Pool, ReduceOp, Scalar, Sort, Tensor};
+use super::{
+    job::{Job, Layout, download, resolve},
+    op::Op,
+    reference::{Array, Expected, View, decode},
+    tolerance::{passes, terms},
+};
+use crate::{DType, Scalar, Sort, Tensor, tensor::layout::count};
+use anyhow::{Result, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use crate::job::{Job, Layout, count, download, resolve};
-use crate::op::Op;
-
 /// A result of at most this many elements is read whole.
-const SMALL: usize = 1 << 13;
+const SMALL: usize = 1 << 15;
 /// Elements sampled at each end of a larger one.
 const END: usize = 64;
 /// Between the ends, the sample is this many evenly spaced runs, each with a step of its own.
@@ -39,37 +41,41 @@ pub struct Sample {
 
 impl Evidence {
     /// Reads from dense results.
-    pub fn read(job: &Job, results: &[Tensor]) -> cubeops::Result<Self> {
-        let sort = match job.op() {
+    pub fn read(job: &Job, results: &[Tensor]) -> crate::Result<Self> {
+        let sort = match &job.op {
             Op::Sort(sort) => Some(*sort),
             Op::TopK(top) => Some(Sort { axis: top.axis, descending: top.largest, ..Sort::default() }),
             _ => None,
         };
-        Ok(match sort.filter(|sort| extent(job, sort.axis) > LONG_ROW) {
+        let x = job.operands[0].view();
+        Ok(match sort.filter(|sort| x.shape()[resolve(sort.axis, x.shape().len())] > LONG_ROW) {
             Some(options) => Self::Sorted { options, values: download(&results[0])?, indices: download(&results[1])? },
-            None => Self::Samples(results.iter().map(sample).collect::<cubeops::Result<_>>()?),
+            None => Self::Samples(results.iter().map(sample).collect::<crate::Result<_>>()?),
         })
     }
 
     /// Fails on the first thing that is wrong.
     pub fn judge(&self, job: &Job) -> Result<()> {
-        let (names, expected) = (job.op().results(), job.expected());
+        let (names, operands) = (job.op.signature().results, job.views());
+        let expected = job.op.reference(&operands);
         match self {
-            Self::Samples(samples) => {
-                names.iter().zip(samples).zip(&expected).try_for_each(|((name, got), want)| agree(job, name, got, want))
-            }
+            Self::Samples(samples) => names
+                .iter()
+                .zip(samples)
+                .zip(&expected)
+                .try_for_each(|((name, got), want)| agree(&job.op, &operands, name, got, want)),
             Self::Sorted { options, values, indices } => {
                 for ((name, got), want) in names.iter().zip([values, indices]).zip(&expected) {
                     form(name, (got.dtype, &got.shape), (want.dtype, &want.shape))?;
                 }
-                sorted(&job.view("x"), *options, values, indices)
+                sorted(&operands[0], *options, values, indices)
             }
         }
     }
 }
 
 /// Samples on the device, through strided views: reading a whole result back would take longer than timing it.
-fn sample(result: &Tensor) -> cubeops::Result<Sample> {
+fn sample(result: &Tensor) -> crate::Result<Sample> {
     let (dtype, shape, len) = (result.dtype(), result.shape().to_vec(), result.len());
     if len <= SMALL {
         let array = download(result)?;
@@ -93,31 +99,21 @@ fn sample(result: &Tensor) -> cubeops::Result<Sample> {
     };
     let mut elements = Vec::new();
     for (start, step, taken) in runs {
-        let run = download(&cubeops::contiguous(&result.view([taken], [step], result.offset() + start)?)?)?;
+        let run = download(&crate::contiguous(&result.view([taken], [step], result.offset() + start)?)?)?;
         elements.extend((0..taken).map(|i| (index(start + i * step), run.bits(i))));
     }
     Ok(Sample { dtype, shape, elements })
 }
 
-fn agree(job: &Job, name: &str, got: &Sample, want: &Expected<'_>) -> Result<()> {
-    form(name, (got.dtype, &got.shape), (want.dtype, &want.shape))?;
-    let (dtype, tolerance) = (want.dtype, tolerance(job, want));
-    // A filtered integer may round either way from near a tie.
-    let filtered = is_resize(job.op()) && dtype.is_integer() && dtype.size() <= 2;
-    let passes = |got: u64, want: u64| match (decode(dtype, got), decode(dtype, want)) {
-        (Scalar::Int(got), Scalar::Int(want)) if filtered => got.abs_diff(want) <= 1,
-        _ => matches(dtype, got, want, tolerance),
-    };
-
-    let affordable = (BUDGET / terms(job, want)).max(1);
+fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, result: &Expected<'_>) -> Result<()> {
+    form(name, (got.dtype, &got.shape), (result.dtype, &result.shape))?;
+    let affordable = (BUDGET / terms(op, operands, result)).max(1);
     let step = (got.elements.len() / affordable) | 1;
     let mut chosen: Vec<(usize, u64)> = got.elements.iter().step_by(step).chain(got.elements.last()).copied().collect();
     chosen.dedup();
     chosen.into_par_iter().try_for_each(|(i, got)| {
-        let want = want.bits(i);
-        if !passes(got, want) {
-            bail!(mismatch(name, dtype, i, got, want));
-        }
+        let want = result.bits(i);
+        ensure!(passes(op, operands, result, i, [got, want]), mismatch(name, result.dtype, i, got, want));
         Ok(())
     })
 }
@@ -152,50 +148,6 @@ fn sorted(x: &View<'_>, options: Sort, values: &Array, indices: &Array) -> Resul
         }
         Ok(())
     })
-}
-
-/// How far a float result of `job` may lie from the reference, for operands drawn from the standard normal.
-pub fn tolerance(job: &Job, result: &Expected<'_>) -> Option<Tolerance> {
-    // The error of a stored result and of a sum, and the size of the subnormals that a driver may flush.
-    let (stored, summed, flushed) = match result.dtype {
-        DType::F16 => (2e-3, 2e-5, 6.2e-5),
-        DType::BF16 => (1.6e-2, 2e-5, 0.0),
-        DType::F32 => (2e-5, 2e-5, 0.0),
-        DType::F64 => (1e-12, 1e-12, 0.0),
-        _ => return None,
-    };
-    // A sum of n such operands is about √n, and errs in proportion even where its terms cancel.
-    let spread = (terms(job, result) as f64).sqrt();
-    let pooled = |mean: bool| if mean { summed / spread } else { summed * spread };
-    let (rtol, atol): (f64, f64) = match job.op() {
-        Op::Binary(_) => (f64::max(stored, 5.0 * summed), summed),
-        Op::Permute { .. } | Op::Untile4x4(_) if job.is_fused() => (stored, summed),
-        Op::Reduce(reduce) => (stored, pooled(reduce.kind == ReduceOp::Mean)),
-        Op::Dense(dense) => (stored, pooled(dense.reduce == Pool::Mean) + summed / 10.0),
-        Op::InterpolateBackward(_) => (stored, 2.0 * stored * spread),
-        op if is_resize(op) => (stored, 2.0 * stored),
-        _ => return None,
-    };
-    Some(Tolerance { rtol, atol: atol + flushed })
-}
-
-/// About how many input elements the reference visits for one element of a result.
-fn terms(job: &Job, result: &Expected<'_>) -> usize {
-    let terms = match job.op() {
-        Op::Binary(_) | Op::SortIndices(_) => 1,
-        Op::Dense(_) => extent(job, 1),
-        _ => count(job.view("x").shape()) / result.len().max(1),
-    };
-    terms.max(1)
-}
-
-fn extent(job: &Job, axis: isize) -> usize {
-    let x = job.view("x");
-    x.shape().get(resolve(axis, x.shape().len())).copied().unwrap_or(1)
-}
-
-fn is_resize(op: &Op) -> bool {
-    matches!(op, Op::Upsample(_) | Op::Resize(_) | Op::Interpolate(_))
 }
 
 /// Fails unless a result has the right type and shape.

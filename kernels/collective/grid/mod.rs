@@ -1,0 +1,3 @@
+//! What the cubes of a launch do together.
+
+pub mod look_back;

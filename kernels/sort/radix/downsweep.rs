@@ -1,0 +1,284 @@
+//! One pass of the radix sort: ranking a tile's keys by a digit, and moving them to their places.
+
+use cubecl::prelude::*;
+
+use super::{Config, Offsets, Segments, digit};
+use crate::kernels::{
+    collective::{
+        cube::{
+            radix_rank::{DIGITS, RadixRank},
+            rows::Stripes,
+            scan::{exclusive_sums, scan_words},
+        },
+        grid::look_back,
+        plane::sub_plane_size,
+    },
+    io::rows::RowReader,
+    launch::{Kernel, KernelExpand},
+    numeric::element::element,
+    sort::results::Results,
+};
+
+/// What the upsweep has made: counts for each segment, and totals for each row.
+#[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
+pub enum Tables {
+    Absent,
+    Counts(Box<[u32]>, Box<[u32]>),
+    /// The tiles' states, and the totals of every pass. After those come the counters that hand out tiles.
+    LookBack(Box<[Atomic<u32>]>, Box<[Atomic<u32>]>),
+}
+
+/// Moves every key, and its value, to its place by the digit of one `pass`. Without `values` that is the key's position.
+#[derive(CubeType, CubeLaunch)]
+pub struct Downsweep {
+    pub keys: RowReader,
+    pub values: ComptimeOption<RowReader>,
+    pub results: Results,
+    pub tables: Tables,
+    pub segments: Segments,
+    pub pass: usize,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Kernel for Downsweep {
+    fn run(&mut self) {
+        let config = comptime!(self.config);
+        let ranking = RadixRank::new(config.ranking);
+        let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
+        let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.ranking.units)));
+        let (len, size) = (self.segments.length.get(), self.segments.size);
+        let (row, segment) = self.segments.per_row.div_mod(CUBE_POS);
+        if row >= self.segments.rows || segment * size >= len {
+            terminate!();
+        }
+
+        let index = self.claim_segment(shifts.as_mut_slice());
+        let (row, segment) = self.segments.per_row.div_mod(index);
+        let mut starts = self.digit_starts(row, segment, scratch.as_mut_slice());
+        let end = min((segment + 1) * size, len);
+        for tile in 0..self.tiles_in(end - segment * size) {
+            let first = segment * size + tile * comptime!(config.tile());
+            let stripes = self.stripes(row, first, end);
+            let keys = stripes.load(&self.keys);
+            let marks = self.count_digits(&ranking, &keys, stripes);
+            let counts = ranking.totals();
+            self.publish_counts(index, segment, &starts, &counts.totals);
+            let firsts = ranking.scan(&counts, scratch.as_mut_slice());
+            let ranks = self.stage_keys(&ranking, &keys, &marks, sorted.as_mut_slice());
+            // The values take the registers that the keys have left, and arrive during the look-back.
+            let values = self.load_values(stripes);
+            self.look_back(index, segment, &mut starts, &counts.totals);
+            self.place_digits(&mut starts, &firsts, &counts.totals, shifts.as_mut_slice());
+            self.write_tile(row, end - first, &ranks, &values, sorted.as_mut_slice(), shifts.as_slice());
+        }
+    }
+}
+
+/// The phases. The whole cube calls each. An array of counts or starts has those of this unit's digits.
+#[cube]
+impl Downsweep {
+    /// The number of this cube's segment, among those of all rows.
+    fn claim_segment(&self, scratch: &mut [u32]) -> usize {
+        let mut index = CUBE_POS;
+        #[comptime]
+        if let Tables::LookBack(_states, totals) = &self.tables {
+            let counter = self.segments.rows * comptime!(self.config.passes() * DIGITS) + self.pass;
+            index = min(look_back::next_tile(totals, counter, scratch), self.segments.rows * self.segments.count - 1);
+        }
+        index
+    }
+
+    /// Where in its row the segment's first key with each digit goes. Under a look-back only the first segment learns that.
+    fn digit_starts(&self, row: usize, segment: usize, scratch: &mut [u32]) -> Array<u32> {
+        let config = comptime!(self.config);
+        let digits = comptime!(config.ranking.digits());
+        let own = UNIT_POS as usize * digits;
+        let mut starts = Array::<u32>::new(digits);
+        #[comptime]
+        match &self.tables {
+            Tables::Absent => {}
+            Tables::Counts(counts, totals) => {
+                let origin = row * self.segments.count * DIGITS + own;
+                let mut before = Array::<u32>::new(digits);
+                #[unroll]
+                for i in 0..digits {
+                    if comptime!(config.offsets == Offsets::Summed) {
+                        for other in 0..(self.segments.length.get() + self.segments.size - 1) / self.segments.size {
+                            let count = counts[origin + other * DIGITS + i];
+                            starts[i] += count;
+                            before[i] += select(other < segment, count, 0u32);
+                        }
+                    } else {
+                        starts[i] = totals[row * DIGITS + own + i];
+                        before[i] = counts[origin + segment * DIGITS + i];
+                    }
+                }
+                exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);
+                #[unroll]
+                for i in 0..digits {
+                    starts[i] += before[i];
+                }
+            }
+            Tables::LookBack(_states, totals) => {
+                if segment == 0 {
+                    #[unroll]
+                    for i in 0..digits {
+                        starts[i] = totals[self.state(row) + i].load();
+                    }
+                    exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);
+                }
+            }
+        }
+        starts
+    }
+
+    /// Where this unit's digits of this pass lie, in a look-back's table with an entry for each tile or row.
+    fn state(&self, entry: usize) -> usize {
+        let config = comptime!(self.config);
+        (entry * comptime!(config.passes()) + self.pass) * DIGITS
+            + UNIT_POS as usize * comptime!(config.ranking.digits())
+    }
+
+    fn tiles_in(&self, keys: usize) -> usize {
+        let tile = comptime!(self.config.tile());
+        if comptime!(self.config.offsets == Offsets::LookBack) { 1usize.runtime() } else { (keys + tile - 1) / tile }
+    }
+
+    /// Each sub-plane has consecutive keys of the tile, which is the order that they are ranked in.
+    fn stripes(&self, row: usize, first: usize, end: usize) -> Stripes {
+        let items = comptime!(self.config.items);
+        let stride = comptime!(sub_plane_size(self.config.ranking.plane));
+        let first = first + UNIT_POS as usize / stride * comptime!(stride * items) + UNIT_POS as usize % stride;
+        Stripes { row, first, end, items, stride, width: 1usize }
+    }
+
+    /// Slots past the row's end take the last digit, and so the last ranks.
+    fn count_digits(&self, ranking: &RadixRank, keys: &Sequence<Array<u32>>, stripes: Stripes) -> Sequence<u32> {
+        let mut marks = Sequence::<u32>::new();
+        ranking.clear();
+        #[unroll]
+        for i in 0..comptime!(self.config.items) {
+            let digit = digit(&keys[i], self.pass, comptime!(self.config.key));
+            marks.push(ranking.count(select(stripes.column(i) < stripes.end, digit, 255u32)));
+        }
+        marks
+    }
+
+    fn publish_counts(&self, index: usize, segment: usize, starts: &Array<u32>, counts: &Array<u32>) {
+        #[comptime]
+        if let Tables::LookBack(states, _totals) = &self.tables {
+            #[unroll]
+            for i in 0..comptime!(self.config.ranking.digits()) {
+                look_back::publish(states, self.state(index) + i, starts[i] + counts[i], segment == 0);
+            }
+        }
+    }
+
+    /// Puts the keys in shared memory by rank, and gives those ranks.
+    fn stage_keys(
+        &self,
+        ranking: &RadixRank,
+        keys: &Sequence<Array<u32>>,
+        marks: &Sequence<u32>,
+        sorted: &mut [u32],
+    ) -> Sequence<usize> {
+        let config = comptime!(self.config);
+        let mut ranks = Sequence::<usize>::new();
+        #[unroll]
+        for i in 0..config.items {
+            ranks.push(ranking.rank(marks[i]));
+            #[unroll]
+            for word in 0..config.key.stored {
+                sorted[comptime!(word * config.tile()) + ranks[i]] = keys[i][word];
+            }
+        }
+        ranks
+    }
+
+    fn load_values(&self, stripes: Stripes) -> Sequence<Array<u32>> {
+        #[comptime]
+        match &self.values {
+            ComptimeOption::Some(values) => stripes.load(values),
+            ComptimeOption::None => {
+                let mut positions = Sequence::<Array<u32>>::new();
+                #[unroll]
+                for i in 0..comptime!(self.config.items) {
+                    positions.push(element(stripes.column(i) as u32, 0u32, 4usize));
+                }
+                positions
+            }
+        }
+    }
+
+    fn look_back(&self, index: usize, segment: usize, starts: &mut Array<u32>, counts: &Array<u32>) {
+        #[comptime]
+        if let Tables::LookBack(states, _totals) = &self.tables {
+            if segment != 0 {
+                #[unroll]
+                for i in 0..comptime!(self.config.ranking.digits()) {
+                    let stride = comptime!(self.config.passes() * DIGITS);
+                    starts[i] = look_back::exclusive_prefix(states, self.state(index) + i, counts[i], segment, stride);
+                }
+            }
+        }
+    }
+
+    /// Shares how far each digit's keys move from their ranks, and advances the `starts` to the next tile's.
+    fn place_digits(&self, starts: &mut Array<u32>, firsts: &Array<u32>, counts: &Array<u32>, shifts: &mut [u32]) {
+        let digits = comptime!(self.config.ranking.digits());
+        let alone = comptime!(self.config.offsets == Offsets::Alone);
+        #[unroll]
+        for i in 0..digits {
+            shifts[UNIT_POS as usize * digits + i] = if alone { 0u32.runtime() } else { starts[i] - firsts[i] };
+            starts[i] += counts[i];
+        }
+    }
+
+    /// Writes the first `len` ranks, with neighbouring units at neighbouring ones. It starts with a barrier.
+    fn write_tile(
+        &mut self,
+        row: usize,
+        len: usize,
+        ranks: &Sequence<usize>,
+        values: &Sequence<Array<u32>>,
+        sorted: &mut [u32],
+        shifts: &[u32],
+    ) {
+        let config = comptime!(self.config);
+        sync_cube();
+        let mut columns = Sequence::<usize>::new();
+        #[unroll]
+        for i in 0..config.items {
+            let rank = i * config.ranking.units + UNIT_POS as usize;
+            let mut key = Array::new(config.key.stored);
+            #[unroll]
+            for word in 0..config.key.stored {
+                key[word] = sorted[comptime!(word * config.tile()) + rank];
+            }
+            let column = (shifts[digit(&key, self.pass, config.key) as usize] + rank as u32) as usize;
+            if rank < len && column < self.results.keep {
+                self.results.write_key(row, column, &key);
+            }
+            columns.push(select(rank < len, column, self.results.keep));
+        }
+        // The values follow through the place that the keys have left.
+        if config.has_values {
+            sync_cube();
+            #[unroll]
+            for i in 0..config.items {
+                sorted[ranks[i]] = values[i][0];
+            }
+            sync_cube();
+            #[unroll]
+            for i in 0..config.items {
+                if columns[i] < self.results.keep {
+                    self.results.write_value(row, columns[i], sorted[i * config.ranking.units + UNIT_POS as usize]);
+                }
+            }
+        }
+    }
+}

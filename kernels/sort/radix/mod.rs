@@ -1,0 +1,79 @@
+//! A radix sort, a byte of the ordered key at a time, batched over rows.
+//!
+//! [`downsweep::Downsweep`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
+//! counts made beforehand, or by looking back at the tiles before it (Onesweep).
+
+pub mod downsweep;
+pub mod upsweep;
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::results::Length;
+use crate::kernels::{
+    collective::cube::radix_rank::{DIGITS, Ranking},
+    numeric::key::{Key, encode},
+};
+
+/// How a tile learns where its digits go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Offsets {
+    /// It is the whole row.
+    Alone,
+    /// It adds up the counts of the row's few segments.
+    Summed,
+    /// [`upsweep::SpineScan`] has done that.
+    Scanned,
+    /// It waits for the tiles before it. `totals` then holds the counts of every pass.
+    LookBack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Config {
+    pub key: Key,
+    pub offsets: Offsets,
+    pub ranking: Ranking,
+    /// Keys that a unit holds.
+    pub items: usize,
+    pub has_values: bool,
+}
+
+impl Config {
+    pub const fn tile(&self) -> usize {
+        self.ranking.units * self.items
+    }
+
+    pub fn passes(&self) -> usize {
+        (self.key.width as usize).div_ceil(8).max(1)
+    }
+
+    fn tile_words(&self) -> usize {
+        self.tile() * self.key.stored
+    }
+
+    /// Words of shared memory that a pass takes.
+    pub fn shared_words(&self) -> usize {
+        self.tile_words() + self.ranking.shared_words() + DIGITS + 8
+    }
+}
+
+/// Rows in segments, each a few whole tiles that one cube takes in turn.
+#[derive(CubeType, CubeLaunch)]
+pub struct Segments {
+    pub rows: usize,
+    pub length: Length,
+    pub per_row: FastDivmod<usize>,
+    pub count: usize,
+    /// Keys in a segment.
+    pub size: usize,
+}
+
+#[cube]
+fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
+    let ordered = encode(element, key);
+    let mut word = ordered[0];
+    #[unroll]
+    for i in 1..comptime!(key.words()) {
+        word = select(pass >= 4 * i, ordered[i], word);
+    }
+    (word >> (pass as u32 % 4 * 8)) & 255
+}

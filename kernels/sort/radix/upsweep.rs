@@ -1,0 +1,131 @@
+//! Counting digits, before the pass that moves the keys.
+
+use super::{Config, Offsets, Segments, digit};
+use crate::kernels::{
+    collective::cube::{
+        histogram::Histogram,
+        radix_rank::DIGITS,
+        rows::Stripes,
+        scan::{exclusive_sum, scan_words},
+    },
+    io::rows::RowReader,
+    launch::{Kernel, KernelExpand},
+};
+use cubecl::prelude::*;
+
+/// Keys that a unit loads at once.
+const ITEMS: usize = 8;
+
+/// Counts the digits of each segment for one `pass`, into `counts[row][segment]`.
+///
+/// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
+#[derive(CubeType, CubeLaunch)]
+pub struct Upsweep {
+    pub keys: RowReader,
+    pub counts: Box<[u32]>,
+    pub totals: ComptimeOption<Box<[Atomic<u32>]>>,
+    pub segments: Segments,
+    pub pass: usize,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Kernel for Upsweep {
+    fn run(&mut self) {
+        let (keys, counts, totals, segments) = (&self.keys, &mut self.counts, &self.totals, &self.segments);
+        let pass = self.pass;
+        let config = comptime!(self.config);
+        let (row, segment) = segments.per_row.div_mod(CUBE_POS);
+        let first = segment * segments.size;
+        let end = min(first + segments.size, segments.length.get());
+        if row >= segments.rows || first >= end {
+            terminate!();
+        }
+        let look_back = comptime!(config.offsets == Offsets::LookBack);
+        let passes = comptime!(if look_back { config.passes() } else { 1 });
+        let unit = UNIT_POS as usize;
+        let units = config.ranking.units;
+        let histogram = Histogram::new(comptime!(passes * DIGITS));
+        histogram.clear(units);
+        sync_cube();
+        for first in range_stepped(first + unit, end, comptime!(ITEMS * units).runtime()) {
+            let stripes = Stripes { row, first, end, items: ITEMS, stride: units, width: 1usize };
+            let elements = stripes.load(keys);
+            #[unroll]
+            for i in 0..ITEMS {
+                if stripes.column(i) < end {
+                    #[unroll]
+                    for p in 0..passes {
+                        let digit = digit(&elements[i], if look_back { p.runtime() } else { pass }, config.key);
+                        histogram.add(p * DIGITS + digit as usize);
+                    }
+                }
+            }
+        }
+        sync_cube();
+        #[unroll]
+        for i in 0..passes * DIGITS / units {
+            let bin = i * units + unit;
+            #[comptime]
+            match totals {
+                ComptimeOption::Some(totals) => {
+                    totals[row * passes * DIGITS + bin].fetch_add(histogram.get(bin));
+                }
+                ComptimeOption::None => counts[CUBE_POS * DIGITS + bin] = histogram.get(bin),
+            }
+        }
+        if look_back {
+            let tile = comptime!(config.tile());
+            let row_tiles = row * ((segments.length.capacity + tile - 1) / tile);
+            let (from, to) = (row_tiles + first / tile, row_tiles + (end + tile - 1) / tile);
+            for slot in range_stepped(from * passes * DIGITS + unit, to * passes * DIGITS, units.runtime()) {
+                counts[slot] = 0u32;
+            }
+        }
+    }
+}
+
+/// Turns the counts of one digit of one row into sums over the segments before, and writes its total.
+#[derive(CubeType, CubeLaunch)]
+pub struct SpineScan {
+    pub counts: Box<[u32]>,
+    pub totals: Box<[u32]>,
+    pub segments: Segments,
+    #[cube(comptime)]
+    pub units: usize,
+    #[cube(comptime)]
+    pub plane: Option<u32>,
+}
+
+#[cube]
+impl Kernel for SpineScan {
+    fn run(&mut self) {
+        let (counts, totals, segments) = (&mut self.counts, &mut self.totals, &self.segments);
+        let units = comptime!(self.units);
+        let plane = comptime!(self.plane);
+        let row = CUBE_POS / DIGITS;
+        if row >= segments.rows {
+            terminate!();
+        }
+        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(units)));
+        let used = (segments.length.get() + segments.size - 1) / segments.size;
+        let each = (used + units - 1) / units;
+        let first = min(UNIT_POS as usize * each, used);
+        let end = min(first + each, used);
+        let origin = row * segments.count * DIGITS + CUBE_POS % DIGITS;
+        let mut own = 0u32;
+        for segment in first..end {
+            own += counts[origin + segment * DIGITS];
+        }
+        let mut sum = exclusive_sum(own, scratch.as_mut_slice(), units, plane);
+        for segment in first..end {
+            let count = counts[origin + segment * DIGITS];
+            counts[origin + segment * DIGITS] = sum;
+            sum += count;
+        }
+        if UNIT_POS as usize == units - 1 {
+            totals[CUBE_POS] = sum;
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Launching a selection as its plan says.
+
+use super::plan::{Plan, Step};
+use crate::{
+    Result,
+    kernels::{
+        numeric::reducer::Rule,
+        top_k::{
+            groups::{CopyGroups, CopyGroupsLaunch},
+            radix_select::{PartsLaunch, RadixSelect, RadixSelectLaunch},
+            threshold::{ThresholdSelect, ThresholdSelectLaunch},
+            tournament::{Tournament, TournamentLaunch},
+        },
+    },
+    launch::Grid,
+    ops::{
+        reduce::reduce_with,
+        sort::{
+            call::RowPlan,
+            job::{Job, Outputs},
+            plan::Problem,
+        },
+    },
+};
+
+impl RowPlan for Plan {
+    fn new(problem: Problem) -> Self {
+        Self::new(problem)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    fn launch(&self, job: &Job) -> Result<()> {
+        let Some((len, rest)) = &self.then else { return self.step.launch(job) };
+        let keys = job.lead.allocate(job.op, job.keys.dtype, &job.shape(*len))?;
+        let values = job.outputs.values.as_ref().map(|_| job.scratch(*len, 4)).transpose()?;
+        let candidates = Outputs { keys: Some(keys.clone()), values: values.clone(), ..job.outputs.clone() };
+        self.step.launch(&Job { outputs: candidates, ..job.clone() })?;
+        rest.launch(&Job { keys, outputs: Outputs { payload: values, ..job.outputs.clone() }, ..job.clone() })
+    }
+}
+
+impl Step {
+    fn launch(&self, job: &Job) -> Result<()> {
+        if let Self::Sort(plan) = self {
+            return plan.launch(job);
+        }
+        let (mut launch, rows, len, k) = (job.launch(), job.rows(), job.len(), job.outputs.keep);
+        let (keys, results) = (job.keys.row_reader(&mut launch), job.outputs.args(&mut launch));
+        match *self {
+            Self::Sort(_) => unreachable!("a sort has returned"),
+            Self::Tournament { row_slots, slots, units } => {
+                let (tiles, cubes) = job.tiles(&mut launch, slots, row_slots);
+                let arguments = TournamentLaunch { keys, results, tiles, k, key: job.key, slots, units };
+                // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
+                unsafe { launch.run::<Tournament>(Grid { cubes, units }, arguments) }
+            }
+            Self::Threshold(config) => {
+                let (tiles, cubes) = job.tiles(&mut launch, config.units * config.items, config.groups * config.items);
+                let arguments = ThresholdSelectLaunch { keys, results, tiles, config };
+                // SAFETY: a tile reads and writes only the rows and columns that exist, and `k` is at most half its groups.
+                unsafe { launch.run::<ThresholdSelect>(Grid { cubes, units: config.units }, arguments) }
+            }
+            Self::RadixSelect { config, parts } => {
+                let grid = Grid { cubes: rows * parts, units: config.units };
+                let parts = PartsLaunch { rows, per_row: parts, len: len / parts, longer: len % parts };
+                // SAFETY: the parts tile each row, and the outputs have room for `k` winners from each.
+                unsafe { launch.run::<RadixSelect>(grid, RadixSelectLaunch { keys, results, parts, config }) }
+            }
+            Self::Groups { size, ref choose, ref reorder } => {
+                let (x, groups, last) = (&job.keys, len / size, job.keys.rank() - 1);
+                let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
+                let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
+                reduce_with(job.op, &x.with(x.layout.split(last, groups, size)), rule, None, &[last + 1], &best)?;
+                let choice = Job { keys: best, ..job.clone() }.for_positions()?;
+                choose.launch(&choice)?;
+                let mut chosen = choice.positions().clone();
+                if let Some((key, plan)) = reorder {
+                    let keys = std::mem::replace(&mut chosen, job.scratch(k, 4)?);
+                    let outputs = Outputs { keys: Some(chosen.clone()), keep: k, ..Outputs::NONE };
+                    plan.launch(&Job { keys, key: *key, outputs, ..job.clone() })?;
+                }
+                let (chosen, candidates) = (chosen.row_reader(&mut launch), k * size + len % size);
+                let (bits, ungrouped) = (size.ilog2() as usize, groups * size);
+                let arguments =
+                    CopyGroupsLaunch { keys, chosen, results, rows, candidates, groups: k, bits, ungrouped };
+                // SAFETY: positions are clamped to the row, and units past the last row do nothing.
+                unsafe {
+                    launch.run::<CopyGroups>(
+                        Grid::covering(rows * candidates, job.lead.capabilities().units()),
+                        arguments,
+                    )
+                }
+            }
+        }
+    }
+}

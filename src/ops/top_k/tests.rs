@@ -1,0 +1,109 @@
+//! The plans of sorting and of top-k, without a device.
+
+use proptest::{prelude::*, sample::select};
+use rstest::rstest;
+
+use super::plan::{Plan, Step};
+use crate::{
+    Algorithm, Capabilities, DType, Tuning,
+    kernels::numeric::key::Key,
+    ops::sort::plan::{self as sort, Problem, Source},
+    seeded,
+};
+
+fn problem(dtype: DType, [rows, len, keep]: [usize; 3], capabilities: &Capabilities, tuning: Tuning) -> Problem<'_> {
+    let (key, keys) = (Key::new(dtype, true), Source { size: dtype.size(), is_scratch: false });
+    let (algorithm, value_size) = (Algorithm::Auto, Some(4));
+    Problem {
+        key,
+        rows,
+        len,
+        keep,
+        algorithm,
+        keys,
+        payload: None,
+        writes_keys: true,
+        value_size,
+        capabilities,
+        tuning,
+    }
+}
+
+fn sort_outline(plan: &sort::Plan) -> String {
+    match &plan.step {
+        sort::Step::Packed { packing, remainder: None, .. } => format!("{packing:?}"),
+        sort::Step::Packed { packing, remainder: Some((_, rest)), .. } => format!("{packing:?}+{}", sort_outline(rest)),
+        sort::Step::Bitonic { .. } => "Bitonic".into(),
+        sort::Step::Radix(radix) => format!("{:?}", radix.config.offsets),
+    }
+}
+
+fn outline(plan: &Plan) -> String {
+    let step = match &plan.step {
+        Step::Sort(plan) => sort_outline(plan),
+        Step::Groups { choose, .. } => format!("Groups({})", outline(choose)),
+        other => format!("{other:?}").split([' ', '(']).take(1).collect(),
+    };
+    plan.then.iter().fold(step, |step, (_, rest)| format!("{step} {}", outline(rest)))
+}
+
+/// Rows, their length and `k`, and the plans of an H100 under CUDA and under Vulkan.
+#[rstest]
+#[case(DType::F16, [16_384, 1024, 1024], "Whole", "Whole")]
+#[case(DType::F32, [524_288, 32, 32], "RegisterStaged", "RegisterStaged")]
+#[case(DType::F32, [16_384, 1024, 1024], "HighDigit", "RegisterStaged")]
+#[case(DType::I32, [4095, 4097, 4097], "RegisterStaged+Whole", "RegisterStaged+Whole")]
+#[case(DType::I32, [1, 4097, 4097], "LookBack", "RegisterStaged")]
+#[case(DType::I64, [16_384, 1024, 1024], "Bitonic", "Bitonic")]
+#[case(DType::F32, [1, 1 << 26, 1 << 26], "LookBack", "Scanned")]
+#[case(DType::F32, [131_072, 256, 8], "Tournament", "Threshold")]
+#[case(DType::F32, [32_768, 1024, 32], "Threshold", "Threshold")]
+#[case(DType::F32, [131_072, 256, 64], "HighDigit", "RegisterStaged")]
+#[case(DType::F32, [1, 128_256, 1], "RadixSelect RadixSelect", "RadixSelect RadixSelect")]
+#[case(DType::F32, [256, 128_256, 50], "Groups(RadixSelect) RadixSelect RegisterStaged", "Groups(RadixSelect) RadixSelect RegisterStaged")]
+fn plans(#[case] dtype: DType, #[case] shape: [usize; 3], #[case] cuda: &str, #[case] vulkan: &str) {
+    let wgsl = Capabilities { shared_bytes: 48 << 10, narrow: false, look_back: false, ..Capabilities::hopper() };
+    assert_eq!(outline(&Plan::new(problem(dtype, shape, &Capabilities::hopper(), Tuning::CUDA))), cuda);
+    assert_eq!(outline(&Plan::new(problem(dtype, shape, &wgsl, Tuning::WGPU))), vulkan);
+}
+
+/// The words of shared memory and the units that a plan's first kernel takes.
+fn needs(plan: &Plan) -> (usize, usize) {
+    match &plan.step {
+        Step::Sort(sort::Plan { step, .. }) => match step {
+            sort::Step::Packed { tiling, packing, remainder, .. } => {
+                let remainders =
+                    remainder.as_ref().map_or(0, |(slots, _)| tiling.network.tile() / tiling.slots * slots);
+                (packing.sections() * tiling.network.section() + remainders, tiling.network.units)
+            }
+            sort::Step::Bitonic { tiling, .. } => {
+                (tiling.network.words * tiling.network.section(), tiling.network.units)
+            }
+            sort::Step::Radix(radix) => (radix.config.shared_words(), radix.config.ranking.units),
+        },
+        Step::Threshold(config) => (config.rows() * (2 * config.pitch() + 3), config.units.max(config.groups)),
+        Step::Groups { choose, .. } => needs(choose),
+        Step::Tournament { units, .. } => (0, *units),
+        Step::RadixSelect { config, .. } => (0, config.units),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(20_000))]
+
+    #[test]
+    fn every_plan_fits_the_least_device_and_the_limit_on_scratch_memory(
+        dtype in select(&DType::ALL),
+        rows in select(&[1, 3, 5000]),
+        (len, keep) in (0..18, 0..300usize).prop_map(|(bits, more)| (1usize << bits) + more).prop_flat_map(|len| (Just(len), prop_oneof![Just(len), 1..=len, 1..=len.min(40)])),
+        algorithm in select(&[Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix]),
+        plane in select(&[None, Some(8), Some(32), Some(128)]),
+        tuning in select(&[Tuning::CUDA, Tuning::WGPU, Tuning { unrolls: false, parallelism: 1, ..Tuning::WGPU }]),
+    ) {
+        let capabilities = Capabilities { plane, ..Capabilities::minimal() };
+        let plan = Plan::new(Problem { algorithm, ..problem(dtype, [rows, len, keep], &capabilities, tuning) });
+        let (words, units) = needs(&plan);
+        prop_assert!(4 * words <= 16 << 10 && units <= 256 && !outline(&plan).contains("LookBack"), "{plan:?}");
+        prop_assert!(plan.scratch_bytes <= rows * len * (2 * (dtype.size().max(4) + 4) + 4) || rows * len < 1 << 16, "{plan:?}");
+    }
+}

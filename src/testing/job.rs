@@ -1,0 +1,113 @@
+//! An operation with its operands on the host, and moving tensors to and from a device.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::Deserialize;
+
+use super::{
+    Op,
+    reference::{Array, View},
+};
+use crate::{Client, Tensor, tensor::layout::count};
+
+/// Fills outputs before a call. As a float of any width it is large and finite, so no tolerance forgives it.
+pub const POISON: u8 = 0x7b;
+
+/// A view of a flat buffer, in elements.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    pub shape: Vec<usize>,
+    pub strides: Vec<usize>,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+impl Layout {
+    pub fn row_major(shape: &[usize]) -> Self {
+        let strides = (1..=shape.len()).map(|next| count(&shape[next..])).collect();
+        Self { shape: shape.to_vec(), strides, offset: 0 }
+    }
+}
+
+/// An axis that may count from the end, counted from the start. One that is out of range stays so.
+pub fn resolve(axis: isize, rank: usize) -> usize {
+    if axis < 0 { rank.wrapping_add_signed(axis) } else { axis.unsigned_abs() }
+}
+
+/// An array, or a view of its elements. The library judges the view.
+pub struct Operand {
+    pub buffer: Arc<Array>,
+    pub layout: Option<Layout>,
+}
+
+impl Operand {
+    pub fn view(&self) -> View<'_> {
+        match &self.layout {
+            Some(layout) => self.buffer.strided(&layout.shape, &layout.strides, layout.offset),
+            None => self.buffer.view(),
+        }
+    }
+
+    /// The operand on a device, which holds its `buffer`.
+    pub fn view_of(&self, buffer: &Tensor) -> crate::Result<Tensor> {
+        self.layout
+            .as_ref()
+            .map_or_else(|| Ok(buffer.clone()), |view| buffer.view(&view.shape, &view.strides, view.offset))
+    }
+
+    /// The bytes of its distinct elements.
+    fn bytes(&self) -> usize {
+        let stepped = |layout: &Layout| {
+            let axes = layout.shape.iter().zip(&layout.strides);
+            count(&axes.map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent }).collect::<Vec<_>>())
+        };
+        self.layout.as_ref().map_or(usize::MAX, stepped).min(self.buffer.len()) * self.buffer.dtype.size()
+    }
+}
+
+/// An operation and the operands that it takes.
+pub struct Job {
+    pub op: Op,
+    pub operands: Vec<Operand>,
+}
+
+impl Job {
+    pub fn views(&self) -> Vec<View<'_>> {
+        self.operands.iter().map(Operand::view).collect()
+    }
+
+    /// The fewest bytes that must be read: each distinct element once.
+    pub fn input_bytes(&self) -> usize {
+        self.operands.iter().map(Operand::bytes).sum()
+    }
+
+    pub fn upload(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
+        self.operands.iter().map(|operand| operand.view_of(&upload(client, &operand.buffer)?)).collect()
+    }
+
+    /// The results of the allocating form. An operation that works in place does so in the very view that it was given.
+    pub fn run(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
+        let operands = self.upload(client)?;
+        let Some(which) = self.op.in_place() else { return self.op.allocate(&operands) };
+        self.op.write(&operands, &operands[which..]).map(|()| vec![operands[which].clone()])
+    }
+}
+
+pub fn upload(client: &Client, array: &Array) -> crate::Result<Tensor> {
+    // Touching fresh pages is most of what a large copy costs, and that spreads well over cores.
+    const CHUNK: usize = 1 << 22;
+    let mut bytes = vec![0_u8; array.bytes.len()];
+    bytes.par_chunks_mut(CHUNK).zip(array.bytes.par_chunks(CHUNK)).for_each(|(to, from)| to.copy_from_slice(from));
+    Tensor::from_bytes(client, bytes, array.dtype, &array.shape)
+}
+
+pub fn download(tensor: &Tensor) -> crate::Result<Array> {
+    Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.to_bytes()? })
+}
+
+/// Whether a job failed only because its device lacks a type or a function.
+pub fn is_unsupported(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(crate::Error::Unsupported { .. }))
+}
