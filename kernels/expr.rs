@@ -3,16 +3,10 @@
 use cubecl::prelude::*;
 
 use super::{
-    io::{
-        binding::words,
-        vector::{copy_words, insert},
-    },
+    io::*,
     numeric::{
-        dtype::DType,
-        element::{Bits, Format, Real, bits, decode, element, encode, one, wrap},
         functions::{activate, angle, mul_silu, power},
-        math,
-        operator::{Activation, BinaryOp},
+        *,
     },
 };
 

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::io::binding::{Binding, BindingExpand};
+use super::io::*;
 
 /// The arguments of a kernel, and its body.
 #[cube]

@@ -25,10 +25,7 @@ pub use self::{
     device::{Capabilities, DeviceInfo, Tuning, connect, devices, find},
     element::{Element, Scalar},
     error::{Error, Result},
-    kernels::numeric::{
-        dtype::DType,
-        operator::{Activation, BinaryOp},
-    },
+    kernels::numeric::{Activation, BinaryOp, DType},
     ops::{
         elementwise::{
             binary::{Binary, Operand, binary, binary_into},

@@ -8,3 +8,10 @@ pub mod cube;
 pub mod grid;
 pub mod monoid;
 pub mod plane;
+
+pub use self::{
+    cube::{bitonic::*, histogram::*, radix_rank::*, reduce::ReductionGroup, rows::*, scan::*},
+    grid::look_back,
+    monoid::{Monoid, MonoidExpand},
+    plane::sub_plane_size,
+};

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::numeric::element::element;
+use crate::kernels::numeric::*;
 
 /// An associative operator with an identity. Its *state* is any values, held as the words that they fill: one number, a
 /// maximum with a sum, or a count with a mean and a spread.

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::monoid::{Monoid, MonoidExpand, append};
-use crate::kernels::io::vector::copy_words;
+use crate::kernels::io::*;
 
 /// Reduces the states of `size` lanes that are `stride` apart, both powers of two. The first of them holds the result.
 #[cube]

@@ -6,15 +6,7 @@ use super::{
     Spot,
     staged::{Staged, Word},
 };
-use crate::kernels::{
-    io::{
-        binding::{Binding, words},
-        offsets::OffsetCalculator,
-        reader::Reader,
-        vector::{copy_words, insert, splat},
-    },
-    numeric::element::element,
-};
+use crate::kernels::{io::*, numeric::*};
 
 /// A view that is indexed by position in the output's order.
 #[derive(CubeType, CubeLaunch)]

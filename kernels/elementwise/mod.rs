@@ -11,15 +11,17 @@ pub mod tile;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use self::{
-    input::Input,
-    staged::{Word, stage_in},
+pub use self::{
+    input::*,
+    square::*,
+    staged::*,
+    tile::{CutLaunch, MIN_PERIOD, Tiled, TiledLaunch, TilingLaunch, tile_words},
 };
 use super::{
     expr::{Function, apply},
-    io::{binding::words, offsets::OffsetCalculator, vector::to_multiple, writer::Writer},
-    launch::{Kernel, KernelExpand},
-    numeric::element::compute_in,
+    io::*,
+    launch::*,
+    numeric::*,
 };
 
 /// The output's rows, or those of one tile.

@@ -9,15 +9,9 @@ use super::{
 };
 use crate::kernels::{
     expr::{Function, apply},
-    io::{
-        binding::VEC128_BYTES,
-        offsets::OffsetCalculator,
-        reader::Reader,
-        vector::{extract, insert},
-        writer::Writer,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::element::compute_in,
+    io::*,
+    launch::*,
+    numeric::*,
 };
 
 /// Units along each side of a cube.

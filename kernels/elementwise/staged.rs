@@ -3,12 +3,7 @@
 use cubecl::{intrinsic, ir::UIntKind, prelude::*, std::FastDivmod};
 
 use super::Spot;
-use crate::kernels::io::{
-    binding::{Vec128, words},
-    offsets::OffsetCalculator,
-    reader::Reader,
-    vector::{banked, insert, narrow, word_of},
-};
+use crate::kernels::io::*;
 
 define_scalar!(pub Cell);
 define_size!(pub Cells);

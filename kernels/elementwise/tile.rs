@@ -7,15 +7,7 @@ use super::{
     input::{Input, InputExpand},
     staged::{Word, stage_in},
 };
-use crate::kernels::{
-    io::{
-        binding::{VEC128_BYTES, Vec128},
-        offsets::OffsetCalculator,
-        writer::Writer,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::element::compute_in,
-};
+use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// An axis that tiles do not cover whole.
 #[derive(CubeType, CubeLaunch)]

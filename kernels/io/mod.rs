@@ -1,8 +1,10 @@
 //! Reading and writing any view: vectors, narrow types, offsets and rows.
 
-pub mod binding;
-pub mod offsets;
-pub mod reader;
-pub mod rows;
-pub mod vector;
-pub mod writer;
+mod binding;
+mod offsets;
+mod reader;
+mod rows;
+mod vector;
+mod writer;
+
+pub use self::{binding::*, offsets::*, reader::*, rows::*, vector::*, writer::*};

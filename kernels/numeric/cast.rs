@@ -5,8 +5,8 @@
 use cubecl::prelude::*;
 
 use super::{
+    convert::{Format, round_word, widen_word},
     dtype::DType,
-    element::{Format, round_word, widen_word},
 };
 
 /// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.

@@ -9,8 +9,8 @@ use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_
 use cubecl::prelude::*;
 
 use super::{
+    convert::{Bits, Real, bits, one, real},
     dtype::DType,
-    element::{Bits, Real, bits, one, real},
     math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, ordinal, sign_bit},
     operator::Activation,
 };

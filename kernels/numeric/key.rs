@@ -44,7 +44,7 @@ impl Key {
 
 /// The ordered key of a key. The zeros share one and so do the NaNs, and no float's is all ones.
 #[cube]
-pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
+pub fn to_ordered(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
     let top = comptime!(key.stored - 1);
     let mut plain = Array::new(comptime!(key.stored + 1));
     #[unroll]
@@ -82,7 +82,7 @@ pub fn encode(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
 
 /// The key of a one-word ordered key, and whether that is certain: not so if several keys share the ordered key.
 #[cube]
-pub fn decode(ordered: u32, #[comptime] key: Key) -> (u32, bool) {
+pub fn from_ordered(ordered: u32, #[comptime] key: Key) -> (u32, bool) {
     let plain = ordered ^ comptime!(key.flip(0));
     let sign = comptime!(key.top().0).runtime();
     if comptime!(key.stored > 1 || key.width != key.dtype.bits()) {

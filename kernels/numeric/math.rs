@@ -3,8 +3,8 @@
 use cubecl::prelude::*;
 
 use super::{
+    convert::{Bits, Real, Signed, bits, real},
     dtype::DType,
-    element::{Bits, Real, Signed, bits, real},
 };
 
 /// Bits after the binary point in the float that `dtype` is computed in.

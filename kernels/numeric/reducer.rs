@@ -3,8 +3,8 @@
 use cubecl::prelude::*;
 
 use super::{
+    convert::{Bits, Real, bits, one, real},
     dtype::DType,
-    element::{Bits, Real, bits, one, real},
     math, scaled,
 };
 

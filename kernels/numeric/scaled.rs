@@ -6,8 +6,8 @@
 use cubecl::prelude::*;
 
 use super::{
+    convert::{Bits, Real, Signed, bits},
     dtype::DType,
-    element::{Bits, Real, Signed, bits},
     math::{is_finite, magnitude, mantissa, sign_bit},
 };
 

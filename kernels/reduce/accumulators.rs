@@ -3,14 +3,8 @@
 use cubecl::prelude::*;
 
 use crate::kernels::{
-    collective::{
-        cube::reduce::{ReductionGroup, reduce},
-        monoid::{Monoid, MonoidExpand},
-    },
-    numeric::{
-        element::{Bits, bits, join},
-        reducer::{Reducer, combine, identity},
-    },
+    collective::{cube::reduce::reduce, *},
+    numeric::*,
 };
 
 /// Several reductions in progress.

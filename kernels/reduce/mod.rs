@@ -10,22 +10,11 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use self::accumulators::Accumulators;
 use super::{
-    collective::cube::reduce::ReductionGroup,
+    collective::*,
     expr::{finish, operate},
-    io::{
-        binding::words,
-        offsets::OffsetCalculator,
-        reader::Reader,
-        vector::{copy_words, extract, insert},
-        writer::Writer,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::{
-        element::{Bits, Format, Number, bits, compute_in, decode, decode_as, element, encode},
-        math,
-        operator::{Activation, BinaryOp},
-        reducer::{Reducer, Rule, identity, lift, lower, mean},
-    },
+    io::*,
+    launch::*,
+    numeric::*,
 };
 
 /// The offsets of [`Work::kept`]. [`Work::steps`] has the first two.

@@ -3,11 +3,7 @@
 use cubecl::prelude::*;
 
 use super::taps::Taps;
-use crate::kernels::{
-    io::{offsets::OffsetCalculator, reader::Reader, writer::Writer},
-    launch::{Kernel, KernelExpand},
-    numeric::element::{Bits, Format, Real, bits, compute_in, decode, encode, real},
-};
+use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// The input, read `width` elements at a time.
 #[derive(CubeType, CubeLaunch)]

@@ -5,3 +5,5 @@ pub mod realigned_store;
 pub mod separable;
 pub mod sliding_window;
 pub mod taps;
+
+pub use self::{direct::*, separable::*, sliding_window::*, taps::*};

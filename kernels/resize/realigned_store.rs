@@ -2,11 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::io::{
-    binding::words,
-    vector::{extract, realign, to_multiple, word_of},
-    writer::Writer,
-};
+use crate::kernels::io::*;
 
 /// Words of shared memory in which `units` units trade vectors of `len` words. Lines take its two halves in turn.
 pub const fn staging_words(units: usize, len: usize) -> usize {

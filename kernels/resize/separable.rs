@@ -4,14 +4,7 @@ use super::{
     direct::{Grid, Source, round, weigh},
     taps::Taps,
 };
-use crate::kernels::{
-    io::{
-        vector::{banked, banked_len, extract},
-        writer::Writer,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::element::{Format, Real, compute_in, real},
-};
+use crate::kernels::{io::*, launch::*, numeric::*};
 use cubecl::{prelude::*, std::FastDivmod};
 
 /// The innermost resized axis and the few channels inside it, which together are contiguous in the input.

@@ -11,17 +11,9 @@ use super::{
     taps::Taps,
 };
 use crate::kernels::{
-    io::{
-        binding::words,
-        vector::{copy_words, extract, insert, unwrapping},
-        writer::Writer,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::{
-        dtype::DType,
-        element::{Bits, Format, Real, compute_in, real},
-        math::is_finite,
-    },
+    io::*,
+    launch::*,
+    numeric::{math::is_finite, *},
 };
 
 /// Where a unit's items lie in the output.

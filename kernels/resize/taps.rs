@@ -4,13 +4,7 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use crate::kernels::{
-    launch::{Kernel, KernelExpand},
-    numeric::{
-        dtype::DType,
-        element::{Bits, Number, Real, bits, compute_in, join, real},
-    },
-};
+use crate::kernels::{launch::*, numeric::*};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {

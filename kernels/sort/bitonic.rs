@@ -6,12 +6,7 @@ use super::{
     results::{Length, Results},
     striping::{Striping, first_slot, split},
 };
-use crate::kernels::{
-    collective::cube::bitonic::{Network, Pattern, Rows, compare, padded},
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-    numeric::key::{Key, encode},
-};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
 #[derive(CubeType, CubeLaunch)]
@@ -68,7 +63,7 @@ impl Tile {
             let (row, column) = split(first, i, striping);
             let stored =
                 keys.read(self.first_row + min(row, self.rows - 1), self.first_column + min(column, self.len - 1));
-            let mut ordered = encode(&stored, key);
+            let mut ordered = to_ordered(&stored, key);
             #[unroll]
             for word in 0..comptime!(key.words()) {
                 ordered[word] = select(column < self.len, ordered[word], u32::MAX);
@@ -145,7 +140,7 @@ impl Records {
             }
             #[comptime]
             if let ComptimeOption::Some(keys) = &self.keys {
-                let ordered = encode(&keys.reader.pick(row, value), comptime!(keys.key));
+                let ordered = to_ordered(&keys.reader.pick(row, value), comptime!(keys.key));
                 value = ordered[comptime!(word - 1)];
             }
         }

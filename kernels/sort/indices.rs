@@ -3,17 +3,7 @@
 use cubecl::prelude::*;
 
 use super::results::Length;
-use crate::kernels::{
-    io::{
-        rows::{RowReader, RowWriter},
-        vector::copy_words,
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::{
-        element::element,
-        key::{Key, encode},
-    },
-};
+use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// Copies a list of `indices`, and the ordered form of each key that it names, as a `stored_as`. An index past
 /// `key_count` gets all ones. Without a `key`, every other gets 0.
@@ -43,7 +33,7 @@ impl Kernel for LookUpKeys {
             if (index as usize) < self.key_count {
                 if comptime!(key.is_some()) {
                     copy_words(
-                        &encode(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
+                        &to_ordered(&keys.read(0usize, index as usize), comptime!(key.unwrap())),
                         &mut ordered,
                         stored_as.stored,
                     );

@@ -9,3 +9,13 @@ pub mod register_staged;
 pub mod remainder;
 pub mod results;
 pub mod striping;
+
+pub use self::{
+    bitonic::*,
+    indices::*,
+    packed::*,
+    radix::{downsweep::*, upsweep::*, *},
+    records::*,
+    remainder::RemaindersLaunch,
+    results::*,
+};

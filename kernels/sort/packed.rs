@@ -12,12 +12,7 @@ use super::{
     results::Results,
     striping::{Striping, first_slot, split},
 };
-use crate::kernels::{
-    collective::cube::bitonic::Network,
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-    numeric::key::Key,
-};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 #[cube]
 impl Tile {

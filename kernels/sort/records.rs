@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::bitonic::{Tile, TileExpand};
-use crate::kernels::collective::cube::bitonic::{Network, Pattern, Rows, compare, padded};
+use crate::kernels::collective::*;
 
 /// How the ordered keys become records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

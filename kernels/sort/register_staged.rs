@@ -11,7 +11,7 @@ use super::{
     results::Results,
     striping::{Striping, first_slot, split},
 };
-use crate::kernels::{collective::cube::bitonic::Network, io::rows::RowReader, numeric::key::Key};
+use crate::kernels::{collective::*, io::*, numeric::*};
 
 /// Sorts and writes the rows of a tile that is not empty. The whole cube calls it.
 #[cube]

@@ -6,11 +6,7 @@
 use cubecl::prelude::*;
 
 use super::{bitonic::Tile, records::Packing, results::Results};
-use crate::kernels::{
-    collective::cube::bitonic::Network,
-    io::rows::RowReader,
-    numeric::key::{Key, encode},
-};
+use crate::kernels::{collective::*, io::*, numeric::*};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Remainders {
@@ -46,7 +42,7 @@ pub fn load(
             for i in 0..comptime!(remainders.slots * rows / units) {
                 let index = unit / rows + comptime!(i * units / rows);
                 let position = remainders.position(tile, row, min(index, remainders.len - 1));
-                let ordered = encode(&keys.pick(tile.first_row + row, position), key);
+                let ordered = to_ordered(&keys.pick(tile.first_row + row, position), key);
                 ordered_keys[i * units + unit] = select(index < remainders.len, ordered[0], u32::MAX);
             }
             ordered_keys

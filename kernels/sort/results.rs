@@ -2,17 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::{
-    io::{
-        binding::words,
-        rows::{RowReader, RowWriter},
-        vector::copy_words,
-    },
-    numeric::{
-        element::element,
-        key::{Key, decode},
-    },
-};
+use crate::kernels::{io::*, numeric::*};
 
 /// How many elements of each row are sorted.
 #[derive(CubeType, CubeLaunch)]
@@ -78,7 +68,7 @@ impl Results {
     ) {
         #[comptime]
         if let ComptimeOption::Some(target) = &mut self.keys {
-            let (decoded, certain) = decode(ordered, key);
+            let (decoded, certain) = from_ordered(ordered, key);
             let mut stored = Array::new(key.stored);
             stored[0] = decoded;
             if !certain {

@@ -2,11 +2,7 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use crate::kernels::{
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-    sort::results::Results,
-};
+use crate::kernels::{io::*, launch::*, sort::results::Results};
 
 /// Copies the `chosen` groups of `2^bits` keys from each row, then its keys from `ungrouped` on, which are in no group.
 #[derive(CubeType, CubeLaunch)]

@@ -4,3 +4,10 @@ pub mod groups;
 pub mod radix_select;
 pub mod threshold;
 pub mod tournament;
+
+pub use self::{
+    groups::*,
+    radix_select::*,
+    threshold::{ThresholdSelect, ThresholdSelectLaunch},
+    tournament::*,
+};

@@ -5,21 +5,7 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use crate::kernels::{
-    collective::cube::{
-        histogram::Histogram,
-        radix_rank::DIGITS,
-        rows::Stripes,
-        scan::{exclusive_sum, scan_words},
-    },
-    io::{
-        rows::RowReader,
-        vector::{banked, banked_len},
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::key::{Key, encode},
-    sort::results::Results,
-};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
 
 /// The largest `k`.
 pub const MAX_WINNERS: usize = 2048;
@@ -139,7 +125,7 @@ impl Kernel for RadixSelect {
         let mut ordered_keys = Sequence::<u32>::new();
         #[unroll]
         for i in 0..config.items {
-            let ordered = encode(&loaded[i], config.key);
+            let ordered = to_ordered(&loaded[i], config.key);
             ordered_keys.push(select(stripes.column(i) < stripes.end, ordered[0], u32::MAX));
         }
         let (last, wanted) = threshold(&ordered_keys, k as u32, scratch.as_mut_slice(), config);

@@ -6,9 +6,9 @@
 use cubecl::prelude::*;
 
 use crate::kernels::{
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-    numeric::key::{Key, encode},
+    io::*,
+    launch::*,
+    numeric::*,
     sort::{bitonic::Tiles, results::Results},
 };
 
@@ -42,7 +42,7 @@ fn column(group: usize, item: usize, #[comptime] config: Config) -> usize {
 /// The ordered key in a column. Past the row's end it is all ones.
 #[cube]
 fn ordered_at(keys: &RowReader, row: usize, column: usize, len: usize, #[comptime] key: Key) -> u32 {
-    let ordered = encode(&keys.read(row, min(column, len - 1)), key);
+    let ordered = to_ordered(&keys.read(row, min(column, len - 1)), key);
     select(column < len, ordered[0], u32::MAX)
 }
 

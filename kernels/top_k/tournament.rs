@@ -3,12 +3,9 @@
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::{
-    io::{
-        rows::RowReader,
-        vector::{banked, banked_len},
-    },
-    launch::{Kernel, KernelExpand},
-    numeric::key::Key,
+    io::*,
+    launch::*,
+    numeric::*,
     sort::{bitonic::Tiles, results::Results, striping::Striping},
 };
 

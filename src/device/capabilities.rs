@@ -6,7 +6,7 @@ use cubecl::{
 };
 use cubecl_runtime::memory_management::EXCLUSIVE_MEMORY_ONLY;
 
-use crate::{Client, DType, Error, Result, kernels::numeric::element::Format};
+use crate::{Client, DType, Error, Result, kernels::numeric::Format};
 
 /// What a device can do. These are facts, on which the safety of kernels rests. [`Tuning`](crate::Tuning) has preferences.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,11 +4,8 @@ use super::Launch;
 use crate::{
     DType, Tensor,
     kernels::{
-        io::{
-            offsets::OffsetCalculatorLaunch,
-            rows::{RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
-        },
-        numeric::element::NumberLaunch,
+        io::{OffsetCalculatorLaunch, RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
+        numeric::NumberLaunch,
     },
     tensor::layout::{Axis, merge},
 };

@@ -5,15 +5,11 @@ use cubecl::prelude::BufferArg;
 use super::Launch;
 use crate::{
     DType, Result, Tensor,
-    kernels::io::{
-        binding::{BindingArgs, VEC128_BYTES},
-        reader::{Access, ReaderLaunch},
-        writer::WriterLaunch,
-    },
+    kernels::io::{Access, BindingArgs, ReaderLaunch, VEC128_BYTES, WriterLaunch},
     ops::elementwise::copy,
 };
 
-/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::binding::Binding).
+/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::Binding).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Item {
     Vec128,

@@ -25,7 +25,7 @@ use super::{checked::Checks, failure};
 use crate::{
     Client,
     kernels::{
-        io::binding::{Binding, BindingCompilationArg},
+        io::{Binding, BindingCompilationArg},
         launch::{Kernel, KernelExpand, declare_update},
     },
 };

@@ -35,7 +35,7 @@ use self::{
 use crate::{
     Capabilities, Error, Result, Tensor,
     device::NARROW_ADDRESSES,
-    kernels::{io::binding::Binding, launch::Kernel},
+    kernels::{io::Binding, launch::Kernel},
 };
 
 /// A launch in the making: the tensors that have been bound for a kernel's arguments.

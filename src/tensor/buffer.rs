@@ -11,7 +11,7 @@ use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 use super::{Context, Tensor, layout::Layout};
 use crate::{
     Client, DType, Error, Result,
-    kernels::io::binding::VEC128_BYTES,
+    kernels::io::VEC128_BYTES,
     launch::{
         failure::expect_none_lost,
         order::{History, Turn},

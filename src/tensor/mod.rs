@@ -18,9 +18,7 @@ use self::{
     buffer::Buffer,
     layout::{Layout, count, resolve_axes, resolve_permutation},
 };
-use crate::{
-    Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning, kernels::io::binding::VEC128_BYTES,
-};
+use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning, kernels::io::VEC128_BYTES};
 
 /// A client, and what plans may assume of it.
 #[derive(Clone)]

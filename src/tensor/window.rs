@@ -14,7 +14,7 @@ use std::{
 use cubecl::server::Handle;
 
 use super::{Tensor, layout::Layout};
-use crate::{DType, kernels::io::binding::VEC128_BYTES, launch::order::History};
+use crate::{DType, kernels::io::VEC128_BYTES, launch::order::History};
 
 impl Tensor {
     /// The bytes of the allocation from the view's first element to its last.

@@ -10,7 +10,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::io::vector::unwrapping;
+use crate::kernels::io::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network {

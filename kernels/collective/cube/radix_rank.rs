@@ -11,7 +11,7 @@ use super::{
 };
 use crate::kernels::{
     collective::plane::{match_any, sub_plane_size, sync_sub_plane},
-    io::vector::copy_words,
+    io::*,
 };
 
 /// Values of a digit.

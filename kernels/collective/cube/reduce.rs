@@ -7,7 +7,7 @@ use crate::kernels::{
         monoid::{Monoid, MonoidExpand, append, load, store},
         plane,
     },
-    io::vector::copy_words,
+    io::*,
 };
 
 /// Which of a cube's `units` reduce together: `size` of them, `stride` apart. The size is a power of two.

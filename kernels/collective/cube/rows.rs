@@ -2,10 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::io::{
-    rows::{RowReader, RowWriter},
-    vector::extract,
-};
+use crate::kernels::io::*;
 
 /// A unit's share of a row: `items` vectors of `width` elements, `stride` columns apart from column `first`.
 ///

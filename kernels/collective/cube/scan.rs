@@ -7,8 +7,8 @@ use crate::kernels::{
         monoid::{Monoid, MonoidExpand, Sum, append, load, store},
         plane,
     },
-    io::vector::copy_words,
-    numeric::element::element,
+    io::*,
+    numeric::*,
 };
 
 /// Words of shared memory that a scan needs for each word of its state.

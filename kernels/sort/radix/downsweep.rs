@@ -3,21 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{Config, Offsets, Segments, digit};
-use crate::kernels::{
-    collective::{
-        cube::{
-            radix_rank::{DIGITS, RadixRank},
-            rows::Stripes,
-            scan::{exclusive_sums, scan_words},
-        },
-        grid::look_back,
-        plane::sub_plane_size,
-    },
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-    numeric::element::element,
-    sort::results::Results,
-};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
 
 /// What the upsweep has made: counts for each segment, and totals for each row.
 #[derive(CubeType, CubeLaunch)]

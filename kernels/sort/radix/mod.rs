@@ -9,10 +9,7 @@ pub mod upsweep;
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::results::Length;
-use crate::kernels::{
-    collective::cube::radix_rank::{DIGITS, Ranking},
-    numeric::key::{Key, encode},
-};
+use crate::kernels::{collective::*, numeric::*};
 
 /// How a tile learns where its digits go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +66,7 @@ pub struct Segments {
 
 #[cube]
 fn digit(element: &Array<u32>, pass: usize, #[comptime] key: Key) -> u32 {
-    let ordered = encode(element, key);
+    let ordered = to_ordered(element, key);
     let mut word = ordered[0];
     #[unroll]
     for i in 1..comptime!(key.words()) {

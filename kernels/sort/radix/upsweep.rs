@@ -1,16 +1,7 @@
 //! Counting digits, before the pass that moves the keys.
 
 use super::{Config, Offsets, Segments, digit};
-use crate::kernels::{
-    collective::cube::{
-        histogram::Histogram,
-        radix_rank::DIGITS,
-        rows::Stripes,
-        scan::{exclusive_sum, scan_words},
-    },
-    io::rows::RowReader,
-    launch::{Kernel, KernelExpand},
-};
+use crate::kernels::{collective::*, io::*, launch::*};
 use cubecl::prelude::*;
 
 /// Keys that a unit loads at once.

@@ -8,22 +8,12 @@ use crate::{
     DType, Tensor,
     kernels::{
         collective::{
-            cube::{
-                histogram::Histogram,
-                radix_rank::{DIGITS, RadixRank, Ranking},
-                reduce::{self, ReductionGroup},
-                rows::Stripes,
-                scan::{self, scan_words},
-            },
-            grid::look_back,
-            monoid::{Monoid, MonoidExpand, load, store},
-            plane,
+            cube::{reduce, scan},
+            monoid::{load, store},
+            plane, *,
         },
-        io::{
-            reader::Access,
-            rows::{RowReader, RowReaderLaunch, RowWriter, RowWriterLaunch},
-        },
-        launch::{Kernel, KernelExpand},
+        io::*,
+        launch::*,
     },
     launch::{Grid, Launch},
     testing::hidden_capabilities,

@@ -9,10 +9,10 @@ use super::{Grid, Launch, offset_calculator};
 use crate::{
     Capabilities, DType, Error, Tensor,
     kernels::{
-        io::rows::{RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
-        launch::{Kernel, KernelExpand},
-        sort::results::ResultsLaunch,
-        top_k::groups::{CopyGroups, CopyGroupsLaunch},
+        io::*,
+        launch::*,
+        sort::ResultsLaunch,
+        top_k::{CopyGroups, CopyGroupsLaunch},
     },
     tensor::layout::Axis,
 };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Input, map};
 use crate::{
     Activation, BinaryOp, DType, Error, Result, Scalar, Tensor,
-    kernels::numeric::operator::Domain,
+    kernels::numeric::Domain,
     tensor::layout::{Dims, Layout, broadcast_shape, count},
 };
 

@@ -8,14 +8,8 @@ use super::{
 use crate::{
     Result,
     kernels::{
-        elementwise::{
-            JobLaunch, RowsLaunch, Stream, StreamLaunch,
-            input::{InputArgs, OperandLaunch},
-            square::{SIDE, SquaresLaunch, Transposed, TransposedLaunch},
-            staged::{GapsArgs, StagedLaunch},
-            tile::{CutLaunch, Tiled, TiledLaunch, TilingLaunch, tile_words},
-        },
-        io::{binding::VEC128_BYTES, reader::Access, writer::WriterLaunch},
+        elementwise::*,
+        io::{Access, VEC128_BYTES, WriterLaunch},
     },
     launch::{Grid, Launch, offset_calculator},
     tensor::layout::{Axis, Dims, merge, volume},

@@ -4,8 +4,8 @@ use super::tiling::Tiling;
 use crate::{
     Capabilities, Tuning,
     kernels::{
-        elementwise::square::SIDE,
-        io::{binding::VEC128_BYTES, reader::Access},
+        elementwise::SIDE,
+        io::{Access, VEC128_BYTES},
     },
     tensor::layout::{Axes, Axis, Layout, merge, volume},
 };

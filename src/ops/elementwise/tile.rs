@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use super::plan::{OUT, Problem, Slots};
 use crate::{
-    kernels::io::binding::VEC128_BYTES,
+    kernels::io::VEC128_BYTES,
     tensor::layout::{Axes, Axis, Dims, count, merge, volume},
 };
 
@@ -196,7 +196,7 @@ impl Choice<'_> {
             if !starts.all(|start| start.is_multiple_of(sector)) && 3 * extra <= extents[last] {
                 overlap = Some((last, extra));
                 extents[last] = (steps[last] + extra).min(axes[last].extent);
-                // An axis that the overlap would make whole needs no a halo.
+                // An axis that the overlap would make whole needs no halo.
                 if extents[last] == axes[last].extent {
                     (overlap, steps[last]) = (None, extents[last]);
                 }

@@ -7,11 +7,8 @@ use super::{
 use crate::{
     Capabilities, Tuning,
     kernels::{
-        elementwise::{
-            staged::Path,
-            tile::{MIN_PERIOD, tile_words},
-        },
-        io::binding::VEC128_BYTES,
+        elementwise::{MIN_PERIOD, Path, tile_words},
+        io::VEC128_BYTES,
     },
     tensor::layout::{Axis, Dims, volume},
 };

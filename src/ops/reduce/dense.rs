@@ -6,7 +6,7 @@ use super::{launch::Reduction, mean_rule, total_type};
 use crate::{
     Activation, BinaryOp, DType, Result, Scalar, Tensor,
     kernels::{
-        numeric::reducer::{Reducer, Rule},
+        numeric::{Reducer, Rule},
         reduce::Stage,
     },
     ops::elementwise::fill,

@@ -4,15 +4,9 @@ use super::plan::{Partition, Plan, Problem, Read};
 use crate::{
     Activation, DType, Result, Strategy, Tensor,
     kernels::{
-        io::{
-            binding::BindingArgs,
-            reader::{Access, ReaderLaunch},
-        },
-        numeric::reducer::Reducer,
-        reduce::{
-            A, B, BIAS, Config, EpilogueLaunch, GroupedLaunch, OUT, PeelingLaunch, Reduce, ReduceLaunch, SourceLaunch,
-            Stage, StridesLaunch, TargetLaunch, WorkLaunch,
-        },
+        io::{Access, BindingArgs, ReaderLaunch},
+        numeric::Reducer,
+        reduce::*,
     },
     launch::{Grid, Launch, number, offset_calculator},
     tensor::layout::{Axes, Axis, volume},

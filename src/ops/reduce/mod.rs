@@ -14,7 +14,7 @@ use self::launch::Reduction;
 use crate::{
     DType, Error, Result, Scalar, Tensor,
     kernels::{
-        numeric::reducer::{Reducer, Rule},
+        numeric::{Reducer, Rule},
         reduce::Stage,
     },
     ops::elementwise::{copy, fill},

@@ -3,9 +3,9 @@
 use crate::{
     Capabilities, Strategy, Tuning,
     kernels::{
-        collective::cube::reduce::ReductionGroup,
-        io::{binding::VEC128_BYTES, reader::Access},
-        numeric::reducer::Reducer,
+        collective::ReductionGroup,
+        io::{Access, VEC128_BYTES},
+        numeric::Reducer,
         reduce::{A, B, BIAS, OUT},
     },
     tensor::layout::{Axes, Axis, merge, volume},

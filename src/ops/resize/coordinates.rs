@@ -7,7 +7,7 @@ use crate::{
     AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
     Upsample, UpsampleMode,
     device::NARROW_ADDRESSES,
-    kernels::resize::taps::Shape,
+    kernels::resize::Shape,
     tensor::layout::{Dims, resolve_axes},
 };
 

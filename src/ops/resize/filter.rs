@@ -8,7 +8,7 @@ use num_traits::{Signed, ToPrimitive, Zero};
 
 use crate::{
     DType,
-    kernels::resize::taps::{FilterLaunch, Kind, Shape},
+    kernels::resize::{FilterLaunch, Kind, Shape},
     launch::number,
 };
 

@@ -6,15 +6,7 @@ use super::{
 };
 use crate::{
     Capabilities, DType, Result, Tensor,
-    kernels::{
-        io::reader::Access,
-        resize::{
-            direct::{Direct, DirectLaunch, GridLaunch, ResizedLaunch, SourceLaunch},
-            separable::{LineLaunch, PatchLaunch, Separable, SeparableLaunch},
-            sliding_window::{Config, Packing, SlidingWindow, SlidingWindowLaunch, StripsLaunch},
-            taps::{EntryLaunch, SectionLaunch, Tabulate, TabulateLaunch, TapsArgs},
-        },
-    },
+    kernels::{io::Access, resize::*},
     launch::{Grid, Launch, offset_calculator},
     tensor::layout::Axis,
 };

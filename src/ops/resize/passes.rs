@@ -3,7 +3,7 @@
 use super::{filter::Filter, launch::Pass, plan::weight_type};
 use crate::{
     Error, Result, Tensor,
-    kernels::{numeric::reducer::Rule, resize::direct::PART},
+    kernels::{numeric::Rule, resize::PART},
     ops::{elementwise::copy, reduce::reduce_with},
     tensor::layout::{Layout, count},
 };

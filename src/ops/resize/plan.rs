@@ -4,15 +4,8 @@ use super::filter::Filter;
 use crate::{
     Capabilities, DType, Tuning,
     kernels::{
-        io::{
-            binding::{VEC128_BYTES, words},
-            reader::Access,
-            vector::banked_len,
-        },
-        resize::{
-            sliding_window::{Config, Packing},
-            taps::section_rows,
-        },
+        io::{Access, VEC128_BYTES, banked_len, words},
+        resize::{Config, Packing, section_rows},
     },
     tensor::layout::{Axis, Layout, merge, volume},
 };

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Algorithm, DType, Error, Result, Sort, Tensor,
-    kernels::numeric::key::Key,
+    kernels::numeric::Key,
     ops::elementwise::copy,
     tensor::layout::{Dims, Layout, resolve_axes},
 };

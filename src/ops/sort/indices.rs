@@ -10,8 +10,8 @@ use super::{
 use crate::{
     Algorithm, DType, Error, Result, Tensor,
     kernels::{
-        numeric::key::Key,
-        sort::indices::{LookUpKeys, LookUpKeysLaunch},
+        numeric::Key,
+        sort::{LookUpKeys, LookUpKeysLaunch},
     },
     launch::Grid,
 };

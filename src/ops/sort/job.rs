@@ -3,11 +3,8 @@
 use crate::{
     DType, Result, Tensor,
     kernels::{
-        numeric::key::Key,
-        sort::{
-            bitonic::TilesLaunch,
-            results::{LengthLaunch, ResultsLaunch},
-        },
+        numeric::Key,
+        sort::{LengthLaunch, ResultsLaunch, TilesLaunch},
     },
     launch::Launch,
     tensor::layout::{Dims, count},

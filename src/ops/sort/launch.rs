@@ -9,21 +9,7 @@ use super::{
 };
 use crate::{
     DType, Error, Result, Tensor,
-    kernels::{
-        collective::cube::radix_rank::DIGITS,
-        sort::{
-            bitonic::{
-                MergeAcross, MergeAcrossLaunch, Phase, RecordsLaunch, SortTiles, SortTilesLaunch, SourceKeysLaunch,
-            },
-            packed::{SortPacked, SortPackedLaunch},
-            radix::{
-                Offsets, SegmentsLaunch,
-                downsweep::{Downsweep, DownsweepLaunch, TablesArgs},
-                upsweep::{SpineScan, SpineScanLaunch, Upsweep, UpsweepLaunch},
-            },
-            remainder::RemaindersLaunch,
-        },
-    },
+    kernels::{collective::DIGITS, sort::*},
     launch::{Grid, Launch},
     ops::elementwise::fill,
 };

@@ -3,7 +3,7 @@
 use super::plan::Problem;
 use crate::{
     Capabilities,
-    kernels::{collective::cube::bitonic::Network, sort::records::Packing},
+    kernels::{collective::Network, sort::Packing},
 };
 
 /// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.

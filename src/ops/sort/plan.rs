@@ -4,8 +4,8 @@ use super::{network::Tiling, radix::Radix};
 use crate::{
     Algorithm, Capabilities, Tuning,
     kernels::{
-        numeric::key::Key,
-        sort::records::{Packing, REACH},
+        numeric::Key,
+        sort::{Packing, REACH},
     },
 };
 

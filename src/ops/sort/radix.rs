@@ -2,12 +2,8 @@
 
 use super::plan::{Plan, Problem, Source, Step};
 use crate::kernels::{
-    collective::{
-        cube::radix_rank::{DIGITS, Ranking},
-        grid::look_back::AGGREGATE,
-        plane::sub_plane_size,
-    },
-    sort::radix::{Config, Offsets},
+    collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size},
+    sort::{Config, Offsets},
 };
 
 /// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.

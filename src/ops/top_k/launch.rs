@@ -3,15 +3,7 @@
 use super::plan::{Plan, Step};
 use crate::{
     Result,
-    kernels::{
-        numeric::reducer::Rule,
-        top_k::{
-            groups::{CopyGroups, CopyGroupsLaunch},
-            radix_select::{PartsLaunch, RadixSelect, RadixSelectLaunch},
-            threshold::{ThresholdSelect, ThresholdSelectLaunch},
-            tournament::{Tournament, TournamentLaunch},
-        },
-    },
+    kernels::{numeric::Rule, top_k::*},
     launch::Grid,
     ops::{
         reduce::reduce_with,

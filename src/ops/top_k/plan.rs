@@ -7,12 +7,9 @@
 use crate::{
     Algorithm, DType,
     kernels::{
-        collective::cube::radix_rank::DIGITS,
-        numeric::key::Key,
-        top_k::{
-            radix_select, threshold,
-            tournament::{GROUP, SLOTS_PER_WINNER, tournament_words},
-        },
+        collective::DIGITS,
+        numeric::Key,
+        top_k::{GROUP, SLOTS_PER_WINNER, radix_select, threshold, tournament_words},
     },
     ops::sort::plan::{self as sort, Problem, SHORT_ROW, Source},
 };

@@ -6,7 +6,7 @@ use rstest::rstest;
 use super::plan::{Plan, Step};
 use crate::{
     Algorithm, Capabilities, DType, Tuning,
-    kernels::numeric::key::Key,
+    kernels::numeric::Key,
     ops::sort::plan::{self as sort, Problem, Source},
     seeded,
 };

@@ -11,10 +11,7 @@ use cubecl::{
 use half::f16;
 
 use super::{cast::cast, dtype::DType};
-use crate::kernels::io::{
-    binding::words,
-    vector::{extract, insert, mask},
-};
+use crate::kernels::io::*;
 
 define_scalar!(pub Bits);
 define_scalar!(pub Signed);
