@@ -120,8 +120,21 @@ impl From<Box<ServerError>> for Error {
     }
 }
 
+/// The name of an operation, an operand or an option, or a phrase of a message.
+pub(crate) type Text = &'static str;
+
 impl Error {
-    pub(crate) fn option(op: &'static str, name: &'static str, value: impl fmt::Debug, expected: &'static str) -> Self {
+    pub(crate) fn option(op: Text, name: Text, value: impl fmt::Debug, expected: Text) -> Self {
         Self::Option { op, name, value: format!("{value:?}"), expected }
     }
+}
+
+/// Refuses an option's `value` unless it `holds`.
+pub(crate) fn expect_option(op: Text, name: Text, value: impl fmt::Debug, holds: bool, expected: Text) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::option(op, name, value, expected)) }
+}
+
+/// Refuses a `size` past a `limit`.
+pub(crate) fn expect_within(op: Text, size: u128, unit: Text, limit: u128) -> Result<()> {
+    if size <= limit { Ok(()) } else { Err(Error::TooLarge { op, size, unit, limit }) }
 }

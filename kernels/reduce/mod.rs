@@ -206,11 +206,8 @@ impl Step {
                     Stage::Values(_) => lift(first, position, reducer),
                     Stage::Combined(_) => {
                         let op = comptime!(config.stage.operator().unwrap());
-                        lift(
-                            operate(decode(&self.b[row], within, comptime!(b.format)), first, op, reducer.dtype),
-                            position,
-                            reducer,
-                        )
+                        let second = decode(&self.b[row], within, comptime!(b.format));
+                        lift(operate(second, first, op, reducer.dtype), position, reducer)
                     }
                     Stage::Partials => (
                         first,
@@ -239,13 +236,8 @@ struct Share {
 #[cube]
 fn accumulate_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
     let count = comptime!(config.batch * config.items);
-    let plain = accumulate(
-        a,
-        b,
-        work,
-        share,
-        comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config }),
-    );
+    let unguarded = comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config });
+    let plain = accumulate(a, b, work, share, unguarded);
     let mut accumulators = Accumulators::new(count, config.reducer);
     let mut finite = true;
     #[unroll]
@@ -294,13 +286,8 @@ fn accumulate(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] con
                     rows.push(b.reader.read_vector(index, b.step, width));
                 }
             }
-            steps.push(Step {
-                wanted: index < end,
-                position: index * comptime!(config.width / config.items) - overlap,
-                overlap,
-                a: vectors,
-                b: rows,
-            });
+            let position = index * comptime!(config.width / config.items) - overlap;
+            steps.push(Step { wanted: index < end, position, overlap, a: vectors, b: rows });
         }
         // Summing each round apart shortens the chain of roundings.
         let mut round = Accumulators::new(count, config.reducer);
@@ -344,12 +331,8 @@ impl Target {
                     if comptime!(config.reducer.has_positions()) {
                         insert(&mut vector, j, &element(u32::cast_from(accumulators.extras[i]), 0u32, size), size);
                     } else {
-                        values.push(epilogue.apply(
-                            (accumulators.values[i], accumulators.extras[i]),
-                            at.1,
-                            j - overlap,
-                            config.reducer,
-                        ));
+                        let state = (accumulators.values[i], accumulators.extras[i]);
+                        values.push(epilogue.apply(state, at.1, j - overlap, config.reducer));
                     }
                 }
                 ComptimeOption::None => values.push(accumulators.values[i]),

@@ -190,16 +190,13 @@ impl Kernel for Direct {
         if ABSOLUTE_POS < grid.count {
             let width = comptime!(x.width);
             let at = grid.offsets.coordinates(ABSOLUTE_POS);
+            let address = grid.offsets.offset(&at, 1usize);
             if comptime!(output.is_some()) {
                 compute_in(comptime!(x.format.dtype));
                 let sums = grid.sum(x, table, &at, 0usize);
-                out.write_vector(
-                    grid.offsets.offset(&at, 1usize),
-                    &round(&sums, width, comptime!(output.unwrap())),
-                    width,
-                );
+                out.write_vector(address, &round(&sums, width, comptime!(output.unwrap())), width);
             } else {
-                out.write_vector(grid.offsets.offset(&at, 1usize), &x.words(grid.pick(table, &at)), width);
+                out.write_vector(address, &x.words(grid.pick(table, &at)), width);
             }
         }
     }

@@ -48,6 +48,11 @@ impl Config {
     pub fn loads(&self, width: usize) -> (usize, usize) {
         self.shared.map_or((self.items / width, self.taps[0]), |loads| (1, loads))
     }
+
+    /// All the loads of an input line.
+    pub fn line_loads(&self, width: usize) -> usize {
+        self.taps[2] * self.loads(width).0 * self.loads(width).1
+    }
 }
 
 /// The axis that units slide along.
@@ -180,15 +185,8 @@ impl Items {
             wanted: Sequence::<bool>::new(),
         };
         if filters {
-            push_weights(
-                &mut items.slice_weights,
-                outer,
-                table,
-                &at,
-                0usize,
-                comptime!(config.taps[2]),
-                comptime!(config.taps[2]),
-            );
+            let taps = comptime!(config.taps[2]);
+            push_weights(&mut items.slice_weights, outer, table, &at, 0usize, taps, taps);
         }
         let mut shared_start = 0usize;
         #[unroll]
@@ -212,15 +210,8 @@ impl Items {
                 items.offsets.push(origin + line.pick(table, &place));
             }
             if filters {
-                push_weights(
-                    &mut items.weights,
-                    line,
-                    table,
-                    &place,
-                    first,
-                    comptime!(config.taps[0]),
-                    comptime!(config.loads(x.width).1),
-                );
+                let loads = comptime!(config.loads(x.width).1);
+                push_weights(&mut items.weights, line, table, &place, first, comptime!(config.taps[0]), loads);
             }
             items.addresses.push(out_origin + line.offsets.offset(&place, 1usize));
             items.wanted.push(unit + j * strips.unit_count < line.count);
@@ -266,10 +257,8 @@ impl Items {
                 let mut sum = real(0.0f64);
                 #[unroll]
                 for load in 0..loads {
-                    let (weight, value) = (
-                        self.weights[j / width * loads + load],
-                        values[comptime!((group * loads + load) * width + j % width)],
-                    );
+                    let weight = self.weights[j / width * loads + load];
+                    let value = values[comptime!((group * loads + load) * width + j % width)];
                     sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
                 }
                 let weight = self.slice_weights[slice];
@@ -295,7 +284,7 @@ impl Items {
         let mut values = Sequence::<Real>::new();
         let mut check = real(0.0f64);
         #[unroll]
-        for load in 0..comptime!(config.taps[2] * config.loads(x.width).0 * config.loads(x.width).1) {
+        for load in 0..comptime!(config.line_loads(x.width)) {
             #[unroll]
             for j in 0..comptime!(x.width) {
                 let value = x.value(loaded, comptime!(load * len * 4 / x.format.dtype.size() + j));
@@ -371,9 +360,7 @@ impl Kernel for SlidingWindow {
         let items = Items::new(x, table, (line, outer), strips, unit, min(slice, outer.count - 1), config);
 
         let depth = comptime!(config.taps[1]);
-        let mut loaded = Array::<u32>::new(comptime!(
-            config.taps[2] * config.loads(x.width).0 * config.loads(x.width).1 * words(x.width, size)
-        ));
+        let mut loaded = Array::<u32>::new(comptime!(config.line_loads(x.width) * words(x.width, size)));
         let mut window = Array::<Real>::new(comptime!(depth * config.items));
         let len = comptime!(words(config.items, out.size));
         let mut result = Array::<u32>::new(len);

@@ -230,26 +230,19 @@ impl Kernel for SortTiles {
         }
 
         for slot in range_stepped(unit, comptime!(network.tile()).runtime(), network.units.runtime()) {
-            let (row, column) = (slot / slots, slot % slots);
+            let (row, column, place) = (slot / slots, slot % slots, padded(slot, network));
             if row < tile.rows && column < tile.len {
                 let (row, column) = (tile.first_row + row, tile.first_column + column);
                 if phase.last {
                     if column < results.keep {
-                        results.write_decoded(
-                            keys,
-                            row,
-                            column,
-                            shared[section + padded(slot, network)],
-                            shared[padded(slot, network)],
-                            key,
-                        );
+                        results.write_decoded(keys, row, column, shared[section + place], shared[place], key);
                     }
                 } else {
                     #[comptime]
                     if let ComptimeOption::Some(records) = records {
                         #[unroll]
                         for word in 0..network.words {
-                            records.write(row, column, shared[word * section + padded(slot, network)], word);
+                            records.write(row, column, shared[word * section + place], word);
                         }
                     }
                 }
@@ -302,12 +295,8 @@ impl Kernel for MergeAcross {
             }
             columns.push(column);
         }
-        compare(
-            &mut registers,
-            comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean }),
-            count,
-            network.words,
-        );
+        let pattern = comptime!(if mirrored { Pattern::Merge } else { Pattern::Clean });
+        compare(&mut registers, pattern, count, network.words);
         #[unroll]
         for i in 0..count {
             if columns[i] < len {

@@ -7,8 +7,7 @@ use cubecl::prelude::*;
 use super::{
     bitonic::{Tile, TileExpand, Tiles, place},
     records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked},
-    register_staged::sort_register_staged,
-    remainder::{self, Remainders},
+    remainder::Remainders,
     results::Results,
     striping::{Striping, first_slot, split},
 };
@@ -47,10 +46,18 @@ impl Tile {
     }
 }
 
-/// Each cube sorts the rows of one tile. It goes `across` them where they, and not their keys, are neighbours in memory.
-///
-/// `early` promises that the kept keys, and [`REACH`] more, lie in the first half of a row's slots. With `remainders`, the
-/// tiles hold only the rows' heads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PackedConfig {
+    pub key: Key,
+    pub network: Network,
+    pub packing: Packing,
+    /// The rows, and not their keys, are neighbours in memory.
+    pub across: bool,
+    /// The kept keys, and [`REACH`] more, lie in the first half of a row's slots.
+    pub early: bool,
+}
+
+/// Each cube sorts the rows of one tile. With `remainders`, the tiles hold only the rows' heads.
 #[derive(CubeType, CubeLaunch)]
 pub struct SortPacked {
     pub keys: RowReader,
@@ -58,136 +65,109 @@ pub struct SortPacked {
     pub tiles: Tiles,
     pub remainders: ComptimeOption<Remainders>,
     #[cube(comptime)]
-    pub key: Key,
-    #[cube(comptime)]
-    pub network: Network,
-    #[cube(comptime)]
-    pub packing: Packing,
-    #[cube(comptime)]
-    pub across: bool,
-    #[cube(comptime)]
-    pub early: bool,
+    pub config: PackedConfig,
 }
 
 #[cube]
 impl Kernel for SortPacked {
     fn run(&mut self) {
-        let (keys, results, tiles, remainders) = (&self.keys, &mut self.results, &self.tiles, &self.remainders);
-        let key = comptime!(self.key);
-        let network = comptime!(self.network);
-        let packing = comptime!(self.packing);
-        let across = comptime!(self.across);
-        let early = comptime!(self.early);
-        let tile = tiles.own(comptime!(network.tile()));
+        let tile = self.tiles.own(comptime!(self.config.network.tile()));
         if tile.is_empty() {
             terminate!();
         }
-        if comptime!(packing == Packing::RegisterStaged) {
-            sort_register_staged(keys, results, &tile, remainders, key, network, across);
+        if comptime!(self.config.packing == Packing::RegisterStaged) {
+            self.sort_register_staged(&tile);
         } else {
-            sort_in_shared(keys, results, &tile, remainders, key, network, packing, across, early);
+            self.sort_in_shared(&tile);
         }
     }
 }
 
-/// As [`SortPacked`], for a packing that keeps everything in shared memory.
 #[cube]
-fn sort_in_shared(
-    keys: &RowReader,
-    results: &mut Results,
-    tile: &Tile,
-    remainders: &ComptimeOption<Remainders>,
-    #[comptime] key: Key,
-    #[comptime] network: Network,
-    #[comptime] packing: Packing,
-    #[comptime] across: bool,
-    #[comptime] early: bool,
-) {
-    let (slots, section) = (comptime!(tile.slots), comptime!(network.section()));
-    let columns = comptime!(columns(slots)).runtime();
-    let mut shared = Shared::<[u32]>::new_slice(comptime!(packing.sections() * section));
-    let tangled = Shared::<[Atomic<u32>]>::new_slice(1usize);
-    let unit = UNIT_POS as usize;
+impl SortPacked {
+    /// Sorts and writes the rows of a tile, by a packing that keeps everything in shared memory.
+    fn sort_in_shared(&mut self, tile: &Tile) {
+        let config = comptime!(self.config);
+        let network = config.network;
+        let packing = config.packing;
+        let (slots, section) = (comptime!(tile.slots), comptime!(network.section()));
+        let columns = comptime!(columns(slots)).runtime();
+        let mut shared = Shared::<[u32]>::new_slice(comptime!(packing.sections() * section));
+        let tangled = Shared::<[Atomic<u32>]>::new_slice(1usize);
+        let unit = UNIT_POS as usize;
 
-    let remainder_keys = remainder::load(remainders, keys, tile, key, network.units);
-    let striping = comptime!(Striping::new(network.units, network.items, (network.items / 2).max(10), slots, across));
-    tile.fill(keys, shared.as_mut_slice(), comptime!(packing.sections() - 1), striping, key, network);
-    if comptime!(packing == Packing::HighDigit) && unit == 0 {
-        tangled[0].store(0u32);
-    }
-    sync_cube();
+        let remainder_keys = self.load_remainders(tile);
+        let striping =
+            comptime!(Striping::new(network.units, network.items, (network.items / 2).max(10), slots, config.across));
+        tile.fill(&self.keys, shared.as_mut_slice(), comptime!(packing.sections() - 1), striping, config.key, network);
+        if comptime!(packing == Packing::HighDigit) && unit == 0 {
+            tangled[0].store(0u32);
+        }
+        sync_cube();
 
-    let mut pass = HIGH_ALONE.runtime();
-    if comptime!(packing == Packing::Whole) {
-        // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and Mesa's.
-        tile.sort(shared.as_mut_slice(), pass, network, packing);
-    } else {
-        // A loop, so that all passes share their code.
-        loop {
+        let mut pass = HIGH_ALONE.runtime();
+        if comptime!(packing == Packing::Whole) {
+            // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and Mesa's.
             tile.sort(shared.as_mut_slice(), pass, network, packing);
-            let mut done = pass == HIGH;
-            if pass == HIGH_ALONE {
-                let first = unit * network.items;
-                if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
-                    tangled[0].store(1u32);
+        } else {
+            // A loop, so that all passes share their code.
+            loop {
+                tile.sort(shared.as_mut_slice(), pass, network, packing);
+                let mut done = pass == HIGH;
+                if pass == HIGH_ALONE {
+                    let first = unit * network.items;
+                    if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
+                        tangled[0].store(1u32);
+                    }
+                    // A barrier too. It tells a compiler that the whole cube leaves the loop together.
+                    done = workgroup_uniform_load_atomic(&tangled[0]) == 0;
                 }
-                // A barrier too. It tells a compiler that the whole cube leaves the loop together.
-                done = workgroup_uniform_load_atomic(&tangled[0]) == 0;
+                if done {
+                    break;
+                }
+                pass += 1;
             }
-            if done {
-                break;
-            }
-            pass += 1;
         }
+
+        let keep = self.kept(tile);
+        let striping = comptime!(Striping::new(network.units, network.items, 10, slots, config.across));
+        let wanted =
+            comptime!((0..striping.batch).filter(|&i| !(config.early && striping.is_late(i))).collect::<Vec<usize>>());
+        for round in 0..comptime!(striping.rounds).runtime() {
+            let first = first_slot(round, striping);
+            let mut records = Sequence::<u32>::new();
+            let mut found = Sequence::<(usize, u32)>::new();
+            #[unroll]
+            for j in 0..comptime!(wanted.len()) {
+                let i = comptime!(wanted[j]);
+                let (row, place) = (split(first, i, striping).0, place(first, comptime!(striping.ahead(i)), network));
+                let (record, ordered) = tile.row(row, network).sorted(shared.as_slice(), place, pass, packing);
+                records.push(record);
+                found.push((row, ordered));
+            }
+            let passed = self.count_less(remainder_keys.as_slice(), &found);
+            #[unroll]
+            for j in 0..comptime!(wanted.len()) {
+                let i = comptime!(wanted[j]);
+                let (row, column) = split(first, i, striping);
+                let (record, ordered) = (records[j], found[j].1);
+                let mut settled = column;
+                if comptime!(packing == Packing::HighDigit) {
+                    let marked = is_marked(shared.as_slice(), first, comptime!(striping.ahead(i)), network.items);
+                    if pass == HIGH_ALONE && column < min(keep + REACH, tile.len) && marked {
+                        settled = tile.row(row, network).settle(shared.as_slice(), column, record, ordered);
+                    }
+                }
+                settled += passed[j];
+                if row < tile.rows && settled < keep {
+                    self.write(tile.first_row + row, settled, ordered, record & columns);
+                }
+            }
+        }
+        self.write_remainders(tile, remainder_keys.as_slice(), shared.as_slice(), pass);
     }
 
-    let keep = remainder::kept(remainders, results.keep, tile);
-    let striping = comptime!(Striping::new(network.units, network.items, 10, slots, across));
-    let wanted = comptime!((0..striping.batch).filter(|&i| !(early && striping.is_late(i))).collect::<Vec<usize>>());
-    for round in 0..comptime!(striping.rounds).runtime() {
-        let first = first_slot(round, striping);
-        let mut records = Sequence::<u32>::new();
-        let mut found = Sequence::<(usize, u32)>::new();
-        #[unroll]
-        for j in 0..comptime!(wanted.len()) {
-            let i = comptime!(wanted[j]);
-            let (row, place) = (split(first, i, striping).0, place(first, comptime!(striping.ahead(i)), network));
-            let (record, ordered) = tile.row(row, network).sorted(shared.as_slice(), place, pass, packing);
-            records.push(record);
-            found.push((row, ordered));
-        }
-        let passed = remainder::count_less(remainders, remainder_keys.as_slice(), &found);
-        #[unroll]
-        for j in 0..comptime!(wanted.len()) {
-            let i = comptime!(wanted[j]);
-            let (row, column) = split(first, i, striping);
-            let (record, ordered) = (records[j], found[j].1);
-            let mut settled = column;
-            if comptime!(packing == Packing::HighDigit) {
-                let marked = is_marked(shared.as_slice(), first, comptime!(striping.ahead(i)), network.items);
-                if pass == HIGH_ALONE && column < min(keep + REACH, tile.len) && marked {
-                    settled = tile.row(row, network).settle(shared.as_slice(), column, record, ordered);
-                }
-            }
-            settled += passed[j];
-            if row < tile.rows && settled < keep {
-                results.write_decoded(keys, tile.first_row + row, settled, ordered, record & columns, key);
-            }
-        }
-    }
-    #[comptime]
-    if let ComptimeOption::Some(remainders) = remainders {
-        remainder::write(
-            remainders,
-            keys,
-            results,
-            tile,
-            remainder_keys.as_slice(),
-            shared.as_slice(),
-            pass,
-            key,
-            network,
-            packing,
-        );
+    pub(super) fn write(&mut self, row: usize, column: usize, ordered: u32, position: u32) {
+        self.results.write_decoded(&self.keys, row, column, ordered, position, comptime!(self.config.key));
     }
 }

@@ -5,8 +5,11 @@
 
 use cubecl::prelude::*;
 
-use super::{bitonic::Tile, records::Packing, results::Results};
-use crate::kernels::{collective::*, io::*, numeric::*};
+use super::{
+    bitonic::Tile,
+    packed::{SortPacked, SortPackedExpand},
+};
+use crate::kernels::{io::*, numeric::*};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Remainders {
@@ -23,56 +26,54 @@ pub struct Remainders {
     pub rows: usize,
 }
 
-/// Shared memory with the sorted ordered keys of a tile's remainders, and all ones after them. It needs a barrier before use.
 #[cube]
-pub fn load(
-    remainders: &ComptimeOption<Remainders>,
-    keys: &RowReader,
-    tile: &Tile,
-    #[comptime] key: Key,
-    #[comptime] units: usize,
-) -> Shared<[u32]> {
-    #[comptime]
-    match remainders {
-        ComptimeOption::Some(remainders) => {
-            let (rows, unit) = (comptime!(remainders.rows), UNIT_POS as usize);
-            let mut ordered_keys = Shared::<[u32]>::new_slice(comptime!(remainders.slots * rows));
-            let row = min(unit % rows, tile.rows - 1);
-            #[unroll]
-            for i in 0..comptime!(remainders.slots * rows / units) {
-                let index = unit / rows + comptime!(i * units / rows);
-                let position = remainders.position(tile, row, min(index, remainders.len - 1));
-                let ordered = to_ordered(&keys.pick(tile.first_row + row, position), key);
-                ordered_keys[i * units + unit] = select(index < remainders.len, ordered[0], u32::MAX);
+impl Remainders {
+    /// The position in its whole row of a remainder's key, by its place in sorted order.
+    fn position(&self, tile: &Tile, row: usize, index: usize) -> u32 {
+        self.order.word(tile.first_row + row, index) + comptime!(tile.slots as u32)
+    }
+}
+
+#[cube]
+impl SortPacked {
+    /// Shared memory with the ordered keys of a tile's remainders, sorted, and then all ones. It needs a barrier.
+    pub(super) fn load_remainders(&self, tile: &Tile) -> Shared<[u32]> {
+        #[comptime]
+        match &self.remainders {
+            ComptimeOption::Some(remainders) => {
+                let rows = comptime!(remainders.rows);
+                let units = comptime!(self.config.network.units);
+                let mut ordered_keys = Shared::<[u32]>::new_slice(comptime!(remainders.slots * remainders.rows));
+                let (unit, row) = (UNIT_POS as usize, min(UNIT_POS as usize % rows, tile.rows - 1));
+                #[unroll]
+                for i in 0..comptime!(remainders.slots * rows / units) {
+                    let index = unit / rows + comptime!(i * units / rows);
+                    let position = remainders.position(tile, row, min(index, remainders.len - 1));
+                    let ordered =
+                        to_ordered(&self.keys.pick(tile.first_row + row, position), comptime!(self.config.key));
+                    ordered_keys[i * units + unit] = select(index < remainders.len, ordered[0], u32::MAX);
+                }
+                ordered_keys
             }
-            ordered_keys
+            ComptimeOption::None => Shared::<[u32]>::new_slice(1usize),
         }
-        ComptimeOption::None => Shared::<[u32]>::new_slice(1usize),
     }
-}
 
-/// How many columns of a row are written, if the results `keep` so many.
-#[cube]
-pub fn kept(remainders: &ComptimeOption<Remainders>, keep: usize, tile: &Tile) -> usize {
-    #[comptime]
-    match remainders {
-        ComptimeOption::Some(_) => keep,
-        ComptimeOption::None => min(keep, tile.len),
+    /// How many columns of a row are written.
+    pub(super) fn kept(&self, tile: &Tile) -> usize {
+        #[comptime]
+        match &self.remainders {
+            ComptimeOption::Some(_) => self.results.keep,
+            ComptimeOption::None => min(self.results.keep, tile.len),
+        }
     }
-}
 
-/// For each of some heads' keys, given as a row and an ordered key, how many of the `ordered_keys` of that row's remainder are less.
-#[cube]
-pub fn count_less(
-    remainders: &ComptimeOption<Remainders>,
-    ordered_keys: &[u32],
-    heads: &Sequence<(usize, u32)>,
-) -> Array<usize> {
-    let count = heads.len().comptime();
-    let mut places = Array::<usize>::new(count);
-    #[comptime]
-    match remainders {
-        ComptimeOption::Some(remainders) => {
+    /// For some heads' keys, each a row and an ordered key, how many `ordered_keys` of that row's remainder are less.
+    pub(super) fn count_less(&self, ordered_keys: &[u32], heads: &Sequence<(usize, u32)>) -> Array<usize> {
+        let count = heads.len().comptime();
+        let mut places = Array::<usize>::new(count);
+        #[comptime]
+        if let ComptimeOption::Some(remainders) = &self.remainders {
             let rows = comptime!(remainders.rows);
             #[unroll]
             for i in 0..count {
@@ -91,46 +92,24 @@ pub fn count_less(
                 places[i] /= rows;
             }
         }
-        ComptimeOption::None =>
-        {
-            #[unroll]
-            for i in 0..count {
-                places[i] = 0usize;
+        places
+    }
+
+    /// Writes the remainders' keys, from their `ordered_keys`, among the `heads` that the last `pass` has sorted.
+    pub(super) fn write_remainders(&mut self, tile: &Tile, ordered_keys: &[u32], heads: &[u32], pass: usize) {
+        let config = comptime!(self.config);
+        #[comptime]
+        if let ComptimeOption::Some(remainders) = &self.remainders {
+            let (rows, unit) = (comptime!(remainders.rows), UNIT_POS as usize);
+            let (row, end) = (unit % rows, select(unit % rows < tile.rows, remainders.len * rows, 0usize));
+            for slot in range_stepped(unit, end, config.network.units.runtime()) {
+                let (position, ordered) = (remainders.position(tile, row, slot / rows), ordered_keys[slot]);
+                let column =
+                    slot / rows + tile.row(row, config.network).count_up_to(heads, ordered, pass, config.packing);
+                if column < self.results.keep {
+                    self.results.write_decoded(&self.keys, tile.first_row + row, column, ordered, position, config.key);
+                }
             }
-        }
-    }
-    places
-}
-
-#[cube]
-impl Remainders {
-    /// The position in its whole row of a remainder's key, by its place in sorted order.
-    fn position(&self, tile: &Tile, row: usize, index: usize) -> u32 {
-        self.order.word(tile.first_row + row, index) + comptime!(tile.slots as u32)
-    }
-}
-
-/// Writes the remainders' keys, from their `ordered_keys`, among those of the `heads` that the last `pass` has sorted.
-#[cube]
-pub fn write(
-    remainders: &Remainders,
-    keys: &RowReader,
-    results: &mut Results,
-    tile: &Tile,
-    ordered_keys: &[u32],
-    heads: &[u32],
-    pass: usize,
-    #[comptime] key: Key,
-    #[comptime] network: Network,
-    #[comptime] packing: Packing,
-) {
-    let (rows, unit) = (comptime!(remainders.rows), UNIT_POS as usize);
-    let row = unit % rows;
-    for slot in range_stepped(unit, select(row < tile.rows, remainders.len * rows, 0usize), network.units.runtime()) {
-        let (position, ordered) = (remainders.position(tile, row, slot / rows), ordered_keys[slot]);
-        let column = slot / rows + tile.row(row, network).count_up_to(heads, ordered, pass, packing);
-        if column < results.keep {
-            results.write_decoded(keys, tile.first_row + row, column, ordered, position, key);
         }
     }
 }

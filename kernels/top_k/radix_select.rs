@@ -113,20 +113,15 @@ impl Kernel for RadixSelect {
         let (unit, k) = (UNIT_POS as usize, results.keep);
 
         // Slots past the end have the last ordered key and the last positions, so they never win.
-        let stripes = Stripes {
-            row,
-            first: first + unit,
-            end: first + len,
-            items: config.items,
-            stride: config.units,
-            width: 1usize,
-        };
+        let end = first + len;
+        let stripes =
+            Stripes { row, first: first + unit, end, items: config.items, stride: config.units, width: 1usize };
         let loaded = stripes.load(keys);
         let mut ordered_keys = Sequence::<u32>::new();
         #[unroll]
         for i in 0..config.items {
             let ordered = to_ordered(&loaded[i], config.key);
-            ordered_keys.push(select(stripes.column(i) < stripes.end, ordered[0], u32::MAX));
+            ordered_keys.push(select(stripes.column(i) < end, ordered[0], u32::MAX));
         }
         let (last, wanted) = threshold(&ordered_keys, k as u32, scratch.as_mut_slice(), config);
 

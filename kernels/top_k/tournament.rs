@@ -68,12 +68,8 @@ impl Kernel for Tournament {
         let mut group_slots = Shared::<[u32]>::new_slice(comptime!(banked_len(slots / GROUP)));
         let mut winners = Shared::<[u32]>::new_slice(comptime!(slots / SLOTS_PER_WINNER));
         let unit = UNIT_POS as usize;
-        let loaded = tile.load(
-            keys,
-            unit,
-            comptime!(Striping::new(units, slots / units, slots / units, tile.slots, false)),
-            key,
-        );
+        let striping = comptime!(Striping::new(units, slots / units, slots / units, tile.slots, false));
+        let loaded = tile.load(keys, unit, striping, key);
         #[unroll]
         for i in 0..slots / units {
             ordered_keys[banked(unit + i * units)] = loaded[i][0];
@@ -114,14 +110,8 @@ impl Kernel for Tournament {
         for index in range_stepped(unit, rows * results.keep, units.runtime()) {
             let (row, column) = k.div_mod(index);
             let slot = winners[index] as usize;
-            results.write_decoded(
-                keys,
-                tile.first_row + row,
-                column,
-                ordered_keys[banked(slot)],
-                (slot % comptime!(tile.slots)) as u32,
-                key,
-            );
+            let position = (slot % comptime!(tile.slots)) as u32;
+            results.write_decoded(keys, tile.first_row + row, column, ordered_keys[banked(slot)], position, key);
         }
     }
 }

@@ -33,8 +33,9 @@ use self::{
     order::Turn,
 };
 use crate::{
-    Capabilities, Error, Result, Tensor,
+    Capabilities, Result, Tensor,
     device::NARROW_ADDRESSES,
+    error::expect_within,
     kernels::{io::Binding, launch::Kernel},
 };
 
@@ -91,10 +92,7 @@ impl<'a> Launch<'a> {
         let (client, capabilities) = (lead.client(), lead.capabilities());
         let address_type = self.address_type();
         let report = Report::new(&mut self)?;
-        if self.slots.len() > capabilities.max_bindings as usize {
-            let (size, limit) = (self.slots.len() as u128, capabilities.max_bindings.into());
-            return Err(Error::TooLarge { op: name, size, unit: "buffers in one launch", limit });
-        }
+        expect_within(name, self.slots.len() as u128, "buffers in one launch", capabilities.max_bindings.into())?;
         let staged = self.stage_aliases()?;
         failure::recover(&self.slots)?;
         let turn = Turn::take(lead, self.slots.iter().map(|slot| (&slot.tensor, slot.writes)))?;

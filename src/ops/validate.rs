@@ -1,39 +1,35 @@
 //! The checks that every operation makes of its operands.
 
-use crate::{Activation, DType, Error, Result, Tensor};
+use crate::{
+    Activation, DType, Error, Result, Tensor,
+    error::{Text, expect_within},
+};
 
 /// A tensor and the name that errors call it by.
-pub(crate) type Named<'a> = (&'static str, &'a Tensor);
+pub(crate) type Named<'a> = (Text, &'a Tensor);
 
 impl Tensor {
-    pub(crate) fn expect_dtype(&self, op: &'static str, name: &'static str, expected: DType) -> Result<()> {
+    pub(crate) fn expect_dtype(&self, op: Text, name: Text, expected: DType) -> Result<()> {
         if self.dtype == expected { Ok(()) } else { Err(Error::TypeMismatch { op, name, dtype: self.dtype, expected }) }
     }
 
     /// Refuses the tensor's type unless it `holds`.
-    pub(crate) fn expect_type(
-        &self,
-        op: &'static str,
-        name: &'static str,
-        holds: bool,
-        expected: &'static str,
-    ) -> Result<()> {
+    pub(crate) fn expect_type(&self, op: Text, name: Text, holds: bool, expected: Text) -> Result<()> {
         if holds { Ok(()) } else { Err(Error::Type { op, name, dtype: self.dtype, expected }) }
     }
 
     /// Refuses any type but those that positions are written in.
-    pub(crate) fn expect_index_type(&self, op: &'static str, name: &'static str, positions: usize) -> Result<()> {
+    pub(crate) fn expect_index_type(&self, op: Text, name: Text, positions: usize) -> Result<()> {
         self.expect_type(op, name, matches!(self.dtype, DType::U32 | DType::I32 | DType::I64), "u32, i32 or i64")?;
         self.expect_type(op, name, self.dtype != DType::I32 || positions <= 1 << 31, "u32 or i64 for so long an axis")
     }
 
     /// Refuses an axis whose positions do not fit in a `u32`.
-    pub(crate) fn expect_positions(&self, op: &'static str, axis: usize) -> Result<()> {
-        let (size, limit) = (self.shape()[axis] as u128, u32::MAX.into());
-        if size <= limit { Ok(()) } else { Err(Error::TooLarge { op, size, unit: "elements along the axis", limit }) }
+    pub(crate) fn expect_positions(&self, op: Text, axis: usize) -> Result<()> {
+        expect_within(op, self.shape()[axis] as u128, "elements along the axis", u32::MAX.into())
     }
 
-    pub(crate) fn expect_shape(&self, op: &'static str, name: &'static str, expected: &[usize]) -> Result<()> {
+    pub(crate) fn expect_shape(&self, op: Text, name: Text, expected: &[usize]) -> Result<()> {
         if self.shape() == expected {
             return Ok(());
         }
@@ -41,18 +37,12 @@ impl Tensor {
     }
 
     /// Refuses the tensor's shape unless it `holds`.
-    pub(crate) fn expect_form(
-        &self,
-        op: &'static str,
-        name: &'static str,
-        holds: bool,
-        expected: &'static str,
-    ) -> Result<()> {
+    pub(crate) fn expect_form(&self, op: Text, name: Text, holds: bool, expected: Text) -> Result<()> {
         if holds { Ok(()) } else { Err(Error::Shape { op, name, shape: self.shape().to_vec(), expected }) }
     }
 
     /// Refuses a tensor of another client than `lead`'s.
-    pub(crate) fn expect_beside(&self, op: &'static str, name: &'static str, lead: &Self) -> Result<()> {
+    pub(crate) fn expect_beside(&self, op: Text, name: Text, lead: &Self) -> Result<()> {
         if self.client().service_id() == lead.client().service_id() {
             Ok(())
         } else {
@@ -61,12 +51,7 @@ impl Tensor {
     }
 
     /// Refuses an activation that the tensor's type or device does not have.
-    pub(crate) fn expect_activation(
-        &self,
-        op: &'static str,
-        name: &'static str,
-        activation: Option<Activation>,
-    ) -> Result<()> {
+    pub(crate) fn expect_activation(&self, op: Text, name: Text, activation: Option<Activation>) -> Result<()> {
         let Some(activation) = activation else { return Ok(()) };
         let function = activation.is_smooth();
         self.expect_type(op, name, self.dtype != DType::Bool, "a number to take an activation")?;
@@ -94,8 +79,8 @@ impl Tensor {
     /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
     pub(crate) fn expect_writable<'a>(
         &self,
-        op: &'static str,
-        name: &'static str,
+        op: Text,
+        name: Text,
         others: impl IntoIterator<Item = Named<'a>>,
     ) -> Result<()> {
         for (other, tensor) in others {
@@ -110,7 +95,7 @@ impl Tensor {
     /// The checks of an operation's one output, and the view to write it through.
     pub(crate) fn expect_output<'a>(
         &self,
-        op: &'static str,
+        op: Text,
         dtype: DType,
         shape: &[usize],
         inputs: impl IntoIterator<Item = Named<'a>>,

@@ -11,6 +11,7 @@ use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 use super::{Context, Tensor, layout::Layout};
 use crate::{
     Client, DType, Error, Result,
+    error::expect_option,
     kernels::io::VEC128_BYTES,
     launch::{
         failure::expect_none_lost,
@@ -120,9 +121,7 @@ impl Tensor {
         if handle.service != client.service_id() {
             return Err(Error::ForeignTensor { op, name: "tensor" });
         }
-        if tensor.metadata.is_tiled() {
-            return Err(Error::option(op, "tiling", &tensor.metadata.tiling, "absent"));
-        }
+        expect_option(op, "tiling", &tensor.metadata.tiling, !tensor.metadata.is_tiled(), "absent")?;
         let start = handle.offset_start.unwrap_or(0);
         for (bytes, alignment) in [(start, dtype.size() as u64), (handle.size(), VEC128_BYTES as u64)] {
             if !bytes.is_multiple_of(alignment) {
@@ -137,9 +136,7 @@ impl Tensor {
             let size = measure(handle).unwrap_or(handle.size());
             share(handle, Arc::new(Allocation { size, history: History::default() }))
         });
-        if handle.size() != allocation.size {
-            return Err(Error::option(op, "size", handle.size(), "that of the handle's allocation"));
-        }
+        expect_option(op, "size", handle.size(), handle.size() == allocation.size, "that of the handle's allocation")?;
         let buffer = Arc::new(Buffer { handle: handle.clone(), allocation });
         let x = Self::of(Context::new(client)?, buffer, dtype, Layout::contiguous(&[0])).checked_view(op, layout)?;
         Turn::take(&x, [(&x, true)])?.queued();

@@ -18,7 +18,11 @@ use self::{
     buffer::Buffer,
     layout::{Layout, count, resolve_axes, resolve_permutation},
 };
-use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning, kernels::io::VEC128_BYTES};
+use crate::{
+    Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning,
+    error::{expect_option, expect_within},
+    kernels::io::VEC128_BYTES,
+};
 
 /// A client, and what plans may assume of it.
 #[derive(Clone)]
@@ -74,23 +78,15 @@ impl Context {
     fn bytes(&self, op: &'static str, dtype: DType, shape: &[usize]) -> Result<usize> {
         let size = shape.iter().fold(dtype.size() as u128, |size, &extent| size.saturating_mul(extent as u128));
         let limit = u128::from(self.capabilities.max_buffer) / VEC128_BYTES as u128 * VEC128_BYTES as u128;
-        if size > limit {
-            return Err(Error::TooLarge { op, size, unit: "bytes in a buffer", limit });
-        }
+        expect_within(op, size, "bytes in a buffer", limit)?;
         self.check_shape(op, shape)?;
         Ok(size as usize)
     }
 
     fn check_shape(&self, op: &'static str, shape: &[usize]) -> Result<()> {
-        let limit = self.capabilities.max_elements();
+        expect_within(op, shape.len() as u128, "axes", MAX_RANK as u128)?;
         let size = shape.iter().copied().fold(count(shape), usize::max);
-        if shape.len() > MAX_RANK {
-            Err(Error::TooLarge { op, size: shape.len() as u128, unit: "axes", limit: MAX_RANK as u128 })
-        } else if size > limit {
-            Err(Error::TooLarge { op, size: size as u128, unit: "elements", limit: limit as u128 })
-        } else {
-            Ok(())
-        }
+        expect_within(op, size as u128, "elements", self.capabilities.max_elements() as u128)
     }
 
     fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, layout: Layout) -> Result<Tensor> {
@@ -131,9 +127,8 @@ impl Tensor {
     /// A range of one axis.
     pub fn slice(&self, axis: isize, range: Range<usize>) -> Result<Self> {
         let axis = resolve_axes("slice", &[axis], self.rank())?[0];
-        if range.start > range.end || range.end > self.shape()[axis] {
-            return Err(Error::option("slice", "range", range, "within the axis"));
-        }
+        let within = range.start <= range.end && range.end <= self.shape()[axis];
+        expect_option("slice", "range", &range, within, "within the axis")?;
         Ok(self.with(self.layout.narrow(axis, range.start, range.len())).trimmed())
     }
 
@@ -151,9 +146,7 @@ impl Tensor {
     /// A contiguous tensor's elements in another shape.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let (op, shape) = ("reshape", shape.as_ref());
-        if !self.is_contiguous() {
-            return Err(Error::option(op, "strides", self.strides(), "row-major"));
-        }
+        expect_option(op, "strides", self.strides(), self.is_contiguous(), "row-major")?;
         if count(shape) != self.len() {
             return Err(Error::ShapeMismatch { op, name: "x", shape: self.shape().to_vec(), expected: shape.to_vec() });
         }

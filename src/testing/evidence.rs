@@ -1,9 +1,9 @@
 //! Checks large results against the reference, at a cost that does not grow with them.
 
 use super::{
-    job::{Job, Layout, download, resolve},
+    job::{Job, Layout, download},
     op::Op,
-    reference::{Array, Expected, View, decode},
+    reference::{Array, Expected, View, decode, resolve},
     tolerance::{passes, terms},
 };
 use crate::{DType, Scalar, Sort, Tensor, tensor::layout::count};

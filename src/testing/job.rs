@@ -31,11 +31,6 @@ impl Layout {
     }
 }
 
-/// An axis that may count from the end, counted from the start. One that is out of range stays so.
-pub fn resolve(axis: isize, rank: usize) -> usize {
-    if axis < 0 { rank.wrapping_add_signed(axis) } else { axis.unsigned_abs() }
-}
-
 /// An array, or a view of its elements. The library judges the view.
 pub struct Operand {
     pub buffer: Arc<Array>,
@@ -50,11 +45,9 @@ impl Operand {
         }
     }
 
-    /// The operand on a device, which holds its `buffer`.
-    pub fn view_of(&self, buffer: &Tensor) -> crate::Result<Tensor> {
-        self.layout
-            .as_ref()
-            .map_or_else(|| Ok(buffer.clone()), |view| buffer.view(&view.shape, &view.strides, view.offset))
+    fn upload(&self, client: &Client) -> crate::Result<Tensor> {
+        let buffer = upload(client, &self.buffer)?;
+        self.layout.as_ref().map_or(Ok(buffer.clone()), |view| buffer.view(&view.shape, &view.strides, view.offset))
     }
 
     /// The bytes of its distinct elements.
@@ -84,7 +77,7 @@ impl Job {
     }
 
     pub fn upload(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
-        self.operands.iter().map(|operand| operand.view_of(&upload(client, &operand.buffer)?)).collect()
+        self.operands.iter().map(|operand| operand.upload(client)).collect()
     }
 
     /// The results of the allocating form. An operation that works in place does so in the very view that it was given.

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    job::resolve,
     op::{Backward, Op},
     record,
+    reference::resolve,
     workload::{Input, Workload},
 };
 use crate::{Capabilities, Client, Error, Resize, Tensor, tensor::layout::count};

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, sweep,
+    Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, edge_cases, numbers, sweep,
 };
 
 fn takes(kind: BinaryOp, dtype: DType) -> bool {
@@ -64,7 +64,7 @@ fn every_operator_on_every_type(#[values(0, 1, 2, 3, 4, 5)] sixth: usize) {
             assert_refused!(binary(kind, &blank(dtype, &[4]), &blank(dtype, &[4])), Type);
         } else if dtype.is_integer() && dtype.size() == 1 {
             let operands = every_pair(t, dtype, &Vec::from_iter(0..256));
-            for profile in Profile::STORAGE {
+            for &profile in Profile::STORAGE {
                 t.set_profile(profile);
                 t.check_placed(&op, &operands, Placement::Dense);
             }
@@ -108,27 +108,17 @@ fn mod_keeps_subnormals() {
 /// Adding half an ulp makes a tie of every finite value, and multiplying by 1.5 of every other one.
 #[rstest]
 fn every_half_precision_pattern(#[values(DType::F16, DType::BF16)] dtype: DType) {
-    sweep(dtype, Profile::STORAGE, |t, profile| {
-        t.set_profile(profile);
-        let patterns = t.place(&Array::from_bits(dtype, &[1 << 16], |i| i as u64), Placement::Dense);
+    as_each(dtype, Profile::STORAGE, |t| {
+        let patterns = Array::from_bits(dtype, &[1 << 16], |i| i as u64);
         let value = |bits: usize| to_f64(decode(dtype, bits as u64));
         let half_ulps = Array::from_fn(dtype, &[1 << 16], |i| ((value(i | 1) - value(i & !1)) / 2.0).into());
         let constant = |value: f64| Array::from_bits(dtype, &[1 << 16], |_| encode(dtype, value.into()));
         let neighbours = Array::from_bits(dtype, &[1 << 16], |i| i as u64 + 1);
-        let cases = [
-            (Add, half_ulps),
-            (Mul, constant(1.0)),
-            (Mul, constant(1.5)),
-            (Mul, constant(0.5)),
-            (Min, constant(f64::INFINITY)),
-            (Less, neighbours),
-        ];
-        for (kind, other) in cases {
-            let operands = [patterns.clone(), t.place(&other, Placement::Dense)];
-            t.check_placed(&Op::Binary(kind.into()), &operands, Placement::Dense);
+        let cases = [(Add, half_ulps), (Min, constant(f64::INFINITY)), (Less, neighbours)];
+        for (kind, other) in cases.into_iter().chain([1.0, 1.5, 0.5].map(|factor| (Mul, constant(factor)))) {
+            t.check_dense(&Op::Binary(kind.into()), &[&patterns, &other]);
         }
-        let operands = [patterns, t.place(&constant(1.0), Placement::Dense)];
-        t.check_placed(&Op::Binary(Mul.then(Activation::Gelu)), &operands, Placement::Dense);
+        t.check_dense(&Op::Binary(Mul.then(Activation::Gelu)), &[&patterns, &constant(1.0)]);
     });
 }
 
@@ -166,14 +156,13 @@ fn common_shapes(#[case] a: &[usize], #[case] b: &[usize], #[case] placement: Pl
 
 #[rstest]
 fn lengths_and_offsets_around_a_vector(#[values(DType::I8, DType::F16, DType::F32)] dtype: DType) {
-    sweep(("lengths", dtype), Profile::STORAGE, |t, profile| {
-        t.set_profile(profile);
+    as_each(("lengths", dtype), Profile::STORAGE, |t| {
         for len in (0..=35).chain([255, 256, 257, 4095, 4096, 4097]) {
             for placement in [Placement::Whole, Placement::Offset] {
-                let operands = [(); 2].map(|()| t.placed(dtype, &[len], Values::Ordinary, placement));
-                t.check_placed(&Op::Binary(Add.into()), &operands, placement);
+                t.check_ordinary(&Op::Binary(Add.into()), dtype, &[&[len], &[len]], placement);
             }
         }
+        t.expect("Stream");
     });
 }
 
@@ -210,8 +199,7 @@ fn a_scalar_takes_the_tensors_type() {
 
 #[test]
 fn arithmetic_on_halves_takes_a_host_number_as_f32() {
-    sweep("fine scalars", Profile::STORAGE, |t, profile| {
-        t.set_profile(profile);
+    as_each("fine scalars", Profile::STORAGE, |t| {
         let x = t.profiled(&Tensor::from_slice(client(), &[0.5, 60000.0, 0.1].map(f16::from_f32), [3]).unwrap());
         let halves = |y: cubeops::Result<Tensor>| y.unwrap().to_vec::<f16>().unwrap();
         assert_eq!(halves(binary(Mul, &x, 65536))[0], f16::from_f32(32768.0));
@@ -286,9 +274,9 @@ fn overlap_is_refused_unless_the_views_are_identical() {
 
 #[test]
 fn silu_is_right_where_only_its_exponential_is_subnormal() {
-    sweep("silu", [Profile::Native], |t, _| {
-        let operands = [[f64::INFINITY, 1e38, 1e30], [-89.0, -89.0, -90.0]]
-            .map(|values| t.place(&Array::from_fn(DType::F32, &[3], |i| values[i].into()), Placement::Dense));
-        t.check_allocating(&Op::Binary(BinaryOp::MulSilu.into()), &operands);
+    as_each("silu", &[Profile::Native], |t| {
+        let [a, b] = [[f64::INFINITY, 1e38, 1e30], [-89.0, -89.0, -90.0]]
+            .map(|x| Array::from_fn(DType::F32, &[3], |i| x[i].into()));
+        t.check_dense(&Op::Binary(MulSilu.into()), &[&a, &b]);
     });
 }

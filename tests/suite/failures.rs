@@ -4,7 +4,9 @@ use cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use cubeops::{BinaryOp, DType, Result, Tensor, binary, binary_into, copy_into};
 use rstest::rstest;
 
-use crate::harness::{Op, Placement, Profile, Values, alone, assert_refused, blank, client, every_operation, sweep};
+use crate::harness::{
+    Op, Placement, Profile, Values, alone, as_each, assert_refused, blank, client, every_operation, sweep,
+};
 
 mod kernels {
     use cubecl::prelude::*;
@@ -32,12 +34,9 @@ fn assert_failed(x: &Tensor) {
     assert_refused!(cubeops::contiguous(x).and_then(|copy| copy.sync()), Device);
 }
 
-#[rstest]
-fn a_failure_reaches_every_result_and_a_rewrite_mends_it(
-    #[values(Profile::Native, Profile::Minimum)] profile: Profile,
-) {
-    sweep("failures", [profile], |t, profile| {
-        t.set_profile(profile);
+#[test]
+fn a_failure_reaches_every_result_and_a_rewrite_mends_it() {
+    as_each("failures", &[Profile::Native, Profile::Minimum], |t| {
         for (op, operands) in every_operation(t, 37) {
             let mut bad = t.tensors(&operands);
             bad[0] = t.profiled(&failed(bad[0].dtype(), bad[0].shape()));

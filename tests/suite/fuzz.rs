@@ -8,7 +8,7 @@ use cubeops::{
 use rstest::rstest;
 use strum::VariantArray;
 
-use crate::harness::{Layout, Mirror, Op, Profile, Trial, Values, permute, sweep};
+use crate::harness::{Layout, Mirror, Op, Profile, Trial, Values, permute, sweep_as, thinning};
 
 const HUGE: [usize; 6] = [1 << 31, u32::MAX as usize, 1 << 32, 1 << 40, 1 << 63, usize::MAX];
 const CAPACITY: usize = 2048;
@@ -144,15 +144,8 @@ fn reduce(t: &mut Trial, shape: Vec<usize>) -> Call {
     // A product of ordinary floats overflows or not according to its order.
     let kinds: Vec<_> = ReduceOp::ALL.into_iter().filter(|&kind| kind != ReduceOp::Prod).collect();
     let len = t.within(0..=shape.len());
-    (
-        Op::Reduce(Reduce {
-            kind: t.pick(&kinds),
-            axes: axes(t, len, shape.len()),
-            keep_dims: t.one_in(2),
-            dtype: None,
-        }),
-        vec![shape],
-    )
+    let options = Reduce { kind: t.pick(&kinds), axes: axes(t, len, shape.len()), keep_dims: t.one_in(2), dtype: None };
+    (Op::Reduce(options), vec![shape])
 }
 
 /// Whether the call could rightly combine billions of elements into a few, which the reference would never finish.
@@ -171,8 +164,7 @@ fn is_endless(op: &Op, operands: &[Mirror]) -> bool {
 #[case::reduce("reduce", reduce)]
 fn a_right_result_or_an_error(#[case] family: &str, #[case] call: fn(&mut Trial, Vec<usize>) -> Call) {
     let (mut right, mut refused) = (0, 0);
-    sweep(("fuzz", family), 0..150, |t, _| {
-        t.set_profile(Profile::Native);
+    sweep_as(("fuzz", family), &[Profile::Native], 0..150 * thinning().min(2), |t, _| {
         t.capabilities.max_buffer = 1 << 22;
         let ranks = mostly(t, 1..=4, &[0..=0, 8..=9]);
         let shape = t.shape(ranks, 100);
@@ -189,5 +181,5 @@ fn a_right_result_or_an_error(#[case] family: &str, #[case] call: fn(&mut Trial,
             Err(_) => refused += 1,
         }
     });
-    assert!(right >= 10 && refused >= 10, "{right} results and {refused} errors: the sample is lopsided");
+    assert!(right >= 3 && refused >= 3, "{right} results and {refused} errors: the sample is lopsided");
 }

@@ -8,6 +8,7 @@ use rstest::rstest;
 use crate::binary::activations;
 use crate::harness::{
     Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, permute, sweep,
+    sweep_as,
 };
 
 /// One type of each size: moving data depends on nothing else.
@@ -49,11 +50,11 @@ fn common_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
 #[case::odd_rows(&[3, 14, 5, 51, 20], &[2, 1, 4, 3, 0])]
 #[case::wide_overlap(&[22, 9, 5, 6, 113], &[4, 0, 1, 3, 2])]
 fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
-    sweep(shape, SIZES, |t, dtype| {
-        t.set_profile(Profile::Serial);
+    sweep_as(shape, &[Profile::Serial], SIZES, |t, dtype| {
         let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
         let placement = t.pick(&[Placement::Dense, Placement::Offset]);
         t.check_placed(&permute(axes, None), &[x], placement);
+        t.expect("Tiled");
     });
 }
 
@@ -88,8 +89,7 @@ fn transposes_of_aligned_rows() {
 
 #[test]
 fn a_transposed_operand_is_added_in_place() {
-    sweep("in place", [(248, 120), (131, 67)], |t, (rows, columns): (i32, i32)| {
-        t.set_profile(Profile::Minimum);
+    sweep_as("in place", &[Profile::Minimum], [(248, 120), (131, 67)], |t, (rows, columns): (i32, i32)| {
         let values = Vec::from_iter(0..rows * columns);
         let tensor =
             |shape: [i32; 2]| Tensor::from_slice(client(), &values, shape.map(|extent| extent as usize)).unwrap();
@@ -121,7 +121,7 @@ fn copy_into_every_kind_of_view(#[values(DType::U8, DType::BF16, DType::F32, DTy
         let shape = t.shape(1..=4, 5000);
         let x = [t.input(dtype, &shape, Values::Bits)];
         t.check_allocating(&Op::Contiguous {}, &x);
-        for profile in Profile::STORAGE {
+        for &profile in Profile::STORAGE {
             t.set_profile(profile);
             t.check_placed(&Op::Contiguous {}, &x, placement);
         }

@@ -7,7 +7,8 @@ use rstest::rstest;
 
 use crate::binary::activations;
 use crate::harness::{
-    FLOATS, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, edge_cases, numbers, sweep,
+    FLOATS, Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, edge_cases, numbers,
+    sweep, sweep_as,
 };
 
 fn takes(kind: ReduceOp, dtype: DType) -> bool {
@@ -69,8 +70,7 @@ fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] k
 #[case::middle(&[7, 300, 9], &[1])]
 #[case::both_sides(&[9, 5, 23, 28], &[0, 2, 3])]
 fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
-    sweep((shape, axes), Profile::ALL, |t, profile| {
-        t.set_profile(profile);
+    as_each((shape, axes), Profile::ALL, |t| {
         let others = [(Mean, DType::F32), (Max, DType::F16), (ArgMin, DType::I8), (ArgMax, DType::F32)];
         for (kind, dtype) in [(Sum, DType::I32), t.pick(&others[..if axes.len() == 1 { 4 } else { 2 }])] {
             let x = operand(t, kind, dtype, shape, Placement::Dense);
@@ -87,18 +87,17 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
 #[case(Sum, DType::I64, &[1, 1300, 257])]
 #[case(Sum, DType::U8, &[1, 7800, 2051])]
 fn wide_columns_that_are_not_aligned(#[case] kind: ReduceOp, #[case] dtype: DType, #[case] shape: &[usize]) {
-    sweep((kind, dtype), Profile::PLANES, |t, profile| {
-        t.set_profile(profile);
-        let placement = if profile == Profile::Planes { Placement::Whole } else { Placement::Offset };
+    as_each((kind, dtype), Profile::PLANES, |t| {
+        let placement = t.pick(&[Placement::Whole, Placement::Offset]);
         let x = operand(t, kind, dtype, shape, placement);
         t.check_placed(&Op::Reduce(kind.over([1])), &[x], Placement::Dense);
+        t.expect("Reduce Peeling");
     });
 }
 
 #[test]
 fn the_first_winner_and_any_nan_wins() {
-    sweep("winners", Profile::PLANES, |t, profile| {
-        t.set_profile(profile);
+    as_each("winners", Profile::PLANES, |t| {
         // Each row is its first value, but for its second at two random places.
         let rows = [(0.0, f64::NAN), (1.0, 2.0), (1.0, -2.0), (-0.0, 0.0), (f64::NEG_INFINITY, f64::NEG_INFINITY)];
         for len in [50, 40_000] {
@@ -137,8 +136,7 @@ fn sums_are_as_accurate_as_a_tree(
     #[case] each: f64,
     #[case] total: f64,
 ) {
-    sweep((dtype, len), [Profile::Native, Profile::Serial], |t, profile| {
-        t.set_profile(profile);
+    as_each((dtype, len), &[Profile::Native, Profile::Serial], |t| {
         let one = t.place(&Array::from_fn(dtype, &[], |_| Scalar::Float(each)), Placement::Whole);
         let x = t.profiled(&one.tensor).broadcast_to([len]).unwrap();
         let got = cubeops::reduce(&x, &kind.over([0])).unwrap().to_bytes().unwrap();
@@ -177,8 +175,7 @@ fn elements_are_cast_to_the_dtype_first(#[values(0, 1, 2)] third: usize) {
             [Values::Bits, Values::Ordinary].into_iter().flat_map(|values| t.array(from, &[300], values).bytes),
         );
         x.shape[0] += 600;
-        let x = t.place(&x, Placement::Dense);
-        t.check_placed(&Op::Reduce(Sum.over([]).dtype(to)), &[x], Placement::Dense);
+        t.check_dense(&Op::Reduce(Sum.over([]).dtype(to)), &[&x]);
     });
 }
 
@@ -200,8 +197,7 @@ fn reductions_in_another_type() {
 /// The largest numbers, the least normal ones, and factors whose running product leaves the type both ways.
 #[rstest]
 fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial)] profile: Profile) {
-    sweep("extremes", FLOATS, |t, dtype| {
-        t.set_profile(profile);
+    sweep_as("extremes", &[profile], FLOATS, |t, dtype| {
         let infinity = encode(dtype, f64::INFINITY.into());
         let (least, negative) = (1 << infinity.trailing_zeros(), 1 << (8 * dtype.size() - 1));
         for len in [4, 70_000] {
@@ -209,13 +205,7 @@ fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial
                 (0, _) => infinity - 1,
                 (1, column) => ((infinity - 1) | negative) * u64::from(column % 4 != 0),
                 (2, _) => least,
-                (_, column) => {
-                    if column == 1 {
-                        infinity
-                    } else {
-                        infinity - 1
-                    }
-                }
+                (_, column) => infinity - u64::from(column != 1),
             });
             let x = t.place(&rows, Placement::Dense);
             t.check_allocating(&Op::Reduce(Mean.over([1])), std::slice::from_ref(&x));
@@ -223,9 +213,8 @@ fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial
                 let means = cubeops::reduce(&t.profiled(&x.tensor), &Mean.over([1])).unwrap().to_bytes().unwrap();
                 assert_eq!(means[2 * dtype.size()..][..dtype.size()], least.to_le_bytes()[..dtype.size()]);
             }
-            let zeros = t.place(&Array::from_bits(dtype, &[1, len, 1], |_| 0), Placement::Dense);
-            let weights = t.place(&Array { shape: vec![4, len, 1], ..rows }, Placement::Dense);
-            t.check_allocating(&Op::Dense(Dense::additive()), &[zeros, weights]);
+            let zeros = Array::from_bits(dtype, &[1, len, 1], |_| 0);
+            t.check_dense(&Op::Dense(Dense::additive()), &[&zeros, &Array { shape: vec![4, len, 1], ..rows }]);
 
             // The greatest power of two is 2 over the least normal number, and 4 over the subnormal below that.
             let [great, half, quarter] = [infinity - least, encode(dtype, 0.5.into()), encode(dtype, 0.25.into())];
@@ -237,8 +226,7 @@ fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial
                 (4, _) => great,
                 _ => quarter,
             });
-            let x = t.place(&rows, Placement::Dense);
-            t.check_allocating(&Op::Reduce(Prod.over([1])), &[x]);
+            t.check_dense(&Op::Reduce(Prod.over([1])), &[&rows]);
         }
     });
 }
@@ -308,8 +296,7 @@ fn dense_batches() {
 #[rstest]
 fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
     let layers = [(DType::F16, 1, 264), (DType::F32, 3, 130), (DType::U8, 2, 48), (DType::I64, 9, 7)];
-    sweep(("columns", profile), layers, |t, (dtype, batch, outputs)| {
-        t.set_profile(profile);
+    sweep_as(("columns", profile), &[profile], layers, |t, (dtype, batch, outputs)| {
         let inputs = t.within(500..=1500);
         let x = t.placed(dtype, &[batch, inputs, 1], Values::Ordinary, Placement::Dense);
         let weights = t.strided(dtype, &[outputs, inputs, 1], &[1, outputs, 1]);
@@ -324,12 +311,8 @@ fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] p
 #[case::few_outputs(Dense::linear(), &[1, 50_001, 1], &[2, 50_001, 1])]
 #[case::no_inputs(Dense::linear(), &[2, 0, 4], &[3, 0, 4])]
 fn dense_layers(#[case] options: Dense, #[case] x: &[usize], #[case] weights: &[usize]) {
-    sweep((x, weights), [Strategy::Fused, Strategy::Staged], |t, strategy| {
-        let operands = [x, weights].map(|shape| t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense));
-        for profile in Profile::PLANES {
-            t.set_profile(profile);
-            t.check_placed(&Op::Dense(Dense { strategy, ..options }), &operands, Placement::Dense);
-        }
+    sweep_as((x, weights), Profile::PLANES, [Strategy::Fused, Strategy::Staged], |t, strategy| {
+        t.check_ordinary(&Op::Dense(Dense { strategy, ..options }), DType::F32, &[x, weights], Placement::Dense);
     });
 }
 

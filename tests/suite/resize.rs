@@ -12,7 +12,7 @@ use rstest::rstest;
 use strum::VariantArray;
 
 use crate::harness::{
-    FLOATS, Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep,
+    FLOATS, Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep, sweep_as,
 };
 
 /// Whole and fractional scales, among them one that keeps most sizes and one that doubles them.
@@ -119,14 +119,17 @@ fn output_shape(resizing: &Op, shape: &[usize]) -> Vec<usize> {
     resizing.reference(&[Array::from_bits(DType::F32, shape, |_| 0).view()]).remove(0).shape
 }
 
-/// Checks a case and, for floats, its gradient, with every tensor in one kind of view.
+/// Checks a case and, for floats, first its gradient, with every tensor in one kind of view.
 fn check_both_ways(t: &mut Trial, (resizing, shape): Case, dtype: DType, placement: Placement) {
-    let x = t.placed(dtype, &shape, Values::Ordinary, placement);
-    t.check_placed(&resizing.clone(), &[x], placement);
     if dtype.is_float() {
-        let grad = t.placed(dtype, &output_shape(&resizing, &shape), Values::Ordinary, placement);
-        t.check_placed(&resizing.backward(shape), &[grad], placement);
+        t.check_ordinary(
+            &resizing.clone().backward(shape.clone()),
+            dtype,
+            &[&output_shape(&resizing, &shape)],
+            placement,
+        );
     }
+    t.check_ordinary(&resizing, dtype, &[&shape], placement);
 }
 
 #[rstest]
@@ -156,8 +159,7 @@ fn torch() {
 /// Sizes are run-time values, so many of them cost few kernels.
 #[rstest]
 fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
-    sweep(("coordinates", mode), CoordinateMode::VARIANTS.to_vec(), |t, coordinates| {
-        t.set_profile(Profile::Native);
+    sweep_as(("coordinates", mode), &[Profile::Native], CoordinateMode::VARIANTS.to_vec(), |t, coordinates| {
         for (n, m) in [(2, 82), (1, 5), (5, 1), (6, 4), (7, 21), (10, 15), (49, 7), (14, 46)] {
             let x = [t.placed(DType::F32, &[n], Values::Ordinary, Placement::Dense)];
             for (k, nearest_mode) in NearestMode::VARIANTS.iter().copied().enumerate() {
@@ -187,15 +189,21 @@ fn nearest_past_an_excluded_edge_gives_zero() {
 }
 
 #[rstest]
-#[case::nearest_2x(Interpolate::nearest().scale(2.0))]
-#[case::bilinear_2x(Interpolate::bilinear().scale(2.0))]
-#[case::bilinear_fractional(Interpolate::bilinear().size([59, 101]).align_corners())]
-#[case::bicubic(Interpolate::bicubic().scale(1.5))]
-#[case::thumbnail(Interpolate::bicubic().size([9, 12]).antialias())]
-#[case::area(Interpolate::new(InterpolateMode::Area).size([7, 16]))]
-fn pictures(#[case] options: Interpolate, #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement) {
+#[case::nearest_2x(Interpolate::nearest().scale(2.0), "SlidingWindow")]
+#[case::bilinear_2x(Interpolate::bilinear().scale(2.0), "SlidingWindow")]
+#[case::bilinear_fractional(Interpolate::bilinear().size([59, 101]).align_corners(), "SlidingWindow")]
+#[case::bicubic(Interpolate::bicubic().scale(1.5), "SlidingWindow")]
+#[case::thumbnail(Interpolate::bicubic().size([9, 12]).antialias(), "Separable")]
+#[case::area(Interpolate::new(InterpolateMode::Area).size([7, 16]), "Separable")]
+fn pictures(
+    #[case] options: Interpolate,
+    #[case] kernel: &str,
+    #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement,
+) {
     sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
         check_both_ways(t, (Op::Interpolate(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
+        t.expect(kernel);
+        t.expect("Tabulate");
     });
 }
 
@@ -207,8 +215,12 @@ fn odd_widths(
 ) {
     sweep((&options, placement), [DType::U8, DType::F16, DType::F32, DType::F64], |t, dtype| {
         for width in [65, 66, 67, 4099] {
-            let x = t.placed(dtype, &[2, 3, 5, width / 2], Values::Ordinary, placement);
-            t.check_placed(&Op::Interpolate(options.clone().size([11, width])), &[x], placement);
+            t.check_ordinary(
+                &Op::Interpolate(options.clone().size([11, width])),
+                dtype,
+                &[&[2, 3, 5, width / 2]],
+                placement,
+            );
         }
     });
 }
@@ -235,8 +247,7 @@ fn gradients() {
 /// `<forward(x), g> = <x, backward(g)>`, with no help from the reference.
 #[test]
 fn each_gradient_is_the_adjoint_of_its_forward_and_repeats_its_bits() {
-    sweep("adjoint", 0..24, |t, _| {
-        t.set_profile(Profile::Native);
+    sweep_as("adjoint", &[Profile::Native], 0..24, |t, _| {
         let (mut resizing, shape) = any_case(t);
         if let Op::Resize(options) = &mut resizing {
             options.extrapolation_value = 0.0;
@@ -300,6 +311,7 @@ fn many_taps_on_several_axes() {
         let options = Resize { mode, sizes: Some(sizes.to_vec()), antialias: true, ..Resize::default() };
         let x = t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense);
         t.check_allocating(&Op::Resize(options), &[x]);
+        t.expect("Direct");
     });
 }
 
@@ -359,8 +371,7 @@ fn antialiasing_reads_no_tap_of_weight_0(#[values(ResizeMode::Linear, ResizeMode
             let x = Array::from_fn(DType::F32, &[n, n], |i| if i % (n + 1) == 0 { f64::NAN } else { 1.0 }.into());
             let options =
                 Resize { mode, sizes: Some(vec![n, m]), antialias: true, exclude_outside, ..Resize::default() };
-            let x = t.place(&x, Placement::Dense);
-            t.check_placed(&Op::Resize(options), &[x], Placement::Dense);
+            t.check_dense(&Op::Resize(options), &[&x]);
         }
     });
 }

@@ -10,8 +10,8 @@ use cubeops::{
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Trial, Values, alone, assert_refused, blank, client, every_operation, permute,
-    sweep,
+    Mirror, Op, Placement, Profile, Trial, Values, alone, as_each, assert_refused, blank, client, every_operation,
+    permute, sweep, sweep_as,
 };
 
 const PAST_F32: usize = (1 << 24) + 1;
@@ -41,10 +41,8 @@ fn assert_the_device_works(t: &mut Trial) {
 #[case::sum_rows(Op::Reduce(ReduceOp::Sum.over([1])), DType::F32, &[65_537, 64])]
 #[case::transpose(permute(&[1, 0], None), DType::F16, &[2_097_153, 3])]
 fn more_than_65535_cubes(#[case] op: Op, #[case] dtype: DType, #[case] shape: &[usize]) {
-    sweep(shape, [Profile::Minimum], |t, profile| {
-        t.set_profile(profile);
-        let x = dense(t, dtype, shape);
-        t.check_placed(&op, &[x], Placement::Dense);
+    as_each(shape, &[Profile::Minimum], |t| {
+        t.check_ordinary(&op, dtype, &[shape], Placement::Dense);
     });
 }
 
@@ -56,20 +54,16 @@ fn more_than_65535_cubes(#[case] op: Op, #[case] dtype: DType, #[case] shape: &[
 #[case::top_k(Op::TopK(TopK::largest(70_000)), &[&[1_000_000][..]])]
 #[case::radix(Op::Argsort(Sort { algorithm: Algorithm::Radix, ..Sort::ascending() }), &[&[2_000_003][..]])]
 fn long_loops(#[case] op: Op, #[case] shapes: &[&[usize]]) {
-    sweep(shapes, [Profile::Serial], |t, profile| {
-        t.set_profile(profile);
-        let operands: Vec<_> = shapes.iter().map(|shape| dense(t, DType::I32, shape)).collect();
-        t.check_placed(&op, &operands, Placement::Dense);
+    as_each(shapes, &[Profile::Serial], |t| {
+        t.check_ordinary(&op, DType::I32, shapes, Placement::Dense);
     });
 }
 
 #[test]
 fn an_argmax_past_2_to_the_24() {
-    sweep("argmax", [Profile::Native], |t, profile| {
-        t.set_profile(profile);
+    as_each("argmax", &[Profile::Native], |t| {
         let x = Array::from_bits(DType::U8, &[PAST_F32 + 9], |i| (i >= PAST_F32).into());
-        let x = t.place(&x, Placement::Whole);
-        t.check_allocating(&Op::Reduce(ReduceOp::ArgMax.over([0])), &[x]);
+        t.check_dense(&Op::Reduce(ReduceOp::ArgMax.over([0])), &[&x]);
     });
 }
 
@@ -87,8 +81,7 @@ fn sort_indices_past_2_to_the_24() {
 
 #[test]
 fn coordinates_past_2_to_the_24() {
-    sweep("far coordinates", [8_388_613], |t, len| {
-        t.set_profile(Profile::Native);
+    sweep_as("far coordinates", &[Profile::Native], [8_388_613], |t, len| {
         let x = [dense(t, DType::F32, &[len])];
         t.check_allocating(&nearest(&[2.0]), &x);
         for mode in [ResizeMode::Nearest, ResizeMode::Linear] {

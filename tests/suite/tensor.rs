@@ -9,7 +9,7 @@ use cubeops::reference::Expected;
 use cubeops::{BinaryOp, DType, Sort, Tensor};
 use half::f16;
 
-use crate::harness::{Profile, Values, assert_refused, blank, client, device, sweep};
+use crate::harness::{Profile, Values, as_each, assert_refused, blank, client, device, sweep};
 
 /// `0..24` as `[2, 3, 4]`.
 fn counting() -> Tensor {
@@ -57,8 +57,7 @@ fn views_select_the_right_elements() {
 
 #[test]
 fn one_part_of_a_buffer_may_be_written_from_another() {
-    sweep("parts", [Profile::Native, Profile::Minimum], |t, profile| {
-        t.set_profile(profile);
+    as_each("parts", &[Profile::Native, Profile::Minimum], |t| {
         let x = t.profiled(&counting());
         let [first, second] = [0..1, 1..2].map(|range| x.slice(0, range).unwrap());
         cubeops::binary_into(BinaryOp::Mul, &first, -1, &second).unwrap();

@@ -54,7 +54,7 @@ pub fn run(device: &Device) -> Result<bool> {
 
 fn visit(workload: &Workload, device: &Device) -> Result<String> {
     let job = workload.generate(u64::MAX)?;
-    let (timing, evidence) = measure(device, &job, None)?;
+    let (timing, evidence) = measure(device, &job)?;
     evidence.judge(&job)?;
     Ok(format!("{:>9} {:>7}  ok", figure(timing.micros), figure(timing.bytes as f64 / timing.micros / 1e3)))
 }

@@ -7,6 +7,7 @@ use crate::{
     AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
     Upsample, UpsampleMode,
     device::NARROW_ADDRESSES,
+    error::{expect_option, expect_within},
     kernels::resize::Shape,
     tensor::layout::{Dims, resolve_axes},
 };
@@ -37,34 +38,24 @@ impl Mapping {
     /// Gives an axis a filter, of whose outputs it makes those in `window`.
     fn set(&mut self, op: &'static str, axis: usize, filter: Filter, window: Range<usize>) -> Result<()> {
         let Filter { inputs, outputs, .. } = filter;
-        if inputs == 0 && outputs > 0 {
-            return Err(Error::option(op, "size", outputs, "0 along an axis that is empty"));
-        }
+        expect_option(op, "size", outputs, inputs > 0 || outputs == 0, "0 along an axis that is empty")?;
         let exact = filter.shape != Shape::PickRounded || inputs <= 1 << 23;
-        let same = inputs == outputs
-            && window == (0..outputs)
-            && filter.step.equals(1)
-            && filter.width.is_none()
-            && exact
-            && {
-                let start = filter.origin.to_f64();
-                if filter.picks() { (0.0..1.0).contains(&start) } else { filter.origin.equals(0) }
-            };
+        let in_place =
+            if filter.picks() { (0.0..1.0).contains(&filter.origin.to_f64()) } else { filter.origin.equals(0) };
+        let whole = inputs == outputs && window == (0..outputs);
+        let same = whole && filter.step.equals(1) && filter.width.is_none() && exact && in_place;
         // Kernels hold coordinates and taps in 32 signed bits.
         let size = if same || outputs == 0 { 0 } else { inputs.saturating_add(filter.reach()).max(outputs) };
-        if size > NARROW_ADDRESSES {
-            return Err(Error::TooLarge {
-                op,
-                size: size as u128,
-                unit: "elements along a resized axis",
-                limit: NARROW_ADDRESSES as u128,
-            });
-        }
+        expect_within(op, size as u128, "elements along a resized axis", NARROW_ADDRESSES as u128)?;
         self.shape[axis] = outputs;
         self.filters[axis] = (!same).then(|| filter.restricted(&window));
         self.windows[axis] = window;
         Ok(())
     }
+}
+
+fn is_scale(scale: f64) -> bool {
+    scale > 0.0 && scale.is_finite()
 }
 
 /// `floor(extent * scale)`, saturating.
@@ -84,9 +75,7 @@ fn corner_step(inputs: usize, outputs: usize) -> Exact {
 
 impl CoordinateTransform for Upsample {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
-        if !self.scales.iter().all(|&scale| scale >= 1.0) {
-            return Err(Error::option(op, "scales", &self.scales, "at least 1 each"));
-        }
+        expect_option(op, "scales", &self.scales, self.scales.iter().all(|&scale| scale >= 1.0), "at least 1 each")?;
         let resize = Resize {
             mode: if self.mode == UpsampleMode::Nearest { ResizeMode::Nearest } else { ResizeMode::Linear },
             scales: Some(self.scales.clone()),
@@ -105,30 +94,16 @@ impl CoordinateTransform for Resize {
             None => (0..shape.len()).collect(),
         };
         let picks = self.mode == ResizeMode::Nearest;
-        if picks && self.antialias {
-            return Err(Error::option(op, "antialias", true, "false in nearest mode"));
-        }
-        if !self.cubic_coeff_a.is_finite() {
-            return Err(Error::option(op, "cubic_coeff_a", self.cubic_coeff_a, "finite"));
-        }
+        expect_option(op, "antialias", true, !(picks && self.antialias), "false in nearest mode")?;
+        expect_option(op, "cubic_coeff_a", self.cubic_coeff_a, self.cubic_coeff_a.is_finite(), "finite")?;
         let crops = self.coordinate_transformation_mode == CoordinateMode::TfCropAndResize;
         let roi = self.roi.as_deref().filter(|roi| crops && !roi.is_empty());
-        if roi.is_some_and(|roi| roi.len() != 2 * axes.len() || !roi.iter().all(|end| end.is_finite())) {
-            return Err(Error::option(
-                op,
-                "roi",
-                roi.unwrap_or_default(),
-                "a finite start for each axis, then an end for each",
-            ));
-        }
-        // Coordinates are exact to 2^-62, which a start or an end this close to 0 would pass.
-        if roi.is_some_and(|roi| picks && roi.iter().any(|&end| end != 0.0 && end.abs() < 1e-9)) {
-            return Err(Error::option(
-                op,
-                "roi",
-                roi.unwrap_or_default(),
-                "0 or at least 1e-9 in size in nearest mode",
-            ));
+        if let Some(roi) = roi {
+            let complete = roi.len() == 2 * axes.len() && roi.iter().all(|end| end.is_finite());
+            expect_option(op, "roi", roi, complete, "a finite start for each axis, then an end for each")?;
+            // Coordinates are exact to 2^-62, which a start or an end this close to 0 would pass.
+            let exact = !picks || roi.iter().all(|&end| end == 0.0 || end.abs() >= 1e-9);
+            expect_option(op, "roi", roi, exact, "0 or at least 1e-9 in size in nearest mode")?;
         }
         let extents: Dims = axes.iter().map(|&axis| shape[axis]).collect();
         let mut mapping = Mapping::unchanged(shape, picks);
@@ -148,17 +123,14 @@ impl Resize {
         // ONNX gives the input that it does not use as an empty tensor.
         let scales = self.scales.as_ref().filter(|scales| !scales.is_empty() || self.sizes.is_none());
         match (scales, self.sizes.as_ref().filter(|sizes| !sizes.is_empty() || scales.is_none())) {
-            (Some(scales), None)
-                if scales.len() == extents.len() && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
-            {
-                Ok(extents
-                    .iter()
-                    .zip(scales)
-                    .map(|(&extent, &scale)| (scaled(extent, scale.into()), Exact::of(scale).inverse()))
-                    .collect())
+            (Some(scales), None) => {
+                let valid = scales.len() == extents.len() && scales.iter().all(|&scale| is_scale(scale.into()));
+                expect_option(op, "scales", scales, valid, "one positive number for each axis")?;
+                let target = |(&extent, &scale): (_, &f32)| (scaled(extent, scale.into()), Exact::of(scale).inverse());
+                Ok(extents.iter().zip(scales).map(target).collect())
             }
-            (Some(scales), None) => Err(Error::option(op, "scales", scales, "one positive number for each axis")),
-            (None, Some(sizes)) if sizes.len() == extents.len() => {
+            (None, Some(sizes)) if !sizes.is_empty() || extents.is_empty() => {
+                expect_option(op, "sizes", sizes, sizes.len() == extents.len(), "one extent for each axis")?;
                 let pairs = || extents.iter().copied().zip(sizes.iter().copied());
                 let by_scale = |a: &(usize, usize), b: &(usize, usize)| {
                     (a.1 as u128 * b.0 as u128).cmp(&(b.1 as u128 * a.0 as u128))
@@ -174,15 +146,7 @@ impl Resize {
                 };
                 Ok(pairs().map(target).collect())
             }
-            (None, Some(sizes)) if !sizes.is_empty() => {
-                Err(Error::option(op, "sizes", sizes, "one extent for each axis"))
-            }
-            _ => Err(Error::option(
-                op,
-                "scales",
-                &self.scales,
-                "given in place of `sizes`: exactly one of the two is needed",
-            )),
+            _ => Err(Error::option(op, "scales", &self.scales, "given in place of `sizes`, but not with it")),
         }
     }
 
@@ -250,40 +214,31 @@ impl CoordinateTransform for Interpolate {
             return Err(Error::Shape { op, name: "x", shape: shape.to_vec(), expected });
         }
         let picks = matches!(self.mode, InterpolateMode::Nearest | InterpolateMode::NearestExact);
+        let filters = !picks && self.mode != InterpolateMode::Area;
         for (name, set) in [("align_corners", self.align_corners), ("antialias", self.antialias)] {
-            if set && (picks || self.mode == InterpolateMode::Area) {
-                return Err(Error::option(op, name, true, "false unless the mode is linear or cubic"));
-            }
+            expect_option(op, name, set, filters || !set, "false unless the mode is linear or cubic")?;
         }
         let fits = |len: usize| len == 1 || len == shape.len() - 2;
         let mut mapping = Mapping::unchanged(shape, picks);
         for (k, &inputs) in shape[2..].iter().enumerate() {
             let (outputs, scale) = match (&self.size, &self.scale_factor) {
-                (Some(size), None) if fits(size.len()) => (size[k % size.len()], None),
                 (Some(size), None) => {
-                    return Err(Error::option(op, "size", size, "one extent, or one for each axis after N and C"));
-                }
-                (None, Some(scales))
-                    if fits(scales.len()) && scales.iter().all(|&scale| scale > 0.0 && scale.is_finite()) =>
-                {
-                    (scaled(inputs, scales[k % scales.len()]), Some(scales[k % scales.len()]))
-                }
-                (None, Some(scales)) => {
-                    return Err(Error::option(
-                        op,
-                        "scale_factor",
-                        scales,
-                        "one positive number, or one for each axis after N and C",
-                    ));
-                }
-                _ => {
-                    return Err(Error::option(
+                    expect_option(
                         op,
                         "size",
-                        &self.size,
-                        "given in place of `scale_factor`: exactly one of the two is needed",
-                    ));
+                        size,
+                        fits(size.len()),
+                        "one extent, or one for each axis after N and C",
+                    )?;
+                    (size[k % size.len()], None)
                 }
+                (None, Some(scales)) => {
+                    let valid = fits(scales.len()) && scales.iter().copied().all(is_scale);
+                    let expected = "one positive number, or one for each axis after N and C";
+                    expect_option(op, "scale_factor", scales, valid, expected)?;
+                    (scaled(inputs, scales[k % scales.len()]), Some(scales[k % scales.len()]))
+                }
+                (size, _) => Err(Error::option(op, "size", size, "given in place of `scale_factor`, but not with it"))?,
             };
             mapping.set(op, k + 2, self.filter(inputs, outputs, scale), 0..outputs)?;
         }

@@ -5,7 +5,7 @@ use super::{
     plan::{Dim, Plan, Problem, extent},
 };
 use crate::{
-    Capabilities, DType, Result, Tensor,
+    DType, Result, Tensor,
     kernels::{io::Access, resize::*},
     launch::{Grid, Launch, offset_calculator},
     tensor::layout::Axis,
@@ -31,10 +31,6 @@ impl<'a> Pass<'a> {
         Self { op, x, out, plan: problem.plan(x.capabilities(), x.tuning()), problem }
     }
 
-    fn capabilities(&self) -> &Capabilities {
-        self.x.capabilities()
-    }
-
     /// Whether every span in the table is as long as its axis's taps.
     fn is_padded(&self) -> bool {
         matches!(self.plan, Plan::SlidingWindow { .. })
@@ -44,15 +40,8 @@ impl<'a> Pass<'a> {
         let Dim { axis: Axis { extent, .. }, filter, taps, .. } = self.problem.dims[axis];
         let inputs = filter.map_or(extent, |filter| filter.extents().0);
         let shortest = if self.is_padded() || self.problem.picks { taps } else { 0 };
-        let base = self.problem.bases[axis];
-        SectionLaunch {
-            base,
-            results: extent,
-            last_start: inputs - shortest,
-            taps,
-            inputs,
-            dtype: self.problem.weights,
-        }
+        let (base, dtype) = (self.problem.bases[axis], self.problem.weights);
+        SectionLaunch { base, results: extent, last_start: inputs - shortest, taps, inputs, dtype }
     }
 
     fn taps(&self, axis: usize) -> Option<TapsArgs> {
@@ -83,17 +72,13 @@ impl<'a> Pass<'a> {
             Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
         });
         let parts = self.problem.parts.map(|_| dims.len() - 1);
-        GridLaunch {
-            offsets: offset_calculator(&axes, offsets),
-            count: extent(dims) / width,
-            resized: resized.collect(),
-            parts,
-        }
+        let offsets = offset_calculator(&axes, offsets);
+        GridLaunch { offsets, count: extent(dims) / width, resized: resized.collect(), parts }
     }
 
     fn source(&self, launch: &mut Launch, width: usize, access: Access) -> SourceLaunch {
         let x = self.x;
-        let format = self.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
+        let format = self.x.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
         SourceLaunch { reader: launch.reader(x, access, width), format, width }
     }
 
@@ -113,12 +98,12 @@ impl<'a> Pass<'a> {
         let arguments =
             TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.problem.weights };
         // SAFETY: each section has room for its results' spans and taps.
-        unsafe { launch.run::<Tabulate>(Grid::covering(work, self.capabilities().units()), arguments) }?;
+        unsafe { launch.run::<Tabulate>(Grid::covering(work, self.x.capabilities().units()), arguments) }?;
         Ok(table)
     }
 
     pub fn launch(&self) -> Result<()> {
-        let (capabilities, problem) = (self.capabilities(), &self.problem);
+        let (capabilities, problem) = (self.x.capabilities(), &self.problem);
         let (dims, units) = (&problem.dims, capabilities.units());
         let mut launch = Launch::counting(self.x, extent(dims) * 2);
         let table = launch.words(&self.table()?);
@@ -140,6 +125,7 @@ impl<'a> Pass<'a> {
                 let (Dim { axis, filter, .. }, Config { items, packing, .. }) = (dims[along], config);
                 let (per_line, strips) = (extent(&dims[..along]).div_ceil(items), axis.extent.div_ceil(strip));
                 let written = if packing == Packing::Apart { 1 } else { items };
+                let sharing = config.shared.zip(dims[0].filter);
                 let arguments = SlidingWindowLaunch {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, written, packing != Packing::Aligned),
@@ -155,10 +141,7 @@ impl<'a> Pass<'a> {
                         count: strips,
                         units: per_line,
                         unit_count: per_line,
-                        last_start: config
-                            .shared
-                            .zip(dims[0].filter)
-                            .map_or(0, |(loads, filter)| filter.extents().0 - loads),
+                        last_start: sharing.map_or(0, |(loads, filter)| filter.extents().0 - loads),
                     },
                     outer: self.grid(along + 1, dims.len(), 1, problem.offsets),
                     config: Config { output, ..config },

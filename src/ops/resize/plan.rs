@@ -103,12 +103,8 @@ impl<'a> Problem<'a> {
                     // An axis of one element may have any stride.
                     let strides =
                         [0, 1].map(|which| if [x, out][which].shape[index] > 1 { axis.strides[which] } else { 0 });
-                    dims.push(Dim {
-                        axis: Axis { strides, ..axis },
-                        filter: Some(filter),
-                        taps: filter.taps(),
-                        unroll: 1,
-                    });
+                    let axis = Axis { strides, ..axis };
+                    dims.push(Dim { axis, filter: Some(filter), taps: filter.taps(), unroll: 1 });
                 }
                 None => between.push(axis),
             }
@@ -128,16 +124,8 @@ impl<'a> Problem<'a> {
         let budget = SMALL_TABLE.max(out.len() * dtypes[1].size() / 2).max(x.len() * dtypes[0].size() / 40);
         let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
         dims.iter_mut().filter(|_| tabled).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
-        Self {
-            dims,
-            offsets: [x.offset, out.offset],
-            sizes: dtypes.map(DType::size),
-            picks,
-            tabled,
-            bases,
-            weights,
-            parts,
-        }
+        let (offsets, sizes) = ([x.offset, out.offset], dtypes.map(DType::size));
+        Self { dims, offsets, sizes, picks, tabled, bases, weights, parts }
     }
 
     pub fn plan(&self, capabilities: &Capabilities, tuning: Tuning) -> Plan {
@@ -212,22 +200,20 @@ impl<'a> Problem<'a> {
             .filter(|&loads| loads < items * taps[0] && loads * items <= MAX_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
         let mut config = Config { items, packing, taps, shared, unit_stride, ahead: false, output: None };
-        let (groups, loads) = config.loads(width);
+        let loads = config.loads(width).1;
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
         config.ahead =
-            !skips && taps[2] * groups * loads * words(width, self.sizes[0]) <= 16 && (items <= 4 || width > 1);
+            !skips && config.line_loads(width) * words(width, self.sizes[0]) <= 16 && (items <= 4 || width > 1);
 
         // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the end.
         let weights = if self.picks { 0 } else { items / width * loads * taps[2] };
-        let wanted = if self.picks {
-            4
-        } else if spreads || weights >= 32 || self.sizes[1] == 1 {
-            32
-        } else if weights > 16 {
-            16
-        } else {
-            8
+        let wanted = match weights {
+            _ if self.picks => 4,
+            _ if spreads || self.sizes[1] == 1 => 32,
+            ..=16 => 8,
+            17..32 => 16,
+            _ => 32,
         };
         let wanted = if tuning.free_arguments { wanted } else { (4 * wanted).min(32) };
         let lines = extent(&self.dims) / items / (2 * tuning.parallelism * capabilities.units());

@@ -5,7 +5,8 @@ use super::{
     plan::{Plan, Problem, Source},
 };
 use crate::{
-    Algorithm, DType, Error, Result, Sort, Tensor,
+    Algorithm, DType, Result, Sort, Tensor,
+    error::expect_option,
     kernels::numeric::Key,
     ops::elementwise::copy,
     tensor::layout::{Dims, Layout, resolve_axes},
@@ -84,9 +85,7 @@ impl<'a> Call<'a> {
         let mut key = Key::new(x.dtype, options.descending);
         if let Some(bits @ [low, high]) = options.bits {
             x.expect_type(op, "x", x.dtype.is_unsigned(), "unsigned to be compared by `bits`")?;
-            if low > high || high > key.width {
-                return Err(Error::option(op, "bits", bits, "a range within the key"));
-            }
+            expect_option(op, "bits", bits, low <= high && high <= key.width, "a range within the key")?;
             (key.low, key.width) = (low, high - low);
         }
         Ok(Self { op, x, payload, axis, key, algorithm: options.algorithm, shape: x.shape().into() })

@@ -37,9 +37,8 @@ impl RowPlan for Plan {
                 }
                 let (tiles, cubes) = heads.tiles(&mut launch, network.tile(), slots);
                 let (keys, results) = (job.keys.row_reader(&mut launch), job.outputs.args(&mut launch));
-                let (remainders, key) = (remainders.into(), job.key);
-                let arguments =
-                    SortPackedLaunch { keys, results, tiles, remainders, key, network, packing, across, early };
+                let config = PackedConfig { key: job.key, network, packing, across, early };
+                let arguments = SortPackedLaunch { keys, results, tiles, remainders: remainders.into(), config };
                 // SAFETY: a tile reads and writes only the rows and columns that exist.
                 unsafe { launch.run::<SortPacked>(Grid { cubes, units: network.units }, arguments) }
             }

@@ -78,13 +78,9 @@ impl Step {
                 let (bits, ungrouped) = (size.ilog2() as usize, groups * size);
                 let arguments =
                     CopyGroupsLaunch { keys, chosen, results, rows, candidates, groups: k, bits, ungrouped };
+                let grid = Grid::covering(rows * candidates, job.lead.capabilities().units());
                 // SAFETY: positions are clamped to the row, and units past the last row do nothing.
-                unsafe {
-                    launch.run::<CopyGroups>(
-                        Grid::covering(rows * candidates, job.lead.capabilities().units()),
-                        arguments,
-                    )
-                }
+                unsafe { launch.run::<CopyGroups>(grid, arguments) }
             }
         }
     }

@@ -8,7 +8,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use self::plan::Plan;
-use crate::{Algorithm, Error, Result, Sort, Tensor, ops::sort::call::Call};
+use crate::{Algorithm, Result, Sort, Tensor, error::expect_option, ops::sort::call::Call};
 
 /// The options of [`top_k`](crate::top_k). A bare `k` converts into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,9 +84,7 @@ pub fn top_k_into(
 
 fn validate(x: &Tensor, TopK { k, axis, largest, algorithm }: TopK) -> Result<Call<'_>> {
     let mut call = Call::new("top_k", x, None, Sort { axis, descending: largest, bits: None, algorithm })?;
-    if k > call.shape[call.axis] {
-        return Err(Error::option(call.op, "k", k, "at most the axis's length"));
-    }
+    expect_option(call.op, "k", k, k <= call.shape[call.axis], "at most the axis's length")?;
     call.shape[call.axis] = k;
     Ok(call)
 }

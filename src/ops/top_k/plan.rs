@@ -163,12 +163,6 @@ fn small_k(Problem { key, len, keep: k, algorithm, capabilities, tuning, .. }: P
         return Some(Step::Threshold(threshold::Config { key, units: 128, items, groups: row_slots / items }));
     }
     let roomy = 4 * tournament_words(16 * units) <= capabilities.shared_bytes;
-    let items = if !tuning.unrolls {
-        4
-    } else if roomy {
-        16
-    } else {
-        8
-    };
+    let items = if tuning.unrolls { 8 << usize::from(roomy) } else { 4 };
     Some(Step::Tournament { row_slots, slots: items * units, units })
 }

@@ -13,20 +13,8 @@ use crate::{
 
 fn problem(dtype: DType, [rows, len, keep]: [usize; 3], capabilities: &Capabilities, tuning: Tuning) -> Problem<'_> {
     let (key, keys) = (Key::new(dtype, true), Source { size: dtype.size(), is_scratch: false });
-    let (algorithm, value_size) = (Algorithm::Auto, Some(4));
-    Problem {
-        key,
-        rows,
-        len,
-        keep,
-        algorithm,
-        keys,
-        payload: None,
-        writes_keys: true,
-        value_size,
-        capabilities,
-        tuning,
-    }
+    let (algorithm, payload, writes_keys, value_size) = (Algorithm::Auto, None, true, Some(4));
+    Problem { key, rows, len, keep, algorithm, keys, payload, writes_keys, value_size, capabilities, tuning }
 }
 
 fn sort_outline(plan: &sort::Plan) -> String {

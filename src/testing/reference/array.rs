@@ -189,19 +189,17 @@ pub(super) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
 }
 
-/// An axis that may count from the end, counted from the start.
-pub(super) fn resolve(axis: isize, rank: usize) -> usize {
-    if axis < 0 { rank - axis.unsigned_abs() } else { axis as usize }
+/// An axis that may count from the end, counted from the start. One that is out of range stays so.
+pub(crate) fn resolve(axis: isize, rank: usize) -> usize {
+    if axis < 0 { rank.wrapping_add_signed(axis) } else { axis as usize }
 }
 
 /// The coordinates of a row-major index.
-pub(super) fn unravel<const RANK: usize>(mut i: usize, shape: [usize; RANK]) -> [usize; RANK] {
-    let mut coordinates = [0; RANK];
-    for axis in (0..RANK).rev() {
-        coordinates[axis] = i % shape[axis];
-        i /= shape[axis];
+pub(super) fn unravel<Shape: AsMut<[usize]>>(mut i: usize, mut shape: Shape) -> Shape {
+    for extent in shape.as_mut().iter_mut().rev() {
+        (i, *extent) = (i / *extent, i % *extent);
     }
-    coordinates
+    shape
 }
 
 /// The row-major index of coordinates.

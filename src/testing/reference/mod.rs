@@ -24,6 +24,7 @@ mod resize;
 mod sort;
 mod taps;
 
+pub(crate) use array::resolve;
 pub use array::{Array, Expected, View};
 pub use number::{Tolerance, decode, encode, matches, to_f64};
 

@@ -3,7 +3,7 @@
 use num_rational::BigRational;
 
 use super::{
-    array::{Expected, View, resolve},
+    array::{Expected, View, resolve, unravel},
     number::{encode, to_f64, width},
     taps::{Axis, Edge, Filter, exact, half, whole},
 };
@@ -48,7 +48,7 @@ pub fn interpolate_backward<'a>(grad: View<'a>, input_shape: &[usize], options: 
 fn forward(x: View<'_>, axes: Vec<Axis>, copies: bool, extrapolation: f64) -> Expected<'_> {
     let (dtype, shape) = (x.dtype(), axes.iter().map(|axis| axis.m).collect::<Vec<_>>());
     Expected::new(dtype, shape.clone(), move |i| {
-        let taps = axes.iter().zip(coordinates(i, &shape)).map(|(axis, o)| axis.taps(o));
+        let taps = axes.iter().zip(unravel(i, shape.clone())).map(|(axis, o)| axis.taps(o));
         let Some(taps) = taps.collect::<Option<Vec<_>>>() else { return saturate(dtype, extrapolation) };
         if copies && taps.iter().all(|taps| taps.len() == 1) {
             return x.bits(taps.iter().zip(x.shape()).fold(0, |at, (taps, n)| at * n + taps[0].0));
@@ -60,17 +60,9 @@ fn forward(x: View<'_>, axes: Vec<Axis>, copies: bool, extrapolation: f64) -> Ex
 fn backward(grad: View<'_>, axes: Vec<Axis>) -> Expected<'_> {
     let (dtype, shape) = (grad.dtype(), axes.iter().map(|axis| axis.n).collect::<Vec<_>>());
     Expected::new(dtype, shape.clone(), move |i| {
-        let taps: Vec<_> = axes.iter().zip(coordinates(i, &shape)).map(|(axis, i)| axis.readers(i)).collect();
+        let taps: Vec<_> = axes.iter().zip(unravel(i, shape.clone())).map(|(axis, i)| axis.readers(i)).collect();
         saturate(dtype, weighted_sum(&grad, &taps, 0, 0))
     })
-}
-
-fn coordinates(mut i: usize, shape: &[usize]) -> Vec<usize> {
-    let mut coordinates = vec![0; shape.len()];
-    for (coordinate, extent) in coordinates.iter_mut().zip(shape).rev() {
-        (i, *coordinate) = (i / extent, i % extent);
-    }
-    coordinates
 }
 
 /// The sum over every choice of one tap from each axis from `axis` on. `outer` is the row-major index of the choices

@@ -7,7 +7,7 @@ use cubeops::testing::tolerance::{Arithmetic, passes};
 use cubeops::testing::{evidence::mismatch, record};
 use cubeops::{Activation, BinaryOp, DType, Error, Reduce, Result, Tensor};
 
-use super::{Mirror, Op, Placement, Profile, Trial, assert_refused};
+use super::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused};
 
 /// Results longer than this are sampled.
 const EXHAUSTIVE: usize = 1 << 19;
@@ -28,6 +28,18 @@ impl Trial {
     pub fn check_placed(&mut self, op: &Op, inputs: &[Mirror], placement: Placement) {
         let outputs = self.outputs(op, inputs, placement);
         self.check_into(op, inputs, &outputs);
+    }
+
+    /// Checks the `_into` form with these operands, and with every tensor dense.
+    pub fn check_dense(&mut self, op: &Op, operands: &[&Array]) {
+        let inputs = Vec::from_iter(operands.iter().map(|operand| self.place(operand, Placement::Dense)));
+        self.check_placed(op, &inputs, Placement::Dense);
+    }
+
+    /// Checks the `_into` form with ordinary operands of these shapes, and with every tensor in a view of this kind.
+    pub fn check_ordinary(&mut self, op: &Op, dtype: DType, shapes: &[&[usize]], placement: Placement) {
+        let inputs = Vec::from_iter(shapes.iter().map(|shape| self.placed(dtype, shape, Values::Ordinary, placement)));
+        self.check_placed(op, &inputs, placement);
     }
 
     /// Checks the `_into` form with these outputs.
@@ -130,7 +142,7 @@ impl Trial {
     fn fitting_the_grid<T>(&mut self, outputs: &[Mirror], call: impl Fn(&Self) -> Result<T>) -> Result<T> {
         loop {
             let (result, launched) = record(true, || call(self));
-            self.launched.extend(launched);
+            self.launched = launched;
             match result {
                 Err(Error::TooLarge { .. })
                     if self.profile == Profile::FewCubes && self.capabilities.max_cubes < 256 =>

@@ -60,11 +60,11 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub const ALL: [Self; 11] = *<Self as strum::VariantArray>::VARIANTS.first_chunk().unwrap();
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
     /// The ways to store a narrow type.
-    pub const STORAGE: [Self; 3] = [Self::Native, Self::Packed, Self::Halves];
+    pub const STORAGE: &[Self] = &[Self::Native, Self::Packed, Self::Halves];
     /// With and without plane operations.
-    pub const PLANES: [Self; 2] = [Self::Planes, Self::NoPlanes];
+    pub const PLANES: &[Self] = &[Self::Planes, Self::NoPlanes];
 
     pub fn settings(self) -> (Capabilities, Tuning) {
         let (mut can, mut tuning, hidden) = (Capabilities::of(client()), Tuning::of(client()), hidden_capabilities());

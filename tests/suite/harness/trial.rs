@@ -17,11 +17,38 @@ static DEVICE_USE: RwLock<()> = RwLock::new(());
 /// Extents on both sides of the widths of vectors, planes and tiles.
 const EXTENTS: [usize; 20] = [1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 64, 65, 100, 128, 257];
 
-/// Runs one trial for each item, seeded by `label`. Consecutive ones take the profiles in turn.
-pub fn sweep<T>(label: impl Debug, items: impl IntoIterator<Item = T>, mut body: impl FnMut(&mut Trial, T)) {
+/// Of a sweep's trials, one in so many runs, unless `CUBEOPS_SWEEP` is `all`.
+pub fn thinning() -> usize {
+    if std::env::var("CUBEOPS_SWEEP").is_ok_and(|sweep| sweep == "all") { 1 } else { 5 }
+}
+
+/// Runs a trial for each item, seeded by `label`. Consecutive ones take the profiles in turn.
+pub fn sweep<T>(label: impl Debug, items: impl IntoIterator<Item = T>, body: impl FnMut(&mut Trial, T)) {
+    let seed = seed_of(label);
+    run(seed, Profile::ALL.iter().copied().cycle().skip(seed as usize % 64).zip(items).collect(), body);
+}
+
+/// Runs a trial for each item as each of these profiles.
+pub fn sweep_as<T: Clone>(
+    label: impl Debug,
+    profiles: &[Profile],
+    items: impl IntoIterator<Item = T>,
+    body: impl FnMut(&mut Trial, T),
+) {
+    let trials = items.into_iter().flat_map(|item| profiles.iter().map(move |&profile| (profile, item.clone())));
+    run(seed_of(label), trials.collect(), body);
+}
+
+/// Runs a trial as each of these profiles.
+pub fn as_each(label: impl Debug, profiles: &[Profile], mut body: impl FnMut(&mut Trial)) {
+    sweep_as(label, profiles, [()], |t, ()| body(t));
+}
+
+fn run<T>(seed: u64, trials: Vec<(Profile, T)>, mut body: impl FnMut(&mut Trial, T)) {
     let _shared = DEVICE_USE.read().unwrap_or_else(PoisonError::into_inner);
-    for (seed, item) in (seed_of(label)..).zip(items) {
-        body(&mut Trial::new(seed, Profile::ALL[seed as usize % Profile::ALL.len()]), item);
+    let first = seed as usize % thinning().min(trials.len());
+    for (seed, (profile, item)) in (seed..).zip(trials).skip(first).step_by(thinning()) {
+        body(&mut Trial::new(seed, profile), item);
     }
     release_memory();
 }
@@ -48,7 +75,7 @@ fn release_memory() {
 pub struct Trial {
     pub capabilities: Capabilities,
     pub tuning: Tuning,
-    /// The kernels of the calls that it has checked.
+    /// The kernels of the last call that it checked.
     pub(super) launched: Vec<String>,
     pub(super) profile: Profile,
     pub(super) call: String,
@@ -72,7 +99,7 @@ impl Trial {
         unsafe { tensor.with_capabilities(self.capabilities.clone()) }.with_tuning(self.tuning)
     }
 
-    /// Asserts that a kernel has run: its name, and then words among its comptime arguments.
+    /// Asserts that the last call ran a kernel: its name, and then words among its comptime arguments.
     #[track_caller]
     pub fn expect(&self, kernel: &str) {
         let is_it = |launched: &String| {

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use cubeops::testing::workload;
 
 use self::report::{Report, Row};
-use self::sweep::{Plan, Sweep};
+use self::sweep::Sweep;
 pub use self::timing::measure;
 use crate::devices::Device;
 use crate::{outputs, text};
@@ -64,13 +64,15 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     outputs::check(files.map(PathBuf::as_path), inputs.map(PathBuf::as_path))?;
 
     let (rows, succeeded) = if arguments.from.is_empty() {
-        let workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), read_workloads)?;
+        let mut workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), read_workloads)?;
         ensure!(!workloads.is_empty(), "the workloads file is an empty list");
         // A user's own file stands alone, unless a filter asks for the calls too.
         let calls = arguments.workloads.is_none() || filters.iter().any(|filter| filter.starts_with("call"));
-        let plan = Plan::new(workloads, calls, arguments.permutations.unwrap_or(0).into(), &selects);
-        ensure!(!plan.is_empty(), nothing());
-        Sweep::run(&plan, &Device::several(devices)?)
+        let calls = Vec::from_iter(bare::CALLS.into_iter().filter(|(name, _)| calls && selects(name)));
+        workloads.extend((0..arguments.permutations.unwrap_or(0).into()).map(permutations::workload));
+        workloads.retain(|workload| selects(&workload.name));
+        ensure!(workloads.len() + calls.len() > 0, nothing());
+        Sweep::run(&workloads, &calls, &Device::several(devices)?)
     } else {
         let rows: Vec<Row> = report::read(&arguments.from)?.into_iter().filter(|row| selects(&row.workload)).collect();
         ensure!(filters.is_empty() || !rows.is_empty(), nothing());

@@ -5,50 +5,19 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
-use cubeops::{DType, Tensor};
 use indicatif::ProgressBar;
 
 use super::bare::{self, CallTimer};
-use super::permutations::{self, Permutation};
 use super::report::Row;
 use super::{SOFTWARE_ELEMENTS, measure};
 use crate::devices::Device;
 use crate::text;
 use cubeops::testing::job::{self, Job};
 use cubeops::testing::shrink::shrink;
-use cubeops::testing::workload::{Input, Workload};
+use cubeops::testing::workload::Workload;
 
 /// Checks that may run beside a measurement on a GPU. Each holds a workload's inputs in memory.
 const OVERLAPPING_CHECKS: usize = 3;
-
-/// What the filters select.
-pub struct Plan {
-    workloads: Vec<Workload>,
-    calls: Vec<(&'static str, CallTimer)>,
-    /// Each at full size, and for a software adapter.
-    permutations: Vec<[Permutation; 2]>,
-}
-
-impl Plan {
-    pub fn new(mut workloads: Vec<Workload>, calls: bool, permutations: usize, selects: &dyn Fn(&str) -> bool) -> Self {
-        workloads.retain(|workload| selects(&workload.name));
-        let sizes = [permutations::ELEMENTS, SOFTWARE_ELEMENTS];
-        let permutations = (0..permutations).map(|number| sizes.map(|elements| Permutation::new(number, elements)));
-        Self {
-            workloads,
-            calls: bare::CALLS.into_iter().filter(|(name, _)| calls && selects(name)).collect(),
-            permutations: permutations.filter(|[full, _]| selects(&full.name)).collect(),
-        }
-    }
-
-    fn len(&self) -> usize {
-        self.workloads.len() + self.calls.len() + self.permutations.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-}
 
 /// A device, with the rate of its streaming add in bytes a microsecond.
 struct Target<'a> {
@@ -67,22 +36,21 @@ pub struct Sweep {
 
 impl Sweep {
     /// The rows whose results were right, and whether that is all of them.
-    pub fn run(plan: &Plan, devices: &[Device]) -> (Vec<Row>, bool) {
-        let progress = text::progress(plan.len() * devices.len());
+    pub fn run(workloads: &[Workload], calls: &[(&str, CallTimer)], devices: &[Device]) -> (Vec<Row>, bool) {
+        let progress = text::progress((workloads.len() + calls.len()) * devices.len());
         let mut sweep = Self { progress, unchecked: VecDeque::new(), rows: Vec::new(), succeeded: true };
         for software in [false, true] {
             let group: Vec<&Device> = devices.iter().filter(|device| device.software == software).collect();
-            if plan.calls.len() < plan.len() {
+            if !workloads.is_empty() {
                 let targets: Vec<Target<'_>> = group.iter().filter_map(|device| sweep.target(device)).collect();
                 if !targets.is_empty() {
-                    sweep.workloads(plan, &targets, software);
-                    sweep.permutations(plan, &targets, software);
+                    sweep.workloads(workloads, &targets, software);
                 }
             }
             // The host times the calls, so it must be quiet.
             sweep.settle(0);
             for device in group {
-                sweep.calls(plan, device);
+                sweep.calls(calls, device);
             }
         }
         sweep.progress.finish_and_clear();
@@ -102,10 +70,10 @@ impl Sweep {
         Some(Target { device, rate })
     }
 
-    fn workloads(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
+    fn workloads(&mut self, workloads: &[Workload], targets: &[Target<'_>], software: bool) {
         let limits = targets.iter().map(|target| target.device.max_buffer());
         let max_buffer = limits.max().unwrap_or(0);
-        let (workloads, client) = (plan.workloads.as_slice(), &targets[0].device.client);
+        let client = &targets[0].device.client;
         thread::scope(|scope| {
             // With no room in the channel, drawing stays one workload ahead.
             let (sender, jobs) = mpsc::sync_channel(0);
@@ -121,7 +89,7 @@ impl Sweep {
             for (workload, (job, shrunk)) in workloads.iter().zip(jobs) {
                 for target in targets {
                     match &job {
-                        Ok(job) => self.time(&workload.name, job, shrunk, target, None),
+                        Ok(job) => self.time(&workload.name, job, shrunk, target),
                         Err(error) => self.fail(&workload.name, &target.device.name, error),
                     }
                     self.release(target.device);
@@ -130,29 +98,8 @@ impl Sweep {
         });
     }
 
-    fn permutations(&mut self, plan: &Plan, targets: &[Target<'_>], software: bool) {
-        if plan.permutations.is_empty() {
-            return;
-        }
-        let elements = if software { SOFTWARE_ELEMENTS } else { permutations::ELEMENTS };
-        let buffer = Input::dense(DType::F32, &[elements]).generate(0).buffer;
-        for target in targets {
-            let outcome = job::upload(&target.device.client, &buffer).map_err(anyhow::Error::from).and_then(|x| {
-                for permutation in plan.permutations.iter().map(|sizes| &sizes[usize::from(software)]) {
-                    self.time(&permutation.name, &Arc::new(permutation.job(&buffer)), software, target, Some(&x));
-                    self.release(target.device);
-                }
-                Ok(())
-            });
-            if let Err(error) = outcome {
-                self.fail("the random permutations", &target.device.name, &error);
-            }
-            self.release(target.device);
-        }
-    }
-
-    fn calls(&mut self, plan: &Plan, device: &Device) {
-        for &(name, timer) in &plan.calls {
+    fn calls(&mut self, calls: &[(&str, CallTimer)], device: &Device) {
+        for &(name, timer) in calls {
             self.progress.set_message(format!("{name} on {}", device.name));
             match timer(device) {
                 Ok(micros) => self.record(Row { bytes: bare::TINY_BYTES, ..row(name, device, micros) }),
@@ -161,10 +108,10 @@ impl Sweep {
         }
     }
 
-    fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, target: &Target<'_>, resident: Option<&Tensor>) {
+    fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, target: &Target<'_>) {
         let device = target.device;
         self.progress.set_message(format!("{} on {}", text::one_line(name), device.name));
-        match measure(device, job, resident) {
+        match measure(device, job) {
             Ok((timing, evidence)) => {
                 let row = Row {
                     bytes: timing.bytes,
@@ -204,12 +151,8 @@ impl Sweep {
     fn record(&mut self, row: Row) {
         self.progress.inc(1);
         if self.progress.is_hidden() {
-            text::note(format_args!(
-                "{} on {}: {} µs",
-                text::one_line(&row.workload),
-                row.device,
-                text::figure(row.micros)
-            ));
+            let (name, micros) = (text::one_line(&row.workload), text::figure(row.micros));
+            text::note(format_args!("{name} on {}: {micros} µs", row.device));
         }
         self.rows.push(row);
     }

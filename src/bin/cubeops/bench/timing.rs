@@ -35,11 +35,8 @@ pub struct Timing {
 }
 
 /// Times a job, and reads back evidence of what the timed calls wrote. Until that is judged, the time means nothing.
-///
-/// `resident` is the job's only buffer, if that is on the device already.
-pub fn measure(device: &Device, job: &Job, resident: Option<&Tensor>) -> Result<(Timing, Evidence)> {
-    let op = &job.op;
-    let operands = resident.map_or_else(|| job.upload(&device.client), |x| Ok(vec![job.operands[0].view_of(x)?]))?;
+pub fn measure(device: &Device, job: &Job) -> Result<(Timing, Evidence)> {
+    let (op, operands) = (&job.op, job.upload(&device.client)?);
     operands.iter().try_for_each(Tensor::sync)?;
 
     let started = Instant::now();
