@@ -57,7 +57,7 @@ pub fn real(#[comptime] value: f64) -> Real {
     intrinsic!(|scope| Real::elem_type(scope).constant(ConstantValue::Float(value)).into())
 }
 
-/// A vector-time [`Real`]. It travels as words, since not every device takes an `f64` argument.
+/// A run-time [`Real`]. It travels as words, since not every device takes an `f64` argument.
 #[derive(CubeType, CubeLaunch)]
 pub struct Number {
     pub low: u32,

@@ -66,12 +66,17 @@ struct Reducing {
 
 #[cube]
 impl Reducing {
+    /// Its own inverse. The low word of an `f64` must not be stored plain: see `Binding::Pairs`.
+    fn flip(&self, value: Bits) -> Bits {
+        value ^ bits(comptime!(u64::from(self.reducer.dtype == DType::F64)))
+    }
+
     fn to_words(&self, state: (Bits, Bits)) -> Array<u32> {
         let each = comptime!(self.reducer.dtype.size().div_ceil(4));
         let mut words = Array::new(self.words());
         #[unroll]
         for i in 0..self.words() {
-            let value = if i < each { state.0 } else { state.1 };
+            let value = self.flip(if i < each { state.0 } else { state.1 });
             words[i] = u32::cast_from(value >> bits(comptime!((i % each * 32) as u64)));
         }
         words
@@ -82,7 +87,8 @@ impl Reducing {
         let dtype = comptime!(self.reducer.dtype);
         let each = comptime!(dtype.size().div_ceil(4));
         let len = self.words();
-        (join(words[0], words[each - 1], dtype), join(words[len - each], words[len - 1], dtype))
+        let (value, extra) = (join(words[0], words[each - 1], dtype), join(words[len - each], words[len - 1], dtype));
+        (self.flip(value), self.flip(extra))
     }
 }
 

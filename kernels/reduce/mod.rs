@@ -115,17 +115,6 @@ pub struct Work {
     pub cubes: FastDivmod<usize>,
     pub chunks: usize,
     pub chunk: usize,
-    pub peeling: ComptimeOption<Peeling>,
-}
-
-/// Aligned reads of rows that are not aligned. A chunk takes every so-manieth step, whose rows all start equally far past a
-/// multiple of `grain`, and its groups of items move back that far.
-#[derive(CubeType, CubeLaunch)]
-pub struct Peeling {
-    /// The extent of the items' axis.
-    pub columns: usize,
-    #[cube(comptime)]
-    pub grain: usize,
 }
 
 /// The strides of an output or a bias: between items, between the rows of a batch, and between chunks.
@@ -222,54 +211,68 @@ impl Step {
     }
 }
 
-/// One unit's share of a chunk: the steps from `first` to `end` that are `apart` apart, from these offsets in `a` and `b`.
+/// One unit's share of a chunk: the steps from `first` to `end`, from these offsets in `a` and `b`.
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
 struct Share {
     origins: (usize, usize),
     first: usize,
     end: usize,
-    apart: usize,
 }
 
-/// As [`accumulate`], for a guarded sum. Scaling every term would be slow, so only a unit whose plain sum overflows does.
+/// Accumulates a guarded sum, and reduces it across the group. Scaled terms would be slow to carry along, so only a cube
+/// whose plain sums come near overflowing takes a second turn for those.
 #[cube]
-fn accumulate_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
+fn sum_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
     let count = comptime!(config.batch * config.items);
-    let unguarded = comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config });
-    let plain = accumulate(a, b, work, share, unguarded);
-    let mut accumulators = Accumulators::new(count, config.reducer);
-    let mut finite = true;
+    let large = Shared::<[Atomic<u32>]>::new_slice(1usize);
+    if UNIT_POS == 0 {
+        large[0].store(0u32);
+    }
+    sync_cube();
+    let plain = comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config });
+    let mut sums = accumulate(a, b, work, share, plain);
     #[unroll]
     for i in 0..count {
-        accumulators.values[i] = plain.values[i];
-        accumulators.extras[i] = lift(plain.values[i], 0u32, config.reducer).1;
-        finite &= math::is_finite(plain.values[i], config.reducer.dtype);
-    }
-    if !finite {
-        let guarded = accumulate(a, b, work, share, comptime!(Config { unroll: 1, ..config }));
-        #[unroll]
-        for i in 0..count {
-            accumulators.extras[i] = guarded.extras[i];
+        let bound = Real::reinterpret(sums.values[i]) * real(comptime!(2.0 * config.group.size as f64));
+        if !math::is_finite(Bits::reinterpret(bound), config.reducer.dtype) {
+            large[0].store(1u32);
         }
     }
-    accumulators
+    let mut totals = Accumulators::new(count, config.reducer);
+    for turn in 0..1 + workgroup_uniform_load_atomic(&large[0]) {
+        if turn == 1 {
+            sync_cube();
+            let guarded = accumulate(a, b, work, share, comptime!(Config { unroll: 1, ..config }));
+            #[unroll]
+            for i in 0..count {
+                sums.values[i] = guarded.extras[i];
+            }
+        }
+        sums.reduce(count, config.group);
+        #[unroll]
+        for i in 0..count {
+            totals.values[i] = select(turn == 0, sums.values[i], totals.values[i]);
+            totals.extras[i] = select(turn == 0, lift(sums.values[i], 0u32, config.reducer).1, sums.values[i]);
+        }
+    }
+    totals
 }
 
 #[cube]
 fn accumulate(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
-    let (origins, first, end, apart) = (share.origins, share.first, share.end, share.apart);
+    let (origins, first, end) = (share.origins, share.first, share.end);
     let count = comptime!(config.batch * config.items);
     let has_b = comptime!(
         matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.reducer.has_extras())
     );
     let width = comptime!(config.width / config.stack());
     let mut accumulators = Accumulators::new(count, config.reducer);
-    for base in range_stepped(first, end, apart * comptime!(config.group.size * config.unroll)) {
+    for base in range_stepped(first, end, comptime!(config.group.size * config.unroll).runtime()) {
         let mut steps = Sequence::<Step>::new();
         #[unroll]
         for i in 0..config.unroll {
-            let index = base + apart * comptime!(i * config.group.size);
+            let index = base + comptime!(i * config.group.size);
             let at = work.steps.coordinates(min(index, end - 1));
             let overlap = work.vectors.overlap(at[0usize]);
             let mut vectors = Sequence::<Array<u32>>::new();
@@ -308,13 +311,12 @@ fn accumulate(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] con
 
 #[cube]
 impl Target {
-    /// Writes one row of a batch, but for its first `overlap` items and those from `end` on.
+    /// Writes one row of a batch, but for its first `overlap` items.
     fn write(
         &mut self,
         accumulators: &Accumulators,
         at: (usize, usize),
         overlap: usize,
-        end: usize,
         #[comptime] row: usize,
         #[comptime] config: Config,
     ) {
@@ -346,7 +348,7 @@ impl Target {
         } else {
             #[unroll]
             for j in 0..config.items {
-                if j >= overlap && j < end {
+                if j >= overlap {
                     let index = at.0 + j * self.strides.item;
                     self.values.write(index, &extract(&vector, j, size));
                     #[comptime]
@@ -392,34 +394,19 @@ impl Kernel for Reduce {
         let repeated_rows = work.batch.overlap(batch);
         let first_row = batch * config.batch - repeated_rows;
 
-        // How far the group moves back, which of its items it writes, and which steps the chunk has.
-        let mut back = work.items.overlap(at[0usize]);
-        let mut overlap = back;
-        let mut end_item = config.items.runtime();
-        let mut first = chunk * work.chunk;
-        let mut end = min(first + work.chunk, work.step_count);
-        let mut apart = 1usize;
-        #[comptime]
-        if let ComptimeOption::Some(peeling) = &work.peeling {
-            let column = at[0usize] * config.items;
-            back = (work.kept.offset(&at, A) - column + work.steps.locate(chunk)) % comptime!(peeling.grain);
-            overlap = max(back, column) - column;
-            end_item = max(peeling.columns + back, column) - column;
-            first = chunk;
-            end = select(overlap < config.items && end_item > 0, work.step_count, 0usize);
-            apart = work.chunks;
-        }
+        let (back, first) = (work.items.overlap(at[0usize]), chunk * work.chunk);
         let origins =
             (work.kept.offset(&at, A) - back * a.item, work.kept.offset(&at, B) - back * b.item + first_row * b.row);
-        let end = select(group < work.groups, end, 0usize);
-        let share = Share { origins, first: first + member * apart, end, apart };
-        let mut accumulators = if comptime!(config.reducer.rule == Rule::GuardedSum && config.stage != Stage::Partials)
-        {
-            accumulate_guarded(a, b, work, share, config)
+        let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
+        let share = Share { origins, first: first + member, end };
+        let guards = comptime!(config.reducer.rule == Rule::GuardedSum && config.stage != Stage::Partials);
+        let accumulators = if guards {
+            sum_guarded(a, b, work, share, config)
         } else {
-            accumulate(a, b, work, share, config)
+            let mut accumulators = accumulate(a, b, work, share, config);
+            accumulators.reduce(comptime!(config.batch * config.items), shape);
+            accumulators
         };
-        accumulators.reduce(comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
             let out = work.kept.offset(&at, OUT) - back * target.strides.item + chunk * target.strides.chunk;
@@ -428,7 +415,7 @@ impl Kernel for Reduce {
             for row in 0..config.batch {
                 if row >= repeated_rows {
                     let out = out + (first_row + row) * target.strides.row;
-                    target.write(&accumulators, (out, bias), overlap, end_item, row, config);
+                    target.write(&accumulators, (out, bias), back, row, config);
                 }
             }
         }

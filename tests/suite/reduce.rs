@@ -67,31 +67,18 @@ fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] k
 #[case::short_rows(&[5001, 3], &[1])]
 #[case::long_columns(&[9001, 12], &[0])]
 #[case::short_columns(&[5, 4100], &[0])]
+#[case::odd_columns(&[2, 1100, 515], &[1])]
 #[case::middle(&[7, 300, 9], &[1])]
 #[case::both_sides(&[9, 5, 23, 28], &[0, 2, 3])]
 fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
     as_each((shape, axes), Profile::ALL, |t| {
-        let others = [(Mean, DType::F32), (Max, DType::F16), (ArgMin, DType::I8), (ArgMax, DType::F32)];
-        for (kind, dtype) in [(Sum, DType::I32), t.pick(&others[..if axes.len() == 1 { 4 } else { 2 }])] {
+        let others =
+            [(Mean, DType::F32), (Max, DType::F16), (Sum, DType::F64), (ArgMin, DType::I8), (ArgMax, DType::F32)];
+        for (kind, dtype) in [t.pick(&others[..if axes.len() == 1 { 5 } else { 3 }]), (Sum, DType::I32)] {
             let x = operand(t, kind, dtype, shape, Placement::Dense);
             t.check_placed(&Op::Reduce(kind.over(axes)), &[x], Placement::Dense);
         }
-    });
-}
-
-/// Each chunk takes the rows of one alignment, and reads a little past both their ends.
-#[rstest]
-#[case(Sum, DType::I32, &[2, 1100, 515])]
-#[case(ArgMax, DType::F32, &[1, 2500, 513])]
-#[case(ArgMin, DType::F16, &[1, 3600, 1027])]
-#[case(Sum, DType::I64, &[1, 1300, 257])]
-#[case(Sum, DType::U8, &[1, 7800, 2051])]
-fn wide_columns_that_are_not_aligned(#[case] kind: ReduceOp, #[case] dtype: DType, #[case] shape: &[usize]) {
-    as_each((kind, dtype), Profile::PLANES, |t| {
-        let placement = t.pick(&[Placement::Whole, Placement::Offset]);
-        let x = operand(t, kind, dtype, shape, placement);
-        t.check_placed(&Op::Reduce(kind.over([1])), &[x], Placement::Dense);
-        t.expect("Reduce Peeling");
+        t.expect("Reduce Sum");
     });
 }
 

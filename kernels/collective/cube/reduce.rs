@@ -56,13 +56,8 @@ pub fn reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[compti
                 }
                 #[unroll]
                 for i in 0..these {
-                    store::<M>(
-                        monoid,
-                        &states[comptime!(first + i)],
-                        shared.as_mut_slice(),
-                        i * group.units + unit,
-                        pitch,
-                    );
+                    let state = &states[comptime!(first + i)];
+                    store::<M>(monoid, state, shared.as_mut_slice(), i * group.units + unit, pitch);
                 }
                 sync_cube();
                 if member % (apart * fan_in) == 0 {

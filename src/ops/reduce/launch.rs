@@ -88,13 +88,11 @@ impl Reduction<'_> {
             cubes: partition.cubes(),
             chunks,
             chunk,
-            peeling: partition.grain.map(|grain| PeelingLaunch { columns: kept.extent, grain }).into(),
         };
         let config =
             Config { reducer: problem.reducer, stage: self.stage, group, width, items, stacked, unroll, batch };
         let grid = Grid { cubes: batches * partition.cubes() * chunks, units: group.units };
         // SAFETY: every group, step and batch is clamped to its axis, and the views were checked against their buffers.
-        // A peeled read may pass a row's ends, but stays within a `Vec128` that holds part of the row.
         unsafe { launch.run::<Reduce>(grid, ReduceLaunch { a, b, target, work, config }) }
     }
 }

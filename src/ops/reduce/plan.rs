@@ -19,8 +19,6 @@ const MIN_CHUNK: usize = 256;
 const MAX_STATES: usize = 32;
 /// Outputs that share each vector of a batch.
 const STACK: usize = 4;
-/// Bytes in a cache line.
-const LINE: usize = 128;
 
 /// The axes of a reduction, with the strides of `a`, `b`, and for kept ones the output and the bias.
 #[derive(Clone, Debug)]
@@ -110,10 +108,8 @@ impl Plan {
             .map(|axis| axis.strides[OUT])
             .chain([problem.offsets[OUT], problem.kept[0].extent])
             .all(|start| start.is_multiple_of(items));
-        let whole_vectors = partition.grain.is_none()
-            && problem.kept[0].strides[OUT] == 1
-            && !(chunks > 1 && problem.reducer.has_extras())
-            && aligned;
+        let whole_vectors =
+            problem.kept[0].strides[OUT] == 1 && !(chunks > 1 && problem.reducer.has_extras()) && aligned;
         Self { reads: [A, B].map(|which| partition.read(&problem, which)), problem, partition, whole_vectors, rest }
     }
 }
@@ -133,8 +129,6 @@ pub(super) struct Partition {
     /// Steps in a chunk.
     pub chunk: usize,
     pub chunks: usize,
-    /// Present if chunks are interleaved: the elements that their reads are aligned to.
-    pub grain: Option<usize>,
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
@@ -238,24 +232,7 @@ impl Partition {
         let group =
             ReductionGroup { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
         let chunks = step_count.div_ceil(chunk).max(1);
-        let plan = Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, grain: None };
-        plan.peeled(problem)
-    }
-
-    /// Interleaves the chunks of wide rows that are not aligned, if there are enough for each to have one alignment.
-    fn peeled(mut self, problem: &Problem) -> Self {
-        let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
-        let grain = (LINE / problem.size).min(floor_power(self.chunks));
-        let columns = kept.strides[..=B] == [1, 0] && reduced.strides[B] == 0 && problem.reduced.len() == 1;
-        let wide = self.items > 1 && problem.batch.extent == 1 && kept.extent * problem.size >= 16 * LINE;
-        let has_room = grain >= self.items && 2 * self.chunk <= self.group.size * MAX_STEPS;
-        let aligned = reduced.strides[A].is_multiple_of(grain) && kept.extent.is_multiple_of(self.items);
-        if columns && wide && has_room && !aligned {
-            self.groups[0].extent = (kept.extent + grain - 1).div_ceil(self.items);
-            self.chunks = (self.chunks + grain / 2) / grain * grain;
-            self.grain = Some(grain);
-        }
-        self
+        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks }
     }
 
     fn read(&self, problem: &Problem, which: usize) -> Read {
@@ -274,7 +251,7 @@ impl Partition {
             && starts.all(|axis| axis.strides[0].is_multiple_of(width));
         let access = match step {
             0 => Access::Repeated,
-            1 if aligned || self.grain.is_some() => Access::Aligned,
+            1 if aligned => Access::Aligned,
             1 => Access::Shifted,
             _ => Access::Strided,
         };
