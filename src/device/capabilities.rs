@@ -10,6 +10,7 @@ use crate::{Client, DType, Error, Result, kernels::numeric::Format};
 
 /// What a device can do. These are facts, on which the safety of kernels rests. [`Tuning`](crate::Tuning) has preferences.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(Default))]
 #[non_exhaustive]
 pub struct Capabilities {
     /// The plane size, if plane operations may be used. A device whose plane size varies has none.
@@ -125,25 +126,8 @@ pub(crate) const NARROW_ADDRESSES: usize = (1 << 31) - (1 << 20);
 impl Capabilities {
     /// The least that WebGPU allows.
     pub(crate) fn minimal() -> Self {
-        Self {
-            plane: None,
-            plane_barriers: false,
-            shared_bytes: 16 << 10,
-            max_units: 256,
-            max_cubes: 65_535,
-            max_buffer: 128 << 20,
-            max_bindings: 7,
-            aliasing: false,
-            narrow: false,
-            narrow_shared: false,
-            rounds_halves: false,
-            int64: false,
-            float64: false,
-            float64_functions: false,
-            wide_addresses: false,
-            look_back: false,
-            checked: false,
-        }
+        let (shared_bytes, max_buffer) = (16 << 10, 128 << 20);
+        Self { shared_bytes, max_buffer, max_units: 256, max_cubes: 65_535, max_bindings: 7, ..Self::default() }
     }
 
     /// An H100 under CUDA, as far as sorting cares.

@@ -5,8 +5,8 @@ use crate::{
     error::{Text, expect_within},
 };
 
-/// A tensor and the name that errors call it by.
-pub(crate) type Named<'a> = (Text, &'a Tensor);
+/// The name that errors call an operand by, and the operand if it is present.
+pub(crate) type Named<'a> = (Text, Option<&'a Tensor>);
 
 impl Tensor {
     pub(crate) fn expect_dtype(&self, op: Text, name: Text, expected: DType) -> Result<()> {
@@ -77,13 +77,8 @@ impl Tensor {
     }
 
     /// Refuses an output that is on another client than `others`, or overlaps itself or one of them.
-    pub(crate) fn expect_writable<'a>(
-        &self,
-        op: Text,
-        name: Text,
-        others: impl IntoIterator<Item = Named<'a>>,
-    ) -> Result<()> {
-        for (other, tensor) in others {
+    pub(crate) fn expect_writable(&self, op: Text, name: Text, others: &[Named]) -> Result<()> {
+        for (other, tensor) in others.iter().filter_map(|&(other, tensor)| Some((other, tensor?))) {
             self.expect_beside(op, name, tensor)?;
             if self.meets(tensor) {
                 return Err(Error::Overlap { op, name, other });
@@ -93,16 +88,24 @@ impl Tensor {
     }
 
     /// The checks of an operation's one output, and the view to write it through.
-    pub(crate) fn expect_output<'a>(
-        &self,
-        op: Text,
-        dtype: DType,
-        shape: &[usize],
-        inputs: impl IntoIterator<Item = Named<'a>>,
-    ) -> Result<Self> {
+    pub(crate) fn expect_output(&self, op: Text, dtype: DType, shape: &[usize], inputs: &[Named]) -> Result<Self> {
         self.expect_dtype(op, "out", dtype)?;
         self.expect_shape(op, "out", shape)?;
         self.expect_writable(op, "out", inputs)?;
         Ok(self.to_rewrite())
+    }
+}
+
+/// The caller's `out` once it is checked, or else a new row-major tensor beside the first of the `inputs`.
+pub(crate) fn output(
+    op: Text,
+    out: Option<&Tensor>,
+    dtype: DType,
+    shape: &[usize],
+    inputs: &[Named],
+) -> Result<Tensor> {
+    match (out, inputs[0].1) {
+        (Some(out), _) => out.expect_output(op, dtype, shape, inputs),
+        (None, lead) => lead.expect("the first operand is required").allocate(op, dtype, shape),
     }
 }

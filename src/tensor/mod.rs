@@ -238,15 +238,7 @@ impl Tensor {
 
     /// Another view of the window, which the caller knows to lie inside it.
     pub(crate) fn with(&self, layout: Layout) -> Self {
-        Self {
-            context: self.context.clone(),
-            buffer: self.buffer.clone(),
-            window: self.window.clone(),
-            dtype: self.dtype,
-            layout,
-            converts: self.converts,
-            rewrite: self.rewrite.clone(),
-        }
+        Self { layout, ..self.clone() }
     }
 
     /// This view, with the capabilities of `lead`.

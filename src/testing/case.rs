@@ -1,7 +1,6 @@
 //! Case files: safetensors files that hold a job and, for `verify`, its answers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -28,19 +27,14 @@ pub struct Case {
 }
 
 /// A case with a tensor that the device cannot hold.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("`{name}` has {bytes} bytes, which is past the limit of {limit} in a buffer")]
 pub struct Oversized {
     name: String,
     bytes: usize,
     limit: u64,
     /// Whether the case is one that must be refused.
     pub refused: bool,
-}
-
-impl fmt::Display for Oversized {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` has {} bytes, which is past the limit of {} in a buffer", self.name, self.bytes, self.limit)
-    }
 }
 
 const INVALID: &str = "not a valid safetensors file";
@@ -125,20 +119,7 @@ pub fn serialize(names: &[&str], arrays: &[Array]) -> Result<Vec<u8>> {
     Ok(safetensors::serialize(tensors, None)?)
 }
 
+/// The format's names are ours, in capitals.
 fn stored_as(dtype: DType) -> Dtype {
-    match dtype {
-        DType::Bool => Dtype::BOOL,
-        DType::U8 => Dtype::U8,
-        DType::I8 => Dtype::I8,
-        DType::U16 => Dtype::U16,
-        DType::I16 => Dtype::I16,
-        DType::U32 => Dtype::U32,
-        DType::I32 => Dtype::I32,
-        DType::U64 => Dtype::U64,
-        DType::I64 => Dtype::I64,
-        DType::F16 => Dtype::F16,
-        DType::BF16 => Dtype::BF16,
-        DType::F32 => Dtype::F32,
-        DType::F64 => Dtype::F64,
-    }
+    serde_json::from_value(dtype.to_string().to_uppercase().into()).expect("safetensors has every type")
 }

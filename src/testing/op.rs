@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// An operation and its options.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Op {
     Binary(Binary),
@@ -44,14 +44,15 @@ pub enum Op {
 }
 
 /// The options of a resize, and the shape of the input whose gradient is wanted.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "Map<String, Value>", bound = "T: DeserializeOwned")]
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "Map<String, Value>", bound(deserialize = "T: DeserializeOwned"))]
 pub struct Backward<T> {
     pub input_shape: Vec<usize>,
+    #[serde(flatten)]
     pub options: T,
 }
 
-// `#[serde(flatten)]` would let unknown fields through.
+// In reading, `#[serde(flatten)]` would let unknown fields through.
 impl<T: DeserializeOwned> TryFrom<Map<String, Value>> for Backward<T> {
     type Error = serde_json::Error;
 

@@ -8,7 +8,10 @@ use super::{
     op::Op,
     reference::{Array, encode},
 };
-use crate::{DType, Scalar, tensor::layout::count};
+use crate::{
+    DType, Scalar,
+    tensor::layout::{self, count},
+};
 use anyhow::{Context, Result, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -89,13 +92,9 @@ impl Input {
 
     /// The elements of its buffer, or `usize::MAX` if there are more.
     fn stored(&self) -> usize {
-        match &self.strides {
-            Some(strides) if !self.shape.contains(&0) => {
-                let steps = self.shape.iter().zip(strides).map(|(extent, &stride)| (extent - 1).saturating_mul(stride));
-                steps.fold(1, usize::saturating_add)
-            }
-            _ => count(&self.shape),
-        }
+        let view =
+            |strides: &[usize]| layout::Layout { shape: self.shape[..].into(), strides: strides.into(), offset: 0 };
+        self.strides.as_deref().map_or(count(&self.shape), |strides| view(strides).end())
     }
 
     pub fn generate(&self, seed: u64) -> Operand {

@@ -19,7 +19,7 @@ use crate::harness::{
 const SCALES: [f64; 12] = [0.25, 0.4, 0.5, 0.7, 1.0, 1.0, 1.03, 1.5, 2.0, 2.04, 2.6, 3.0];
 
 /// Options, and the shape of an input for them.
-type Case = (Op, Vec<usize>);
+pub type Case = (Op, Vec<usize>);
 
 fn nonempty_shape(t: &mut Trial, rank: usize, budget: usize) -> Vec<usize> {
     t.shape(rank..=rank, budget).into_iter().map(|extent| extent.max(1)).collect()
@@ -92,7 +92,7 @@ fn torch_case(t: &mut Trial, mode: InterpolateMode) -> Case {
     (Op::Interpolate(options), [&[t.within(1..=2), t.pick(&[1, 3, 4, 8])], &space[..]].concat())
 }
 
-fn any_case(t: &mut Trial) -> Case {
+pub fn any_case(t: &mut Trial) -> Case {
     let (onnx, coordinates, torch) =
         (t.pick(ResizeMode::VARIANTS), t.pick(CoordinateMode::VARIANTS), t.pick(InterpolateMode::VARIANTS));
     match t.within(0..=6) {

@@ -10,12 +10,9 @@ use walkdir::WalkDir;
 use crate::devices::Device;
 use crate::text;
 use cubeops::testing::case::{Case, Oversized};
+use cubeops::testing::evidence::{self, Evidence};
 use cubeops::testing::job::{Job, POISON, download, is_unsupported};
-use cubeops::testing::workload::Workload;
-use cubeops::testing::{
-    built_in,
-    evidence::{self, Evidence},
-};
+use cubeops::testing::{built_in, workload::Workload};
 
 pub fn run(paths: &[PathBuf], device: &Device) -> Result<bool> {
     text::note(format_args!("on {} ({})", device.name, device.adapter()));
@@ -107,12 +104,14 @@ fn in_both_forms(job: &Job, client: &Client, judge: impl Fn(&[Tensor]) -> Result
     judge(&outputs).context("in the `_into` form")
 }
 
-/// A new tensor that is laid out like `result`, so that writing it compiles no new kernel.
+/// A new tensor that is laid out like a dense `result`, so that writing it compiles no new kernel.
 fn poisoned(result: &Tensor) -> cubeops::Result<Tensor> {
-    let steps = result.shape().iter().zip(result.strides()).map(|(extent, stride)| (extent - 1) * stride);
-    let len = if result.is_empty() { 0 } else { result.offset() + steps.sum::<usize>() + 1 };
-    let buffer = Tensor::from_bytes(result.client(), vec![POISON; len * result.dtype().size()], result.dtype(), [len])?;
-    buffer.view(result.shape(), result.strides(), if result.is_empty() { 0 } else { result.offset() })
+    let bytes = vec![POISON; result.len() * result.dtype().size()];
+    Tensor::from_bytes(result.client(), bytes, result.dtype(), [result.len()])?.view(
+        result.shape(),
+        result.strides(),
+        0,
+    )
 }
 
 fn compare(case: &Case, results: &[Tensor]) -> Result<()> {

@@ -79,11 +79,8 @@ impl<T: Into<Scalar>> From<T> for Operand<'_> {
 /// ```
 pub fn binary<'a>(op: impl Into<Binary>, a: impl Into<Operand<'a>>, b: impl Into<Operand<'a>>) -> Result<Tensor> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
-    let full_size = call
-        .tensors()
-        .map(|(_, tensor)| tensor)
-        .find(|tensor| tensor.len() == count(&call.shape) && !tensor.layout.repeats());
-    let layout = match full_size {
+    let fills = |tensor: &&Tensor| tensor.len() == count(&call.shape) && !tensor.layout.repeats();
+    let layout = match call.tensors().into_iter().flatten().find(fills) {
         Some(tensor) => Layout::ordered(&call.shape, tensor.layout.broadcast(OP, &call.shape)?.order()),
         None => Layout::contiguous(&call.shape),
     };
@@ -109,10 +106,11 @@ pub fn binary_into<'a>(
     out: &Tensor,
 ) -> Result<()> {
     let call = Call::new(op.into(), [a.into(), b.into()])?;
-    let others = call.tensors().filter(|(_, tensor)| !tensor.is_same_view(out));
-    let rewritten = out.expect_output(OP, call.dtype, &call.shape, others)?;
+    let in_place = call.tensors().map(|tensor| tensor.is_some_and(|tensor| tensor.is_same_view(out)));
+    let others = [0, 1].map(|side| (NAMES[side], call.tensors()[side].filter(|_| !in_place[side])));
+    let rewritten = out.expect_output(OP, call.dtype, &call.shape, &others)?;
     // In place, the result depends on what the output held.
-    call.launch(if call.tensors().any(|(_, tensor)| tensor.is_same_view(out)) { out } else { &rewritten })
+    call.launch(if in_place.contains(&true) { out } else { &rewritten })
 }
 
 /// A host number beside a tensor of `dtype`.
@@ -181,11 +179,8 @@ impl<'a> Call<'a> {
         Ok(Self { op, operands, scalars, lead, shape, dtype })
     }
 
-    fn tensors(&self) -> impl Iterator<Item = (&'static str, &'a Tensor)> {
-        NAMES.into_iter().zip(self.operands).filter_map(|(name, operand)| match operand {
-            Operand::Tensor(tensor) => Some((name, tensor)),
-            Operand::Scalar(_) => None,
-        })
+    fn tensors(&self) -> [Option<&'a Tensor>; 2] {
+        self.operands.map(|operand| if let Operand::Tensor(tensor) = operand { Some(tensor) } else { None })
     }
 
     fn launch(&self, out: &Tensor) -> Result<()> {

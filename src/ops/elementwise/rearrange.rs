@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Input, copy, copy_and_pad, fill, map};
 use crate::{
     Activation, BinaryOp, MAX_RANK, Result, Tensor,
+    ops::validate::output,
     tensor::layout::{Dims, Layout, resolve_permutation},
 };
 
@@ -21,28 +22,6 @@ pub struct Untile {
     pub transpose: bool,
 }
 
-/// A layout operation whose inputs are valid: the shape of its result, and what writes it.
-struct Move<'a, F> {
-    op: &'static str,
-    x: &'a Tensor,
-    bias: Option<&'a Tensor>,
-    shape: Dims,
-    write: F,
-}
-
-impl<F: FnOnce(&Tensor) -> Result<()>> Move<'_, F> {
-    fn allocate(self) -> Result<Tensor> {
-        let out = self.x.allocate(self.op, self.x.dtype, &self.shape)?;
-        (self.write)(&out)?;
-        Ok(out)
-    }
-
-    fn write_to(self, out: &Tensor) -> Result<()> {
-        let inputs = [("x", self.x)].into_iter().chain(self.bias.map(|bias| ("bias", bias)));
-        (self.write)(&out.expect_output(self.op, self.x.dtype, &self.shape, inputs)?)
-    }
-}
-
 /// A new row-major tensor with the elements of any view.
 ///
 /// ```
@@ -54,7 +33,7 @@ impl<F: FnOnce(&Tensor) -> Result<()>> Move<'_, F> {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn contiguous(x: &Tensor) -> Result<Tensor> {
-    copying("contiguous", x).allocate()
+    copying("contiguous", x, None)
 }
 
 /// Copies one view into another of the same shape and type. What lies outside `out` stays as it was.
@@ -68,11 +47,12 @@ pub fn contiguous(x: &Tensor) -> Result<Tensor> {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn copy_into(x: &Tensor, out: &Tensor) -> Result<()> {
-    copying("copy", x).write_to(out)
+    copying("copy", x, Some(out)).map(drop)
 }
 
-fn copying<'a>(op: &'static str, x: &'a Tensor) -> Move<'a, impl FnOnce(&Tensor) -> Result<()>> {
-    Move { op, x, bias: None, shape: x.shape().into(), write: |out: &Tensor| copy(x, out) }
+fn copying(op: &'static str, x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+    let out = output(op, out, x.dtype, x.shape(), &[("x", Some(x))])?;
+    copy(x, &out).map(|()| out)
 }
 
 /// A new row-major tensor whose axis `i` is `x`'s `axes[i]`.
@@ -109,7 +89,7 @@ pub fn permute_fused(
     bias: Option<&Tensor>,
     activation: Option<Activation>,
 ) -> Result<Tensor> {
-    permuting(x, axes, bias, activation)?.allocate()
+    permuting(x, axes, bias, activation, None)
 }
 
 /// As [`permute_fused`], into `out`.
@@ -120,28 +100,23 @@ pub fn permute_fused_into(
     activation: Option<Activation>,
     out: &Tensor,
 ) -> Result<()> {
-    permuting(x, axes, bias, activation)?.write_to(out)
+    permuting(x, axes, bias, activation, Some(out)).map(drop)
 }
 
-fn permuting<'a>(
-    x: &'a Tensor,
+fn permuting(
+    x: &Tensor,
     axes: &[isize],
-    bias: Option<&'a Tensor>,
+    bias: Option<&Tensor>,
     activation: Option<Activation>,
-) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()> + use<'a>>> {
+    out: Option<&Tensor>,
+) -> Result<Tensor> {
     let op = "permute";
     let axes = resolve_permutation(op, axes, x.rank())?;
     let biases = bias_view(op, x, bias, x.shape())?.map(|view| view.select(axes.iter().copied()));
     x.expect_activation(op, "x", activation)?;
     let view = x.layout.select(axes);
-    let shape = view.shape.clone();
-    Ok(Move {
-        op,
-        x,
-        bias,
-        shape,
-        write: move |out: &Tensor| add_bias(x, &view, bias.zip(biases.as_ref()), activation, out),
-    })
+    let out = output(op, out, x.dtype, &view.shape, &[("x", Some(x)), ("bias", bias)])?;
+    add_bias(x, &view, bias.zip(biases.as_ref()), activation, &out).map(|()| out)
 }
 
 /// A valid bias of `x`, broadcast to `shape`.
@@ -216,56 +191,52 @@ fn slots_after_groups(packed: &Layout) -> Layout {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn pack_nc4hw4(x: &Tensor) -> Result<Tensor> {
-    packing(x)?.allocate()
+    packing(x, None)
 }
 
 /// As [`pack_nc4hw4`], into `out`.
 pub fn pack_nc4hw4_into(x: &Tensor, out: &Tensor) -> Result<()> {
-    packing(x)?.write_to(out)
+    packing(x, Some(out)).map(drop)
 }
 
-fn packing(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+fn packing(x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     let op = "pack_nc4hw4";
     x.expect_form(op, "x", (2..MAX_RANK).contains(&x.rank()), "[N, C, ...], of rank 7 at most")?;
     let channels = x.shape()[1];
     let mut shape: Dims = x.shape().iter().copied().chain([4]).collect();
     shape[1] = channels.div_ceil(4);
-    let write = move |out: &Tensor| {
-        for part in Part::of(channels) {
-            let plain = part.of_plain(&x.layout, 1);
-            let slots_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
-            let groups = out.with(out.layout.narrow(1, part.first, part.groups));
-            if part.slots == 4 { copy(&slots_last, &groups)? } else { copy_and_pad(&slots_last, &groups)? }
-        }
-        Ok(())
-    };
-    Ok(Move { op, x, bias: None, shape, write })
+    let out = output(op, out, x.dtype, &shape, &[("x", Some(x))])?;
+    for part in Part::of(channels) {
+        let plain = part.of_plain(&x.layout, 1);
+        let slots_last = x.with(plain.select([0, 1].into_iter().chain(3..plain.shape.len()).chain([2])));
+        let groups = out.with(out.layout.narrow(1, part.first, part.groups));
+        if part.slots == 4 { copy(&slots_last, &groups)? } else { copy_and_pad(&slots_last, &groups)? }
+    }
+    Ok(out)
 }
 
 /// The inverse of [`pack_nc4hw4`], which has an example.
 pub fn unpack_nc4hw4(x: &Tensor, channels: usize) -> Result<Tensor> {
-    unpacking(x, channels)?.allocate()
+    unpacking(x, channels, None)
 }
 
 /// As [`unpack_nc4hw4`], into `out`.
 pub fn unpack_nc4hw4_into(x: &Tensor, channels: usize, out: &Tensor) -> Result<()> {
-    unpacking(x, channels)?.write_to(out)
+    unpacking(x, channels, Some(out)).map(drop)
 }
 
-fn unpacking(x: &Tensor, channels: usize) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+fn unpacking(x: &Tensor, channels: usize, out: Option<&Tensor>) -> Result<Tensor> {
     let op = "unpack_nc4hw4";
     let fits = matches!(x.shape(), [_, groups, .., 4] if *groups == channels.div_ceil(4));
     x.expect_form(op, "x", fits, "[N, ceil(channels / 4), ..., 4]")?;
     let mut shape = Dims::from(&x.shape()[..x.rank() - 1]);
     shape[1] = channels;
-    let write = move |out: &Tensor| {
-        let packed = slots_after_groups(&x.layout);
-        for part in Part::of(channels) {
-            copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.layout, 1)))?;
-        }
-        Ok(())
-    };
-    Ok(Move { op, x, bias: None, shape, write })
+    let out = output(op, out, x.dtype, &shape, &[("x", Some(x))])?;
+    let packed = slots_after_groups(&x.layout);
+    for part in Part::of(channels) {
+        copy(&x.with(part.of_grouped(&packed, 1)), &out.with(part.of_plain(&out.layout, 1)))?;
+    }
+    Ok(out)
 }
 
 /// Up to four parts of a matrix: for each, what takes it from a plain view, and its view among the `tiles`.
@@ -289,44 +260,39 @@ fn parts(rows: usize, columns: usize, tiles: &Layout) -> impl Iterator<Item = (i
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn tile4x4(x: &Tensor) -> Result<Tensor> {
-    tiling(x)?.allocate()
+    tiling(x, None)
 }
 
 /// As [`tile4x4`], into `out`.
 pub fn tile4x4_into(x: &Tensor, out: &Tensor) -> Result<()> {
-    tiling(x)?.write_to(out)
+    tiling(x, Some(out)).map(drop)
 }
 
-fn tiling(x: &Tensor) -> Result<Move<'_, impl FnOnce(&Tensor) -> Result<()>>> {
+fn tiling(x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     let op = "tile4x4";
     x.expect_form(op, "x", x.rank() == 2, "[rows, columns]")?;
     let (rows, columns) = (x.shape()[0], x.shape()[1]);
-    let write = move |out: &Tensor| {
-        for (plain, tiled) in parts(rows, columns, &out.layout) {
-            copy(&x.with(plain(&x.layout)), &out.with(tiled))?;
-        }
-        let grouped = out.with(out.layout.select([0, 2, 1, 3]));
-        Part::zero_spare(rows, x, &grouped, 0)?;
-        Part::zero_spare(columns, x, &grouped, 2)
-    };
-    Ok(Move { op, x, bias: None, shape: Dims::from_slice(&[rows.div_ceil(4), columns.div_ceil(4), 4, 4]), write })
+    let out = output(op, out, x.dtype, &[rows.div_ceil(4), columns.div_ceil(4), 4, 4], &[("x", Some(x))])?;
+    for (plain, tiled) in parts(rows, columns, &out.layout) {
+        copy(&x.with(plain(&x.layout)), &out.with(tiled))?;
+    }
+    let grouped = out.with(out.layout.select([0, 2, 1, 3]));
+    Part::zero_spare(rows, x, &grouped, 0)?;
+    Part::zero_spare(columns, x, &grouped, 2)?;
+    Ok(out)
 }
 
 /// The inverse of [`tile4x4`], which has an example. Adds `bias[columns]`, then transposes if asked.
 pub fn untile4x4(x: &Tensor, bias: Option<&Tensor>, options: Untile) -> Result<Tensor> {
-    untiling(x, bias, options)?.allocate()
+    untiling(x, bias, options, None)
 }
 
 /// As [`untile4x4`], into `out`, such as a window of a larger matrix.
 pub fn untile4x4_into(x: &Tensor, bias: Option<&Tensor>, options: Untile, out: &Tensor) -> Result<()> {
-    untiling(x, bias, options)?.write_to(out)
+    untiling(x, bias, options, Some(out)).map(drop)
 }
 
-fn untiling<'a>(
-    x: &'a Tensor,
-    bias: Option<&'a Tensor>,
-    options: Untile,
-) -> Result<Move<'a, impl FnOnce(&Tensor) -> Result<()>>> {
+fn untiling(x: &Tensor, bias: Option<&Tensor>, options: Untile, out: Option<&Tensor>) -> Result<Tensor> {
     let (op, Untile { rows, columns, transpose }) = ("untile4x4", options);
     x.expect_shape(op, "x", &[rows.div_ceil(4), columns.div_ceil(4), 4, 4])?;
     if let Some(bias) = bias {
@@ -334,12 +300,10 @@ fn untiling<'a>(
     }
     let biases = bias_view(op, x, bias, &[rows, columns])?;
     let axes = if transpose { [1, 0] } else { [0, 1] };
-    let write = move |out: &Tensor| {
-        let matrix = out.layout.select(axes);
-        for (plain, tiled) in parts(rows, columns, &x.layout) {
-            add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)))?;
-        }
-        Ok(())
-    };
-    Ok(Move { op, x, bias, shape: axes.iter().map(|&axis| [rows, columns][axis]).collect(), write })
+    let out = output(op, out, x.dtype, &axes.map(|axis| [rows, columns][axis]), &[("x", Some(x)), ("bias", bias)])?;
+    let matrix = out.layout.select(axes);
+    for (plain, tiled) in parts(rows, columns, &x.layout) {
+        add_bias(x, &tiled, bias.zip(biases.as_ref().map(&plain).as_ref()), None, &out.with(plain(&matrix)))?;
+    }
+    Ok(out)
 }

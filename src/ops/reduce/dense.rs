@@ -9,7 +9,7 @@ use crate::{
         numeric::{Reducer, Rule},
         reduce::Stage,
     },
-    ops::elementwise::fill,
+    ops::{elementwise::fill, validate::output},
     tensor::layout::{Axes, Axis},
 };
 
@@ -98,21 +98,12 @@ impl Dense {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn dense(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense) -> Result<Tensor> {
-    let out = x.allocate(OP, total_type(x.dtype), &validate(x, weights, bias, options)?)?;
-    run(x, weights, bias, options, &out)?;
-    Ok(out)
+    run(x, weights, bias, options, None)
 }
 
 /// As [`dense`], into `out`. If that has the type of narrow integer inputs, the result wraps before its activation.
 pub fn dense_into(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
-    let shape = validate(x, weights, bias, options)?;
-    let out = out.expect_output(
-        OP,
-        if out.dtype == x.dtype { x.dtype } else { total_type(x.dtype) },
-        &shape,
-        [("x", x), ("weights", weights)].into_iter().chain(bias.map(|bias| ("bias", bias))),
-    )?;
-    run(x, weights, bias, options, &out)
+    run(x, weights, bias, options, Some(out)).map(drop)
 }
 
 /// The result's shape.
@@ -136,13 +127,16 @@ fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense)
     Ok([b, m, l])
 }
 
-fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: &Tensor) -> Result<()> {
+fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: Option<&Tensor>) -> Result<Tensor> {
+    let shape = validate(x, weights, bias, options)?;
+    let dtype = if out.is_some_and(|out| out.dtype == x.dtype) { x.dtype } else { total_type(x.dtype) };
+    let result = output(OP, out, dtype, &shape, &[("x", Some(x)), ("weights", Some(weights)), ("bias", bias)])?;
     let (n, mean) = (x.shape()[1], options.reduce == Pool::Mean);
-    if out.is_empty() || (n == 0 && mean) {
-        return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), out);
+    if result.is_empty() || (n == 0 && mean) {
+        return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), &result).map(|()| result);
     }
     let (capabilities, rule) = (x.capabilities(), if mean { mean_rule(x.dtype, x.dtype) } else { Rule::Sum });
-    let [x, weights, out] = [x, weights, out].map(|tensor| tensor.for_arithmetic(capabilities));
+    let [x, weights, out] = [x, weights, &result].map(|tensor| tensor.for_arithmetic(capabilities));
     let bias = bias.map(|bias| bias.for_arithmetic(capabilities));
     let (x, weights, bias, out) = (&*x, &*weights, bias.as_deref(), &*out);
     let (w, xs, outs) = (&weights.strides()[weights.rank() - 3..], x.strides(), out.strides());
@@ -161,5 +155,6 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
     let (divisor, activation) = (mean.then_some(n), options.activation);
     let reduction = Reduction { op: OP, lead: x, stage, a: weights, b: Some(x), divisor, bias, activation, out };
-    reduction.run(&reduction.plan(kept, reduced, batch, Reducer { rule, dtype: out.dtype }, options.strategy))
+    reduction.run(&reduction.plan(kept, reduced, batch, Reducer { rule, dtype: out.dtype }, options.strategy))?;
+    Ok(result)
 }

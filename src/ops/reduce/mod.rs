@@ -116,7 +116,7 @@ pub fn reduce_into(x: &Tensor, options: impl Borrow<Reduce>, out: &Tensor) -> Re
     }
     let wraps = options.dtype.is_none() && x.dtype.is_integer() && out.dtype == x.dtype;
     let dtype = if options.kind.is_arg() || wraps { out.dtype } else { dtype };
-    run(x, options.kind, &axes, &out.expect_output(OP, dtype, &shape, [("x", x)])?)
+    run(x, options.kind, &axes, &out.expect_output(OP, dtype, &shape, &[("x", Some(x))])?)
 }
 
 /// The type of a sum or a product.

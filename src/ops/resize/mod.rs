@@ -122,7 +122,7 @@ pub fn interpolate_backward_into(grad: &Tensor, options: impl Borrow<Interpolate
 fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out: Option<&Tensor>) -> Result<Tensor> {
     let x = input.1;
     match out {
-        Some(out) => out.expect_output(op, x.dtype, shape, [input]),
+        Some(out) => out.expect_output(op, x.dtype, shape, &[(input.0, Some(x))]),
         None => x.allocate_as(op, x.dtype, Layout::ordered(shape, x.layout.order())),
     }
 }

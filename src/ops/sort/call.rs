@@ -105,11 +105,11 @@ impl<'a> Call<'a> {
 
     pub fn write<P: RowPlan>(&self, values: Option<&Tensor>, second: Option<&Tensor>) -> Result<()> {
         let op = self.op;
-        let inputs = [("x", self.x)].into_iter().chain(self.payload.map(|payload| ("payload", payload)));
+        let others = [("x", Some(self.x)), ("payload", self.payload), ("values", values)];
         if let Some(values) = values {
             values.expect_dtype(op, "values", self.x.dtype)?;
             values.expect_shape(op, "values", &self.shape)?;
-            values.expect_writable(op, "values", inputs.clone())?;
+            values.expect_writable(op, "values", &others[..2])?;
         }
         if let Some(second) = second {
             let name = if self.payload.is_some() { "sorted_payload" } else { "indices" };
@@ -118,7 +118,7 @@ impl<'a> Call<'a> {
                 None => second.expect_index_type(op, name, self.x.shape()[self.axis])?,
             }
             second.expect_shape(op, name, &self.shape)?;
-            second.expect_writable(op, name, inputs.chain(values.map(|values| ("values", values))))?;
+            second.expect_writable(op, name, &others)?;
         }
         self.run::<P>(values.map(Tensor::to_rewrite).as_ref(), second.map(Tensor::to_rewrite).as_ref())
     }

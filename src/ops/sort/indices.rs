@@ -56,7 +56,7 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
         return Err(Error::option(OP, "count_at", options.count_at, "less than the counter's length"));
     }
     indices.expect_positions(OP, 0)?;
-    indices.expect_writable(OP, "indices", [])?;
+    indices.expect_writable(OP, "indices", &[])?;
     if indices.is_empty() {
         return Ok(());
     }

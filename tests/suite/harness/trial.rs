@@ -17,11 +17,6 @@ static DEVICE_USE: RwLock<()> = RwLock::new(());
 /// Extents on both sides of the widths of vectors, planes and tiles.
 const EXTENTS: [usize; 20] = [1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 64, 65, 100, 128, 257];
 
-/// Of a sweep's trials, one in so many runs, unless `CUBEOPS_SWEEP` is `all`.
-pub fn thinning() -> usize {
-    if std::env::var("CUBEOPS_SWEEP").is_ok_and(|sweep| sweep == "all") { 1 } else { 5 }
-}
-
 /// Runs a trial for each item, seeded by `label`. Consecutive ones take the profiles in turn.
 pub fn sweep<T>(label: impl Debug, items: impl IntoIterator<Item = T>, body: impl FnMut(&mut Trial, T)) {
     let seed = seed_of(label);
@@ -44,10 +39,12 @@ pub fn as_each(label: impl Debug, profiles: &[Profile], mut body: impl FnMut(&mu
     sweep_as(label, profiles, [()], |t, ()| body(t));
 }
 
+/// Runs a fifth of the trials and at least one, or all of them if `CUBEOPS_SWEEP` is `all`.
 fn run<T>(seed: u64, trials: Vec<(Profile, T)>, mut body: impl FnMut(&mut Trial, T)) {
     let _shared = DEVICE_USE.read().unwrap_or_else(PoisonError::into_inner);
-    let first = seed as usize % thinning().min(trials.len());
-    for (seed, (profile, item)) in (seed..).zip(trials).skip(first).step_by(thinning()) {
+    let step = if std::env::var("CUBEOPS_SWEEP").is_ok_and(|sweep| sweep == "all") { 1 } else { 5 };
+    let first = seed as usize % step.min(trials.len());
+    for (seed, (profile, item)) in (seed..).zip(trials).skip(first).step_by(step) {
         body(&mut Trial::new(seed, profile), item);
     }
     release_memory();
