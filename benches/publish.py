@@ -1,4 +1,4 @@
-"""Rewrites the measured tables of backends.md from a folder of results: publish.py FOLDER PAGE."""
+"""Rewrites the measured tables of some pages from a folder of results: publish.py FOLDER PAGE..."""
 
 import json
 import re
@@ -10,6 +10,15 @@ Times = dict[str, dict[str, float]]
 
 CUDA, VULKAN, FLOOR = "cuda:0", "vulkan:0", "floor"
 PEERS = ["PyTorch", "torch.compile", "CUB"]
+HEADLINES = [
+    "binary/add-f32",
+    "permute/2d-f32",
+    "resize/bicubic-2x-f32",
+    "reduce/all-f32",
+    "sort/rows-1024",
+    "sort/flat-64m",
+    "topk/vocab-k50",
+]
 
 
 def read(folder: Path, *names: str) -> Times:
@@ -56,6 +65,12 @@ def workloads(folder: Path) -> str:
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
 
 
+def headlines(folder: Path) -> str:
+    times, columns = read(folder, "main", "pytorch", "cub"), [FLOOR, CUDA, VULKAN, *PEERS]
+    rows = [[f"`{name}`", *(figure(times[name].get(column)) for column in columns)] for name in HEADLINES]
+    return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS], rows)
+
+
 def calls(folder: Path) -> str:
     times = read(folder, "main")
     tiny, bare = times["call/tiny"], times["call/bare"]
@@ -98,12 +113,14 @@ def burn(folder: Path) -> str:
 
 
 def main() -> None:
-    folder, page = map(Path, sys.argv[1:])
-    text = page.read_text()
-    for section in [workloads, calls, permutations, sort_sizes, burn, nearby]:
-        start, end = f"<!-- {section.__name__} -->\n", "<!-- end -->"
-        text = re.sub(f"{start}.*?{end}", lambda _: f"{start}{section(folder)}\n{end}", text, count=1, flags=re.DOTALL)
-    page.write_text(text)
+    folder, *pages = map(Path, sys.argv[1:])
+    sections = {make.__name__: make for make in [headlines, workloads, calls, permutations, sort_sizes, burn, nearby]}
+
+    def remake(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n{sections[found[1]](folder)}\n<!-- end -->"
+
+    for page in pages:
+        page.write_text(re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", remake, page.read_text(), flags=re.DOTALL))
 
 
 if __name__ == "__main__":

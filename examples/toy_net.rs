@@ -60,15 +60,15 @@ fn run_once(input: &Tensor, rng: &mut Xoshiro256PlusPlus) -> Result<(Tensor, Ten
 
     let (x, w) = (input.to_vec::<f32>()?, weights.to_vec::<f32>()?);
     let (got, got_colour) = (output.to_vec::<f32>()?, colour.to_vec::<f32>()?);
-    let mean = |values: &[f32], lane: usize| values.iter().skip(lane).step_by(RGBA).sum::<f32>() / pixels as f32;
-    for lane in 0..RGBA {
-        let brightness = mean(&x, lane);
+    let mean = |values: &[f32], channel: usize| values.iter().skip(channel).step_by(RGBA).sum::<f32>() / pixels as f32;
+    for channel in 0..RGBA {
+        let brightness = mean(&x, channel);
         for (pixel, row) in w.chunks(pixels * RGBA).enumerate() {
-            let (got, want) = (got[pixel * RGBA + lane], brightness + mean(row, lane));
-            ensure!((got - want).abs() < 1e-4, "lane {lane} of pixel {pixel} is {got}, but must be {want}");
+            let (got, want) = (got[pixel * RGBA + channel], brightness + mean(row, channel));
+            ensure!((got - want).abs() < 1e-4, "channel {channel} of pixel {pixel} is {got}, but must be {want}");
         }
-        let (got, want) = (got_colour[lane], mean(&got, lane));
-        ensure!((got - want).abs() < 1e-4, "lane {lane} of the mean colour is {got}, but must be {want}");
+        let (got, want) = (got_colour[channel], mean(&got, channel));
+        ensure!((got - want).abs() < 1e-4, "channel {channel} of the mean colour is {got}, but must be {want}");
     }
     println!("{SIDE}×{SIDE} pixels through {pixels}×{pixels} weights: mean colour {got_colour:.3?}");
     Ok((output, colour))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# On an NVIDIA host with PyTorch and nvcc: times cubeops and its peers, and remakes the tables and chart of backends.md.
+# On an NVIDIA host with PyTorch and nvcc: times cubeops and its peers, and remakes the docs' tables and chart.
 #
 #   scripts/compare.sh [measure|publish] [FOLDER]
 #
@@ -43,5 +43,5 @@ fi
 if [ "$step" != measure ]; then
     "$CUBEOPS" bench --from "$results/main.json" --peers "$results"/{pytorch,cub,burn-cuda,burn-wgpu}.json \
         --chart docs/comparison.svg >/dev/null
-    python3 benches/publish.py "$results" backends.md
+    python3 benches/publish.py "$results" backends.md docs/performance.md
 fi
