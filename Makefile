@@ -2,7 +2,7 @@
 FEATURES ?=
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo test cuda
+.PHONY: demo test test-all test-sorts test-others cuda
 
 # Runs the tour.
 demo:
@@ -10,11 +10,24 @@ demo:
 	scripts/ensure-adapter.sh $(TARGET)/release/cubeops
 	$(TARGET)/release/cubeops
 
-# Runs all tests, on the device that CUBEOPS_DEVICE names or else the best one.
+# Runs all tests, with a fifth of each seeded sweep, on the device that CUBEOPS_DEVICE names or else the best one.
+# On one thread, Mesa's software driver can run kernels whose cubes wait for each other.
+test: export LP_NUM_THREADS = 1
 test:
 	cargo test --features "$(FEATURES)" --no-run
 	scripts/ensure-adapter.sh $(TARGET)/debug/cubeops
-	cargo test --features "$(FEATURES)"
+	$(MAKE) --jobs 2 test-sorts test-others
+	cargo test --features "$(FEATURES)" --doc
+
+# Runs them with the whole of each sweep.
+test-all:
+	CUBEOPS_SWEEP=all $(MAKE) test
+
+# A process compiles one kernel at a time, so these two halves run side by side.
+test-sorts:
+	cargo test --features "$(FEATURES)" --tests -- sort::
+test-others:
+	cargo test --features "$(FEATURES)" --tests -- --skip sort::
 
 # Builds the command for CUDA and wgpu, with no CUDA toolkit and no access to GitHub.
 cuda:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# On a GPU host: runs the test suite on one device, and then the test that takes all of its memory.
+# On a GPU host: runs the whole test suite on one device, and then the test that takes all of its memory.
 #
 #   scripts/test-gpu.sh DEVICE [FILTER...]
 #
@@ -7,6 +7,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+export CUBEOPS_SWEEP=${CUBEOPS_SWEEP:-all}
 export CUBEOPS_DEVICE=${1:?name a device, such as cuda or vulkan}
 shift
 suite=${SUITE:-$(scripts/with-debian-llvm.sh cargo test --features cuda --test suite --no-run 2>&1 |
