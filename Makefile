@@ -10,7 +10,7 @@ demo:
 	scripts/ensure-adapter.sh $(TARGET)/release/cubeops
 	$(TARGET)/release/cubeops
 
-# Runs all tests, with a fifth of each seeded sweep, on the device that CUBEOPS_DEVICE names or else the best one.
+# Runs all tests, with a part of each seeded sweep, on the device that CUBEOPS_DEVICE names or else the best one.
 # On one thread, Mesa's software driver can run kernels whose cubes wait for each other.
 test: export LP_NUM_THREADS = 1
 test:

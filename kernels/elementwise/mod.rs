@@ -15,7 +15,7 @@ pub use self::{
     input::*,
     square::*,
     staged::*,
-    tile::{CutLaunch, MIN_PERIOD, Tiled, TiledLaunch, TilingLaunch, tile_words},
+    tile::{CutLaunch, Tiled, TiledLaunch, TilingLaunch, tile_words},
 };
 use super::{
     expr::{Function, apply},

@@ -1,6 +1,6 @@
 //! An input's copy of a tile in shared memory: putting it there, and picking vectors of the output from it.
 
-use cubecl::{intrinsic, ir::UIntKind, prelude::*, std::FastDivmod};
+use cubecl::{intrinsic, ir::UIntKind, prelude::*};
 
 use super::Spot;
 use crate::kernels::io::*;
@@ -19,17 +19,6 @@ pub fn stage_in(#[comptime] bytes: usize) {
         scope.register_type::<Cell>([UIntKind::U8, UIntKind::U16, UIntKind::U32][bytes.ilog2() as usize].into());
         scope.register_size::<Cells>(4 / bytes);
     })
-}
-
-/// Spare words in a copy, which put neighbouring vectors on different banks.
-#[derive(CubeType, CubeLaunch)]
-#[allow(dead_code, reason = "only its launch and expansion forms are built")]
-pub enum Gaps {
-    None,
-    /// One follows every so many words, and none lies within a vector.
-    Periodic(FastDivmod<usize>),
-    /// Those of [`banked`].
-    Banked,
 }
 
 /// How the elements of a vector lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the next's.
@@ -51,12 +40,11 @@ pub struct Staged {
     pub offsets: OffsetCalculator,
     /// The innermost extent of `offsets`.
     pub turn: usize,
-    pub gaps: Gaps,
+    /// The copy has the gaps of [`banked`], which put neighbouring vectors on different banks.
+    #[cube(comptime)]
+    pub gaps: bool,
     #[cube(comptime)]
     pub path: Path,
-    /// The step is whole words, with no gap among them.
-    #[cube(comptime)]
-    pub word_steps: bool,
     /// Its first word.
     #[cube(comptime)]
     pub base: usize,
@@ -69,12 +57,7 @@ pub struct Staged {
 impl Staged {
     /// How far a word of the copy is moved in shared memory.
     fn shift(&self, word: usize) -> usize {
-        #[comptime]
-        match &self.gaps {
-            Gaps::None => comptime!(self.base).runtime(),
-            Gaps::Periodic(period) => comptime!(self.base) + period.div(word),
-            Gaps::Banked => comptime!(self.base) + banked(word) - word,
-        }
+        comptime!(self.base) + if comptime!(self.gaps) { banked(word) - word } else { 0usize.runtime() }
     }
 
     /// Stores `Vec128` number `index` of the copy.
@@ -86,26 +69,23 @@ impl Staged {
         }
     }
 
-    /// The places of `count` elements from `spot`: each that of its group, and how many steps on.
-    fn places(&self, spot: Spot, #[comptime] count: usize) -> (Sequence<usize>, Sequence<usize>) {
+    /// The places of `count` elements from `spot`.
+    fn places(&self, spot: Spot, #[comptime] count: usize) -> Sequence<usize> {
         let (step, leap) = (self.offsets.stride(0usize), self.offsets.stride(1usize));
-        let mut starts = Sequence::<usize>::new();
-        let mut steps = Sequence::<usize>::new();
+        let mut places = Sequence::<usize>::new();
         match comptime!(if count == 1 { Path::Turns(1) } else { self.path }) {
             Path::Turns(period) => {
                 let first = spot.shared + self.offsets.locate(spot.column);
                 #[unroll]
                 for j in 0..count {
-                    starts.push(first + j / period * leap);
-                    steps.push(comptime!(j % period).runtime());
+                    places.push(first + j / period * leap + j % period * step);
                 }
             }
             Path::Cycle(period) =>
             {
                 #[unroll]
                 for j in 0..count {
-                    starts.push(spot.shared + self.offsets.locate(spot.column + j % period) + j / period * leap);
-                    steps.push(0usize.runtime());
+                    places.push(spot.shared + self.offsets.locate(spot.column + j % period) + j / period * leap);
                 }
             }
             Path::Pieces(len) =>
@@ -118,13 +98,14 @@ impl Staged {
                     let second = last - comptime!(len - 1) * step;
                     #[unroll]
                     for j in 0..len {
-                        starts.push(select(j == 0 || (j + 1 < len && j < self.turn - at[0usize]), first, second));
-                        steps.push(j.runtime());
+                        places.push(
+                            select(j == 0 || (j + 1 < len && j < self.turn - at[0usize]), first, second) + j * step,
+                        );
                     }
                 }
             }
         }
-        (starts, steps)
+        places
     }
 
     /// Puts in `vector` the `count` elements from `spot`.
@@ -136,32 +117,18 @@ impl Staged {
         #[comptime] count: usize,
         #[comptime] size: usize,
     ) {
-        let step = self.offsets.stride(0usize);
-        let (starts, steps) = self.places(spot, count);
+        let places = self.places(spot, count);
         #[unroll]
         for j in 0..count {
-            let at = starts[j] + steps[j] * step;
-            let word = if comptime!(self.word_steps) {
-                word_of(starts[j], size) + steps[j] * word_of(step, size)
-            } else {
-                word_of(at, size)
-            };
-            let shift = #[comptime]
-            match &self.gaps {
-                Gaps::Banked => self.shift(word),
-                _ => self.shift(word_of(starts[0usize], size)),
-            };
+            let (at, word) = (places[j], word_of(places[j], size));
+            let shift = self.shift(word);
             let mut element = Array::new(comptime!(words(1, size)));
             #[unroll]
             for i in 0..comptime!(words(1, size)) {
                 element[i] = if comptime!(self.cell < 4) {
                     u32::cast_from(tile.with_vector_size::<Const<1>>()[at + shift * comptime!(4 / size)])
                 } else if size < 4 {
-                    narrow(
-                        u32::reinterpret(tile[word + shift]),
-                        if comptime!(self.word_steps) { starts[j] } else { at },
-                        size,
-                    )
+                    narrow(u32::reinterpret(tile[word + shift]), at, size)
                 } else {
                     u32::reinterpret(tile[word + shift + i])
                 };

@@ -43,12 +43,9 @@ pub struct Tiling {
     pub cell: usize,
 }
 
-/// The fewest words between two gaps.
-pub const MIN_PERIOD: usize = 12;
-
 /// Words between the copies of a tile in shared memory.
 pub const fn tile_words(depth: usize, units: usize) -> usize {
-    4 * depth * units * (MIN_PERIOD + 1) / MIN_PERIOD
+    banked_len(4 * depth * units)
 }
 
 #[cube]
@@ -59,25 +56,18 @@ impl Tiling {
         (self.loads.offset(&at, 0usize), self.loads.offset(&at, 1usize))
     }
 
-    /// Loads the aligned `Vec128`s that cover a staged input's tile. Those past the tensor's edge hold anything.
-    fn load(&self, input: &Input, origin: usize, vec128s: &mut Array<Vec128>, #[comptime] size: usize) {
-        #[comptime]
-        if let Input::Staged(staged) = input {
-            #[unroll]
-            for i in 0..comptime!(self.depth) {
-                vec128s[i] = staged
-                    .reader
-                    .binding
-                    .vec128(min((origin + self.vec128(i).0) / comptime!(VEC128_BYTES / size), staged.last_vec128));
-            }
-        }
-    }
-
-    /// Puts them in shared memory.
-    fn stage(&self, input: &Input, origin: usize, vec128s: &Array<Vec128>, tile: &mut [Word], #[comptime] size: usize) {
+    /// Puts in shared memory the aligned `Vec128`s that cover a staged input's tile. Those past its edge hold anything.
+    fn stage(&self, input: &Input, origin: usize, tile: &mut [Word], #[comptime] size: usize) {
         #[comptime]
         if let Input::Staged(staged) = input {
             let per_vec128 = comptime!(VEC128_BYTES / size);
+            let mut vec128s = Sequence::<Vec128>::new();
+            #[unroll]
+            for i in 0..comptime!(self.depth) {
+                vec128s.push(
+                    staged.reader.binding.vec128(min((origin + self.vec128(i).0) / per_vec128, staged.last_vec128)),
+                );
+            }
             #[unroll]
             for i in 0..comptime!(self.depth) {
                 if UNIT_POS as usize + i * comptime!(self.units) < self.vec128s {
@@ -110,8 +100,6 @@ impl Tiling {
 }
 
 /// A cube loads a tile in the inputs' order and writes it in the output's. `lead` is an input that is staged.
-///
-/// If it takes several tiles in `turns`, it loads each while it writes the one before.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tiled {
     pub job: Job,
@@ -119,8 +107,6 @@ pub struct Tiled {
     pub tiling: Tiling,
     #[cube(comptime)]
     pub lead: usize,
-    #[cube(comptime)]
-    pub turns: usize,
 }
 
 #[cube]
@@ -128,38 +114,18 @@ impl Kernel for Tiled {
     fn run(&mut self) {
         let (job, out, tiling) = (&self.job, &mut self.out, &self.tiling);
         let lead = comptime!(self.lead);
-        let turns = comptime!(self.turns);
-        let first = CUBE_POS * turns;
-        if first >= tiling.tiles {
+        if CUBE_POS >= tiling.tiles {
             terminate!();
         }
         compute_in(comptime!(job.function.input.dtype));
         let size = comptime!(job.function.input.dtype.size());
         stage_in(comptime!(tiling.cell));
-        let mut tile = Shared::<[Word]>::new_aligned_slice(
-            comptime!(tiling.copies * tile_words(tiling.depth, tiling.units)),
-            VEC128_BYTES,
-        );
-        let mut a = Array::<Vec128>::new(comptime!(tiling.depth));
-        let mut b = Array::<Vec128>::new(comptime!(tiling.depth));
-        let at = tiling.grid.coordinates(first);
-        tiling.load(&job.a, tiling.grid.offset(&at, 0usize), &mut a, size);
-        tiling.load(&job.b, tiling.grid.offset(&at, 1usize), &mut b, size);
-        let count = if turns == 1 { 1usize.runtime() } else { min(tiling.tiles - first, turns) };
-        for turn in 0..count {
-            let at = tiling.grid.coordinates(first + turn);
-            tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), &a, tile.as_mut_slice(), size);
-            tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), &b, tile.as_mut_slice(), size);
-            sync_cube();
-            if turn + 1 < count {
-                let next = tiling.grid.coordinates(first + turn + 1);
-                tiling.load(&job.a, tiling.grid.offset(&next, 0usize), &mut a, size);
-                tiling.load(&job.b, tiling.grid.offset(&next, 1usize), &mut b, size);
-            }
-            tiling.write(job, out, &at, tile.as_slice(), lead);
-            if turns > 1 {
-                sync_cube();
-            }
-        }
+        let len = comptime!(tiling.copies * tile_words(tiling.depth, tiling.units));
+        let mut tile = Shared::<[Word]>::new_aligned_slice(len, VEC128_BYTES);
+        let at = tiling.grid.coordinates(CUBE_POS);
+        tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), tile.as_mut_slice(), size);
+        tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), tile.as_mut_slice(), size);
+        sync_cube();
+        tiling.write(job, out, &at, tile.as_slice(), lead);
     }
 }

@@ -10,51 +10,30 @@ use crate::{
 };
 
 /// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::Binding).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Item {
-    Vec128,
-    Pair,
-    Word,
-    Half,
-    Byte,
-    Atomic,
-    FloatVec128,
-    FloatWord,
+#[derive(Clone, Copy)]
+pub(super) struct Item {
+    binding: fn(BufferArg) -> BindingArgs,
+    /// Bytes in memory.
+    pub size: usize,
+    is_atomic: bool,
 }
 
 impl Item {
+    pub const WORD: Self = Self::plain(BindingArgs::Words, 4);
+    const ATOMIC: Self = Self { is_atomic: true, ..Self::plain(BindingArgs::Atomics, 4) };
+
+    const fn plain(binding: fn(BufferArg) -> BindingArgs, size: usize) -> Self {
+        Self { binding, size, is_atomic: false }
+    }
+
     /// For aligned vectors of `bytes`. Vectors that are not aligned count as 0.
     fn of_vectors(tensor: &Tensor, bytes: usize) -> Self {
         match (bytes, tensor.converts) {
-            (VEC128_BYTES.., true) => Self::FloatVec128,
-            (_, true) => Self::FloatWord,
-            (VEC128_BYTES.., false) => Self::Vec128,
-            (8, false) => Self::Pair,
-            (_, false) => Self::Word,
-        }
-    }
-
-    /// Bytes in memory.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Vec128 => VEC128_BYTES,
-            Self::Pair | Self::FloatVec128 => 8,
-            Self::Word | Self::Atomic => 4,
-            Self::Half | Self::FloatWord => 2,
-            Self::Byte => 1,
-        }
-    }
-
-    fn binding(self, buffer: BufferArg) -> BindingArgs {
-        match self {
-            Self::Vec128 => BindingArgs::Vec128s(buffer),
-            Self::Pair => BindingArgs::Pairs(buffer),
-            Self::Word => BindingArgs::Words(buffer),
-            Self::Half => BindingArgs::Halves(buffer),
-            Self::Byte => BindingArgs::Bytes(buffer),
-            Self::Atomic => BindingArgs::Atomics(buffer),
-            Self::FloatVec128 => BindingArgs::FloatVec128s(buffer),
-            Self::FloatWord => BindingArgs::FloatWords(buffer),
+            (VEC128_BYTES.., true) => Self::plain(BindingArgs::FloatVec128s, 8),
+            (_, true) => Self::plain(BindingArgs::FloatWords, 2),
+            (VEC128_BYTES.., false) => Self::plain(BindingArgs::Vec128s, VEC128_BYTES),
+            (8, false) => Self::plain(BindingArgs::Pairs, 8),
+            (_, false) => Self::WORD,
         }
     }
 }
@@ -69,12 +48,12 @@ pub(super) struct Slot {
 impl Slot {
     pub fn argument(&self) -> BindingArgs {
         // SAFETY: CubeCL takes a slice's length from the handle, and ignores this one.
-        self.item.binding(unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) })
+        (self.item.binding)(unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) })
     }
 
     /// Whether what the buffer holds afterwards depends on what it held before. WebGPU also has no read-only atomics.
     pub fn updates(&self) -> bool {
-        self.writes && (self.item == Item::Atomic || !self.tensor.fills_window())
+        self.writes && (self.item.is_atomic || !self.tensor.fills_window())
     }
 }
 
@@ -98,14 +77,14 @@ impl Launch<'_> {
     }
 
     fn bind(&mut self, tensor: &Tensor, item: Item, writes: bool) -> BindingArgs {
-        item.binding(slot(self.add(tensor, item, writes)))
+        (item.binding)(slot(self.add(tensor, item, writes)))
     }
 
     /// For scalars of `size` bytes.
     fn scalar(&self, tensor: &Tensor, size: usize) -> Item {
         match size {
-            2 if self.lead.capabilities().narrow => Item::Half,
-            1 if self.lead.capabilities().narrow => Item::Byte,
+            2 if self.lead.capabilities().narrow => Item::plain(BindingArgs::Halves, 2),
+            1 if self.lead.capabilities().narrow => Item::plain(BindingArgs::Bytes, 1),
             _ => Item::of_vectors(tensor, size),
         }
     }
@@ -133,17 +112,17 @@ impl Launch<'_> {
 
     /// A table that is read, as a `[u32]`.
     pub fn words(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::Word, false))
+        slot(self.add(table, Item::WORD, false))
     }
 
     /// A table that is written, as a `[u32]`.
     pub fn words_mut(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::Word, true))
+        slot(self.add(table, Item::WORD, true))
     }
 
     /// A table that is written, as an `[Atomic<u32>]`.
     pub fn atomics(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::Atomic, true))
+        slot(self.add(table, Item::ATOMIC, true))
     }
 
     /// An output of aligned vectors of `width` elements, and of scalars if `scalars`.
@@ -156,15 +135,15 @@ impl Launch<'_> {
     pub fn writer_of(&mut self, out: &Tensor, size: usize, width: usize, scalars: bool) -> WriterLaunch {
         let capabilities = self.lead.capabilities();
         let vectors = (width > 1 && width * size >= 4).then(|| Item::of_vectors(out, width * size));
-        let scalar = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.scalar(out, size) };
+        let scalar = if size < 4 && !capabilities.narrow { Item::ATOMIC } else { self.scalar(out, size) };
         let (vectors, scalars) = match vectors {
             None => (BindingArgs::Absent, self.bind(out, scalar, true)),
             Some(vectors) if !scalars => (self.bind(out, vectors, true), BindingArgs::Absent),
             Some(vectors) if capabilities.aliasing => (self.bind(out, vectors, true), self.bind(out, scalar, true)),
             Some(_) => {
-                let both = if size < 4 { Item::Atomic } else { scalar };
+                let both = if size < 4 { Item::ATOMIC } else { scalar };
                 let number = self.add(out, both, true);
-                (both.binding(slot(number)), both.binding(slot(number)))
+                ((both.binding)(slot(number)), (both.binding)(slot(number)))
             }
         };
         WriterLaunch { vectors, scalars, size }
@@ -184,7 +163,7 @@ impl Launch<'_> {
                 continue;
             }
             super::failure::recover_now(&self.slots[number])?;
-            let words = tensor.window_as_words();
+            let words = tensor.window_as(DType::U32);
             let scratch = self.lead.allocate("copy", DType::U32, words.shape())?;
             copy(&words.planned_as(self.lead), &scratch)?;
             let scratch = tensor.moved_to(&scratch);

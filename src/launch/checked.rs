@@ -37,7 +37,7 @@ impl Report {
             return Ok(None);
         }
         let word = Tensor::from_slice(launch.lead.client(), &[0u32], [1])?;
-        launch.add(&word, Item::Word, true);
+        launch.add(&word, Item::WORD, true);
         Ok(Some(Self(word)))
     }
 
@@ -54,7 +54,7 @@ impl Report {
 /// Passes the number of items in each slot. An empty one has a first, which may be read.
 pub(super) fn register_lengths(slots: &[Slot], launcher: &mut KernelLauncher) {
     for slot in slots {
-        usize::register(slot.tensor.window_len().div_ceil(slot.item.size()).max(1), launcher);
+        usize::register(slot.tensor.window_len().div_ceil(slot.item.size).max(1), launcher);
     }
 }
 

@@ -12,7 +12,7 @@ use cubecl_environment::backtrace::BackTrace;
 
 use super::{Grid, Launch, bind::Slot};
 use crate::{
-    Client, Result, Tensor,
+    Client, DType, Result, Tensor,
     kernels::launch::{Claim, ClaimLaunch},
 };
 
@@ -29,7 +29,7 @@ pub(super) fn recover(slots: &[Slot]) -> Result<()> {
 pub(super) fn recover_now(slot: &Slot) -> Result<()> {
     // A graph's replay clears all that it writes anyway.
     if slot.writes && slot.tensor.begins_rewrite() && !slot.tensor.client().is_capturing() {
-        claim(&slot.tensor.window_as_bytes())?;
+        claim(&slot.tensor.window_as(DType::U8))?;
     }
     Ok(())
 }

@@ -60,16 +60,8 @@ impl Tensor {
         handle.offset_start(self.window.start).offset_end(spare)
     }
 
-    pub(crate) fn window_as_bytes(&self) -> Self {
-        self.window_as(DType::U8)
-    }
-
-    /// Its last word may pass the window's end.
-    pub(crate) fn window_as_words(&self) -> Self {
-        self.window_as(DType::U32)
-    }
-
-    fn window_as(&self, dtype: DType) -> Self {
+    /// The whole window as a list, whose last element may pass its end.
+    pub(crate) fn window_as(&self, dtype: DType) -> Self {
         let layout = Layout::contiguous(&[self.window_len().div_ceil(dtype.size())]);
         Self { dtype, converts: false, rewrite: None, ..self.with(layout) }
     }

@@ -107,6 +107,7 @@ impl Suite {
             json!({"op": "permute", "axes": [0, 2, 1], "activation": "relu"}),
             [("x", input(DType::F16, &[2, 40, 72])), ("bias", input(DType::F16, &[72]))],
         );
+        self.add(json!({"op": "contiguous"}), [("x", strided(DType::U8, &[301, 3], &[1, 301]))]);
         self.add(json!({"op": "pack_nc4hw4"}), [("x", input(DType::F16, &[2, 7, 5, 9]))]);
         self.add(json!({"op": "unpack_nc4hw4", "channels": 7}), [("x", input(DType::F32, &[2, 2, 5, 9, 4]))]);
         self.add(json!({"op": "tile4x4"}), [("x", input(DType::I8, &[13, 70]))]);
@@ -119,10 +120,10 @@ impl Suite {
     }
 
     fn sort(&mut self) {
-        self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[37, 20]))]);
+        self.add(json!({"op": "sort_values"}), [("x", input(DType::F32, &[37, 20]))]);
         self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[9, 1000]))]);
         self.add(json!({"op": "sort", "axis": 0, "descending": true}), [("x", input(DType::F16, &[300, 5]))]);
-        self.add(json!({"op": "sort"}), [("x", input(DType::I64, &[3, 100]))]);
+        self.add(json!({"op": "argsort"}), [("x", input(DType::I64, &[3, 100]))]);
         for algorithm in ["bitonic", "radix"] {
             self.add(json!({"op": "sort", "algorithm": algorithm}), [("x", input(DType::I32, &[2, 9001]))]);
             self.add(

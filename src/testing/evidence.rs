@@ -3,7 +3,7 @@
 use super::{
     job::{Job, Layout, download},
     op::Op,
-    reference::{Array, Expected, View, decode, resolve},
+    reference::{Array, Expected, View, decode, place_of, resolve},
     tolerance::{passes, terms},
 };
 use crate::{DType, Scalar, Sort, Tensor, tensor::layout::count};
@@ -125,16 +125,7 @@ fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, result: &Expected
 fn sorted(x: &View<'_>, options: Sort, values: &Array, indices: &Array) -> Result<()> {
     let axis = resolve(options.axis, x.shape().len());
     let (len, kept, after) = (x.shape()[axis], values.shape[axis], count(&x.shape()[axis + 1..]));
-    let place = |bits: u64| -> i128 {
-        let ascending = match (options.bits, decode(values.dtype, bits)) {
-            (Some([low, high]), _) => (i128::from(bits) % (1 << high)) >> low,
-            (None, Scalar::Int(key)) => key,
-            (None, Scalar::Float(key)) if key.is_nan() => i128::MAX,
-            (None, Scalar::Float(key)) if key < 0.0 => -i128::from(key.abs().to_bits()),
-            (None, Scalar::Float(key)) => i128::from(key.abs().to_bits()),
-        };
-        if options.descending { -ascending } else { ascending }
-    };
+    let place = |bits: u64| place_of(bits, values.dtype, options);
     let entry = |i: usize| (place(values.bits(i)), indices.bits(i) as usize);
 
     (0..values.len()).into_par_iter().try_for_each(|i| {

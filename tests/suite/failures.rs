@@ -37,7 +37,7 @@ fn assert_failed(x: &Tensor) {
 #[test]
 fn a_failure_reaches_every_result_and_a_rewrite_mends_it() {
     as_each("failures", &[Profile::Native, Profile::Minimum], |t| {
-        for (op, operands) in every_operation(t, 37) {
+        for (op, operands) in every_operation(t, 1 << 15) {
             let mut bad = t.tensors(&operands);
             bad[0] = t.profiled(&failed(bad[0].dtype(), bad[0].shape()));
             op.allocate(&bad).unwrap().iter().for_each(assert_failed);

@@ -1,7 +1,7 @@
 //! Compares every operation with `cubeops::reference`, on the device that `CUBEOPS_DEVICE` names.
 //!
 //! Compiling a kernel costs far more than running it, so the tests sample types, views and capabilities with fixed
-//! seeds. `CUBEOPS_SWEEP=all` runs every trial and not a fifth, and `CUBEOPS_SEED=N` draws other ones.
+//! seeds. `CUBEOPS_SWEEP=all` runs every trial and not only some, and `CUBEOPS_SEED=N` draws other ones.
 
 mod accuracy;
 mod binary;

@@ -9,11 +9,10 @@ use cubeops::{
     Upsample, UpsampleMode,
 };
 use rstest::rstest;
+use serde_json::json;
 use strum::VariantArray;
 
-use crate::harness::{
-    FLOATS, Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep, sweep_as,
-};
+use crate::harness::{FLOATS, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep, sweep_as};
 
 /// Whole and fractional scales, among them one that keeps most sizes and one that doubles them.
 const SCALES: [f64; 12] = [0.25, 0.4, 0.5, 0.7, 1.0, 1.0, 1.03, 1.5, 2.0, 2.04, 2.6, 3.0];
@@ -103,18 +102,6 @@ pub fn any_case(t: &mut Trial) -> Case {
     }
 }
 
-/// Checks a case in random views, with a random type.
-fn check_forward(t: &mut Trial, (resizing, shape): Case) {
-    let x = if resizing.arithmetic(1) == Arithmetic::None {
-        let dtype = t.pick(&DType::ALL);
-        t.input(dtype, &shape, Values::Bits)
-    } else {
-        let dtype = t.pick(&[&FLOATS[..], &[DType::F32, DType::U8, DType::I8, DType::U16, DType::I16]].concat());
-        t.input(dtype, &shape, Values::Ordinary)
-    };
-    t.check(&resizing, &[x]);
-}
-
 fn output_shape(resizing: &Op, shape: &[usize]) -> Vec<usize> {
     resizing.reference(&[Array::from_bits(DType::F32, shape, |_| 0).view()]).remove(0).shape
 }
@@ -132,27 +119,15 @@ fn check_both_ways(t: &mut Trial, (resizing, shape): Case, dtype: DType, placeme
     t.check_ordinary(&resizing, dtype, &[&shape], placement);
 }
 
-#[rstest]
-fn upsample(#[values(UpsampleMode::Nearest, UpsampleMode::Linear)] mode: UpsampleMode) {
-    sweep(("upsample", mode), 0..8, |t, _| {
-        let case = upsample_case(t, mode);
-        check_forward(t, case);
-    });
-}
-
-#[rstest]
-fn onnx(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode::Cubic)] mode: ResizeMode) {
-    sweep(("onnx", mode), CoordinateMode::VARIANTS.repeat(3), |t, coordinates| {
-        let case = onnx_case(t, mode, coordinates);
-        check_forward(t, case);
-    });
-}
-
 #[test]
-fn torch() {
-    sweep("torch", InterpolateMode::VARIANTS.repeat(8), |t, mode| {
-        let case = torch_case(t, mode);
-        check_forward(t, case);
+fn any_options_type_and_view() {
+    sweep("forward", 0..140, |t, _| {
+        let (resizing, shape) = any_case(t);
+        let filtered = [&FLOATS[..], &[DType::F32, DType::U8, DType::I8, DType::U16, DType::I16]].concat();
+        let copies = resizing.arithmetic(1) == Arithmetic::None;
+        let dtype = t.pick(if copies { &DType::ALL } else { &filtered });
+        let x = t.input(dtype, &shape, if copies { Values::Bits } else { Values::Ordinary });
+        t.check(&resizing, &[x]);
     });
 }
 
@@ -179,12 +154,18 @@ fn onnx_coordinates(#[values(ResizeMode::Nearest, ResizeMode::Linear, ResizeMode
     });
 }
 
-/// ONNX's evaluator drops the only tap.
-#[test]
-fn nearest_past_an_excluded_edge_gives_zero() {
-    sweep("excluded", [NearestMode::Floor, NearestMode::Ceil], |t, nearest_mode| {
-        let options = Resize { scales: Some(vec![2.0]), nearest_mode, exclude_outside: true, ..Resize::default() };
-        check_both_ways(t, (Op::Resize(options), vec![5]), DType::F32, Placement::Dense);
+/// Past an excluded edge, ONNX's evaluator drops the only tap. An empty list is an absent one.
+#[rstest]
+#[case::excluded_start(json!({"scales": [2], "nearest_mode": "floor", "exclude_outside": true}), &[5])]
+#[case::excluded_end(json!({"scales": [2], "nearest_mode": "ceil", "exclude_outside": true}), &[5])]
+#[case::no_scales(json!({"scales": [], "sizes": [6]}), &[3])]
+#[case::no_sizes(json!({"scales": [2], "sizes": []}), &[3])]
+#[case::empty_batch(json!({"mode": "linear", "scales": [1, 2, 2]}), &[0, 4, 5])]
+#[case::linear_volume(json!({"mode": "linear", "sizes": [3, 5, 4], "antialias": true}), &[17, 20, 33])]
+#[case::cubic_volume(json!({"mode": "cubic", "sizes": [3, 5, 4], "antialias": true}), &[17, 20, 33])]
+fn onnx_corners(#[case] options: serde_json::Value, #[case] shape: &[usize]) {
+    sweep(options.to_string(), [serde_json::from_value(options).unwrap()], |t, options| {
+        check_both_ways(t, (Op::Resize(options), shape.to_vec()), DType::F32, Placement::Dense);
     });
 }
 
@@ -281,8 +262,7 @@ fn extreme_factors(#[case] options: Interpolate) {
 #[test]
 fn long_spans_of_a_broadcast_input() {
     sweep("broadcast spans", [InterpolateMode::Area, InterpolateMode::Nearest], |t, mode| {
-        let row = t.array(DType::F32, &[6000], Values::Ordinary);
-        let x = [Mirror::new(row, Layout { shape: vec![2, 3, 6000], strides: vec![0, 0, 1], offset: 0 }).unwrap()];
+        let x = [t.strided(DType::F32, &[2, 3, 6000], &[0, 0, 1])];
         t.check_allocating(&Op::Interpolate(Interpolate::new(mode).size([2])), &x);
         t.check_allocating(&Op::Interpolate(Interpolate::new(mode).size([6000])).backward(vec![2, 3, 1]), &x);
     });
@@ -348,14 +328,6 @@ fn the_gradient_of_a_narrow_crop_takes_linear_time() {
 }
 
 #[test]
-fn an_empty_list_of_scales_or_sizes_is_absent() {
-    sweep("absent", [(vec![], vec![6]), (vec![2.0], vec![])], |t, (scales, sizes)| {
-        let options = Resize { scales: Some(scales), sizes: Some(sizes), ..Resize::default() };
-        check_both_ways(t, (Op::Resize(options), vec![3]), DType::F32, Placement::Dense);
-    });
-}
-
-#[test]
 fn sixteen_bit_integers_round_to_even_and_clamp() {
     let x = Tensor::from_slice(client(), &[65_535u16, 65_534, 0, 1], [1, 1, 1, 4]).unwrap();
     let resized = |options: Interpolate| cubeops::interpolate(&x, &options).unwrap().to_vec::<u16>().unwrap();
@@ -386,14 +358,6 @@ fn passes_go_in_slabs_that_bound_their_scratch() {
 }
 
 #[test]
-fn antialias_in_three_dimensions() {
-    sweep("volume", [ResizeMode::Linear, ResizeMode::Cubic], |t, mode| {
-        let options = Resize { mode, sizes: Some(vec![3, 5, 4]), antialias: true, ..Resize::default() };
-        check_both_ways(t, (Op::Resize(options), vec![17, 20, 33]), DType::F32, Placement::Dense);
-    });
-}
-
-#[test]
 fn a_nan_spreads_only_to_the_outputs_that_weigh_it() {
     let modes = [Interpolate::bilinear(), Interpolate::bicubic(), Interpolate::bilinear().antialias()];
     sweep("spread", modes, |t, options| {
@@ -402,14 +366,6 @@ fn a_nan_spreads_only_to_the_outputs_that_weigh_it() {
         for size in [[27, 27], [9, 18], [3, 3]] {
             t.check_placed(&Op::Interpolate(options.clone().size(size)), &x, Placement::Dense);
         }
-    });
-}
-
-#[test]
-fn an_empty_batch() {
-    sweep("empty", [DType::U8, DType::F32], |t, dtype| {
-        let case = (Op::Interpolate(Interpolate::bilinear().scale(2.0)), vec![0, 3, 4, 5]);
-        check_both_ways(t, case, dtype, Placement::Dense);
     });
 }
 

@@ -2,11 +2,11 @@
 
 use cubecl::MemoryScope;
 use cubecl::launched::LaunchedKernels;
-use cubeops::reference::Array;
 use cubeops::{
     Algorithm, BinaryOp, DType, Dense, Error, ReduceOp, Resize, ResizeMode, Scalar, Sort, SortIndices, Strategy,
     Tensor, TopK, Upsample, UpsampleMode,
 };
+use cubeops::{reference::Array, testing::record};
 use rstest::rstest;
 
 use crate::harness::{
@@ -162,7 +162,7 @@ fn kernels_that_differ_only_in_a_variant_have_their_own_keys() {
 #[test]
 fn memory_stays_flat_over_10000_calls() {
     alone("memory", |t| {
-        let calls: Vec<_> = (1..=12).flat_map(|n| every_operation(t, 4 * n)).collect();
+        let calls: Vec<_> = [1 << 9, 1 << 11].into_iter().flat_map(|elements| every_operation(t, elements)).collect();
         let mut run = |count: usize| {
             for done in 0..count {
                 let (op, operands) = &calls[if count == calls.len() { done } else { t.within(0..=calls.len() - 1) }];
@@ -180,7 +180,7 @@ fn memory_stays_flat_over_10000_calls() {
     });
 }
 
-/// The bytes that a call allocates. The persistent pool keeps buffers at their exact sizes.
+/// The bytes that a call allocates, with no kernel run. The persistent pool keeps buffers at their exact sizes.
 fn scratch_of(call: impl FnOnce() -> cubeops::Result<()> + Send) -> usize {
     let kept = || {
         let streams = client().memory_report(MemoryScope::CurrentStream).streams;
@@ -188,7 +188,7 @@ fn scratch_of(call: impl FnOnce() -> cubeops::Result<()> + Send) -> usize {
     };
     client().memory_cleanup().unwrap();
     let before = kept();
-    client().memory_persistent_allocation(call, |call| call()).unwrap();
+    client().memory_persistent_allocation(call, |call| record(false, call).0).unwrap();
     kept() - before
 }
 
@@ -244,14 +244,14 @@ fn a_large_batch_takes_a_twentieth_of_its_weights_at_most(
         let (inputs, results) = (t.tensors(&operands), t.tensors(&outputs));
         let scratch = scratch_of(|| op.write(&inputs, &results));
         assert!(20 * scratch <= dtype.size() * inputs[1].len(), "{scratch}");
-        t.compare(&op, &operands, &outputs);
+        t.check_into(&op, &operands, &outputs);
     });
 }
 
 #[test]
 fn every_operation_replays_from_a_graph() {
     alone("graphs", |t| {
-        for (op, mut operands) in every_operation(t, 300) {
+        for (op, mut operands) in every_operation(t, 1 << 15) {
             let placement = if let Op::Contiguous {} = op { Placement::Stepped } else { Placement::Dense };
             let outputs = t.outputs(&op, &operands, placement);
             let call = || op.write(&t.tensors(&operands), &t.tensors(&outputs)).unwrap();

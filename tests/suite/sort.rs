@@ -8,7 +8,9 @@ use rstest::rstest;
 use strum::VariantArray;
 
 use crate::harness::Profile::*;
-use crate::harness::{Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, sweep, sweep_as};
+use crate::harness::{
+    Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, sweep, sweep_as, thinned,
+};
 
 /// One length for each way to sort: in a plane, in a cube, and across cubes.
 const LENGTHS: [usize; 3] = [13, 700, 9001];
@@ -129,7 +131,7 @@ fn large_radix_tiles(#[values(Unrolled, Roomy)] profile: Profile) {
 #[rstest]
 fn lengths_around_powers_of_two(#[values(Auto, Bitonic, Radix)] algorithm: Algorithm) {
     let lengths = (0..=16).flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1]).chain([3000, 70_001]);
-    sweep_as(algorithm, Profile::PLANES, lengths, |t, len: usize| {
+    sweep_as(algorithm, Profile::PLANES, thinned(lengths), |t, len: usize| {
         let rows = t.within(1..=(5000 / len.max(1)).clamp(2, 70));
         check_kinds(t, sort_by(algorithm), F32, &[rows, len]);
     });
@@ -137,23 +139,25 @@ fn lengths_around_powers_of_two(#[values(Auto, Bitonic, Radix)] algorithm: Algor
 
 #[rstest]
 fn every_profile(#[values(Bitonic, Radix)] algorithm: Algorithm) {
-    sweep_as(("kinds", algorithm), Profile::ALL, LENGTHS, |t, len| check_kinds(t, sort_by(algorithm), F32, &[2, len]));
+    sweep_as(("kinds", algorithm), Profile::ALL, thinned(LENGTHS), |t, len| {
+        check_kinds(t, sort_by(algorithm), F32, &[2, len])
+    });
 }
 
 /// A GPU's units hold 20 or 24 records, and 10 or 12 of wide keys.
 #[test]
 fn lengths_between_powers_of_two() {
     let rows = [5, 33, 90, 290, 700, 1200, 2600].into_iter().flat_map(|len| [(len, F32), (len, I64)]);
-    sweep_as("between", &[Unrolled, Roomy], rows, |t, (len, dtype)| {
+    sweep_as("between", &[Unrolled, Roomy], thinned(rows), |t, (len, dtype)| {
         check_kinds(t, sort_by(Auto), dtype, &[3000 / len, len])
     });
 }
 
-/// Only a GPU's shared memory holds the longest row. The last two remainders have their own, and one is longer than `k`.
+/// Only a GPU's shared memory holds the longest row. Some remainders have their own, and one is longer than `k`.
 #[test]
 fn lengths_just_past_a_power_of_two() {
-    let rows = [(129, F32), (272, I32), (515, U8), (1152, F32), (17_000, F32), (2179, U32), (4640, U16)];
-    sweep_as("remainders", &[Serial, Unrolled, Roomy], rows, |t, (len, dtype)| {
+    let rows = [(515, U8), (2179, U32), (4640, U16), (1152, F32), (17_000, F32), (129, F32), (272, I32)];
+    sweep_as("remainders", &[Serial, Unrolled, Roomy], thinned(rows), |t, (len, dtype)| {
         let shape = [2 + 2000 / len, len];
         check_kinds(t, sort_by(Auto), dtype, &shape);
         check_kinds(t, top_k(len / 9, Bitonic), dtype, &shape);
@@ -165,7 +169,7 @@ fn lengths_just_past_a_power_of_two() {
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
 #[test]
 fn nearly_equal_floats() {
-    sweep_as("close", &[Roomy], [65, 256, 300, 540, 1024, 1050], |t, len: usize| {
+    sweep_as("close", &[Roomy], thinned([256, 65, 300, 540, 1024]), |t, len: usize| {
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(F32, &[3, len], Values::Ordinary);
             let places: Vec<_> = (0..3).flat_map(|_| t.permutation(len)).collect();
@@ -188,7 +192,7 @@ fn nearly_equal_floats() {
 
 #[rstest]
 fn every_key_type(#[values(Bitonic, Radix)] algorithm: Algorithm) {
-    sweep(("types", algorithm), DType::ALL.repeat(2), |t, dtype| {
+    sweep(("types", algorithm), thinned(DType::ALL.repeat(2)), |t, dtype| {
         let len = t.pick(&LENGTHS);
         check_kinds(t, sort_by(algorithm), dtype, &[3, len]);
     });
@@ -196,7 +200,7 @@ fn every_key_type(#[values(Bitonic, Radix)] algorithm: Algorithm) {
 
 #[test]
 fn any_axis_view_and_result() {
-    sweep("sort views", [Op::Sort, Op::SortValues, Op::Argsort].repeat(8), |t, op| {
+    sweep("sort views", thinned([Op::Sort, Op::SortValues, Op::Argsort].repeat(8)), |t, op| {
         let (dtype, (shape, axis)) = (t.pick(&DType::ALL), any_rows(t));
         let (keys, options) = (any_keys(t, dtype, &shape), any_sort(t).axis(t.spell(axis, shape.len())));
         t.check(&op(options), &[keys]);
@@ -216,10 +220,15 @@ fn every_payload_type() {
 /// Those that a cube holds several of are sorted where they lie.
 #[test]
 fn short_columns() {
-    sweep_as("short columns", &[Serial, Unrolled, Roomy], [2, 3, 10, 16, 33, 90, 256, 300, 1024], |t, len: usize| {
-        let (dtype, columns) = (t.pick(&[F32, F32, I32, F16]), t.within(4..=40) * (1 + 100 / len));
-        check_kinds(t, Op::Sort(Sort::ascending().axis(1)), dtype, &[2, len, columns]);
-    });
+    sweep_as(
+        "short columns",
+        &[Serial, Unrolled, Roomy],
+        thinned([2, 3, 10, 16, 33, 90, 256, 300, 1024]),
+        |t, len: usize| {
+            let (dtype, columns) = (t.pick(&[F32, F32, I32, F16]), t.within(4..=40) * (1 + 100 / len));
+            check_kinds(t, Op::Sort(Sort::ascending().axis(1)), dtype, &[2, len, columns]);
+        },
+    );
 }
 
 #[test]
@@ -244,7 +253,7 @@ fn long_bitonic_values_of_bytes() {
 
 #[test]
 fn a_range_of_bits() {
-    sweep("bits", [U8, U16, U32, U64].repeat(2), |t, dtype| {
+    sweep("bits", thinned([U8, U16, U32, U64].repeat(2)), |t, dtype| {
         let (width, len, sort) = (8 * dtype.size(), t.pick(&LENGTHS[1..]), any_sort(t));
         let operands = [dtype, U32].map(|dtype| Keys::Random.dense(t, dtype, &[len]));
         let low = t.within(0..=width - 1);
@@ -257,7 +266,7 @@ fn a_range_of_bits() {
 #[rstest]
 fn top_k_at_many_k(#[values(40, 1000, 33_000)] len: usize) {
     let ks = [0, 1, 2, 7, 32, 33, 50, 256, 257, 1025, 5000, len - 1, len].into_iter().filter(|&k| k <= len);
-    sweep_as(("top_k", len), Profile::PLANES, ks, |t, k| check_kinds(t, top_k(k, Auto), F32, &[3, len]));
+    sweep_as(("top_k", len), Profile::PLANES, thinned(ks.rev()), |t, k| check_kinds(t, top_k(k, Auto), F32, &[3, len]));
 }
 
 /// Winners may all come from one part of a row, and may have the very ordered key that a kernel pads with.

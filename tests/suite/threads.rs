@@ -131,13 +131,13 @@ fn a_thread_that_records_a_graph_is_not_disturbed() {
 fn eight_threads_share_a_client() {
     alone("threads", |t| {
         // Made on this thread's stream, and read on the others'.
-        let shared = every_operation(t, 300);
+        let shared = every_operation(t, 1 << 15);
         thread::scope(|scope| {
             for seed in [(); 8].map(|()| t.bits()) {
                 let shared = &shared;
                 scope.spawn(move || {
                     let t = &mut Trial::new(seed, Profile::Native);
-                    let own = every_operation(t, 300);
+                    let own = every_operation(t, 1 << 15);
                     for (op, operands) in own.iter().chain(shared) {
                         t.check_allocating(op, operands);
                     }

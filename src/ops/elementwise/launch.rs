@@ -3,7 +3,7 @@
 use super::{
     Call, Input,
     plan::{OUT, POSITION, Plan, Problem, Read, Slots},
-    tiling::{Spacing, Tiling},
+    tiling::Tiling,
 };
 use crate::{
     Result,
@@ -103,7 +103,7 @@ impl Call<'_> {
     }
 
     fn stage(&self, problem: &Problem, plan: &Tiling) -> Result<()> {
-        let (&Tiling { lead, units, turns, cell, path, word_steps, .. }, axes, tile, width) =
+        let (&Tiling { lead, units, cell, path, gaps, .. }, axes, tile, width) =
             (plan, &problem.axes, &plan.tile, problem.width);
         let mut cuts: Dims =
             (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
@@ -140,13 +140,8 @@ impl Call<'_> {
                 last_vec128: tensor.last_vec128(),
                 offsets: offset_calculator(&row, [0]),
                 turn: row.first().map_or(1, |axis| axis.extent),
-                gaps: match plan.gaps {
-                    Spacing::None => GapsArgs::None,
-                    Spacing::Periodic(words) => GapsArgs::Periodic(words),
-                    Spacing::Banked => GapsArgs::Banked,
-                },
+                gaps,
                 path,
-                word_steps,
                 base: (which - lead) * tile_words(depth, units),
                 cell,
             }),
@@ -178,9 +173,8 @@ impl Call<'_> {
             out: self.writer(&mut launch, width, slots.scalars > 0),
             tiling,
             lead,
-            turns,
         };
         // SAFETY: loads are clamped to their buffers, shared memory holds `tile.vec128s`, and rows stop at the cuts.
-        unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles).div_ceil(turns), units }, arguments) }
+        unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles), units }, arguments) }
     }
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Capabilities, Tuning,
     kernels::{
-        elementwise::{MIN_PERIOD, Path, tile_words},
+        elementwise::{Path, tile_words},
         io::VEC128_BYTES,
     },
     tensor::layout::{Axis, Dims, volume},
@@ -22,22 +22,12 @@ pub(super) struct Tiling {
     pub other: Read,
     pub units: usize,
     pub tile: Tile,
-    /// The order in which cubes take the axes, and the tiles that each takes in turn.
+    /// The order in which cubes take the axes.
     pub order: Dims,
-    pub turns: usize,
     /// Bytes that shared memory is read by.
     pub cell: usize,
     pub path: Path,
-    pub gaps: Spacing,
-    pub word_steps: bool,
-}
-
-/// The gaps in a staged copy. See the kernel's `Gaps`.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Spacing {
-    None,
-    Periodic(usize),
-    Banked,
+    pub gaps: bool,
 }
 
 /// The axes along which input `which` moves, in its memory order, if reading it in the output's order would be slow.
@@ -90,14 +80,14 @@ impl Tiling {
         if !tidy && tile.total(problem) >= 4 * tuning.parallelism {
             tile = choice.cheapest(tile);
         }
-        // Taking several tiles in turn repays a unit's arguments, and keeps loads in flight beyond what shared memory holds.
-        let turns = if !tuning.free_arguments && tile.total(problem) >= 8 * tuning.parallelism { 4 } else { 1 };
         let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
         let (row, aligned) = (tile.row(problem), tile.starts_on(problem, problem.width));
         let path = path(&row, problem.width, aligned);
-        let (gaps, word_steps) = tile.gaps(problem, &row, path, aligned);
+        // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
+        let is_short = matches!(path, Path::Turns(period) | Path::Cycle(period) if period < problem.width);
+        let gaps = !is_short || row[1].strides[0] * problem.size > 4;
         let (order, other) = (tile.grid_order(problem, &order, staged), problem.read(1 - lead));
-        Some(Self { staged, lead, other, units, tile, order, turns, cell, path, gaps, word_steps })
+        Some(Self { staged, lead, other, units, tile, order, cell, path, gaps })
     }
 }
 
@@ -114,32 +104,6 @@ impl Tile {
             let Some(output) = (0..problem.axes.len()).find(open) else { return taken };
             let input = order.iter().copied().find(open).filter(|&input| !streams && 4 * count(input) < count(output));
             taken.push(input.unwrap_or(output));
-        }
-    }
-
-    /// The gaps for vectors that take `path` along a `row`, and whether their steps are whole words within a period.
-    fn gaps(&self, problem: &Problem, row: &[Axis<1>], path: Path, aligned: bool) -> (Spacing, bool) {
-        let (width, size, step) = (problem.width, problem.size, row.first().map_or(0, |axis| axis.strides[0]));
-        // If periods of one vector's span tile the copy, a gap after each puts neighbouring vectors an odd distance apart.
-        let span = width * step;
-        let strides = (0..problem.axes.len()).filter(|&axis| self.extents[axis] > 1).map(|axis| self.shared[axis]);
-        let periodic = aligned
-            && self.regular
-            && (span * size).is_multiple_of(VEC128_BYTES)
-            && span > 0
-            && self.overlap.is_none()
-            && strides.filter(|&stride| stride > step).all(|stride| stride.is_multiple_of(span));
-        let word_steps = (step * size).is_multiple_of(4);
-        match path {
-            // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
-            Path::Turns(period) | Path::Cycle(period) if period < width && row[1].strides[0] * size <= 4 => {
-                (Spacing::None, word_steps)
-            }
-            Path::Turns(period) if period == width && periodic => {
-                let words = span * size / 4;
-                (Spacing::Periodic(if words < MIN_PERIOD { 32 } else { words }), word_steps)
-            }
-            _ => (Spacing::Banked, false),
         }
     }
 }

@@ -25,7 +25,7 @@ impl RowPlan for Plan {
 
     fn launch(&self, job: &Job) -> Result<()> {
         match self.step {
-            Step::Packed { tiling: Tiling { network, slots, .. }, packing, across, early, ref remainder } => {
+            Step::Packed { config: config @ PackedConfig { network, .. }, slots, ref remainder } => {
                 let (mut launch, mut heads, mut remainders) = (job.launch(), job.clone(), None);
                 if let Some((room, plan)) = remainder {
                     let rest = job.part(slots, job.len() - slots).for_positions()?;
@@ -37,7 +37,6 @@ impl RowPlan for Plan {
                 }
                 let (tiles, cubes) = heads.tiles(&mut launch, network.tile(), slots);
                 let (keys, results) = (job.keys.row_reader(&mut launch), job.outputs.args(&mut launch));
-                let config = PackedConfig { key: job.key, network, packing, across, early };
                 let arguments = SortPackedLaunch { keys, results, tiles, remainders: remainders.into(), config };
                 // SAFETY: a tile reads and writes only the rows and columns that exist.
                 unsafe { launch.run::<SortPacked>(Grid { cubes, units: network.units }, arguments) }

@@ -5,7 +5,7 @@ use crate::{
     Algorithm, Capabilities, Tuning,
     kernels::{
         numeric::Key,
-        sort::{Packing, REACH},
+        sort::{PackedConfig, Packing, REACH},
     },
 };
 
@@ -55,13 +55,10 @@ pub(crate) struct Plan {
 
 #[derive(Debug)]
 pub(crate) enum Step {
-    /// One launch on one-word records. The other fields are those of the kernel.
+    /// One launch, with `slots` for each row. A `remainder` has its own slots, and the sort that it gets first.
     Packed {
-        tiling: Tiling,
-        packing: Packing,
-        across: bool,
-        early: bool,
-        /// The slots for the keys of a row that are past its tile's, and the sort that they get first.
+        config: PackedConfig,
+        slots: usize,
         remainder: Option<(usize, Box<Plan>)>,
     },
     /// Records of several words, merged through device memory if a row has several tiles.
@@ -116,7 +113,8 @@ impl Plan {
         let scratch_bytes = remainder.as_ref().map_or(0, |(_, rest)| order(rest));
         // Staging in registers makes no use of this, so it is spared a second kernel.
         let early = packing != Packing::RegisterStaged && 2 * (problem.keep + REACH) <= tiling.slots;
-        Self { step: Step::Packed { tiling, packing, across, early, remainder }, scratch_bytes }
+        let config = PackedConfig { key: problem.key, network: tiling.network, packing, across, early };
+        Self { step: Step::Packed { config, slots: tiling.slots, remainder }, scratch_bytes }
     }
 
     /// Whether one cube sorts a whole row of `len`.

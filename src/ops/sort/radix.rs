@@ -40,7 +40,9 @@ impl Radix {
         let Problem { rows, len, capabilities, tuning, .. } = problem;
         let mut config = tile(problem);
         let tiles = len.div_ceil(config.tile());
-        let segment = (rows * tiles).div_ceil(2 * tuning.parallelism).min(MAX_TILES) * config.tile();
+        // A segment's counts take half a word a key at most.
+        let fewest = (2 * DIGITS).div_ceil(config.tile());
+        let segment = (rows * tiles).div_ceil(2 * tuning.parallelism).clamp(fewest, MAX_TILES) * config.tile();
         // The last tile's count includes its padding.
         let looks_back = capabilities.look_back && len + config.tile() < AGGREGATE as usize;
         let (passes, segments) = (config.passes(), len.div_ceil(segment));

@@ -19,8 +19,10 @@ fn problem(dtype: DType, [rows, len, keep]: [usize; 3], capabilities: &Capabilit
 
 fn sort_outline(plan: &sort::Plan) -> String {
     match &plan.step {
-        sort::Step::Packed { packing, remainder: None, .. } => format!("{packing:?}"),
-        sort::Step::Packed { packing, remainder: Some((_, rest)), .. } => format!("{packing:?}+{}", sort_outline(rest)),
+        sort::Step::Packed { config, remainder: None, .. } => format!("{:?}", config.packing),
+        sort::Step::Packed { config, remainder: Some((_, rest)), .. } => {
+            format!("{:?}+{}", config.packing, sort_outline(rest))
+        }
         sort::Step::Bitonic { .. } => "Bitonic".into(),
         sort::Step::Radix(radix) => format!("{:?}", radix.config.offsets),
     }
@@ -59,10 +61,9 @@ fn plans(#[case] dtype: DType, #[case] shape: [usize; 3], #[case] cuda: &str, #[
 fn needs(plan: &Plan) -> (usize, usize) {
     match &plan.step {
         Step::Sort(sort::Plan { step, .. }) => match step {
-            sort::Step::Packed { tiling, packing, remainder, .. } => {
-                let remainders =
-                    remainder.as_ref().map_or(0, |(slots, _)| tiling.network.tile() / tiling.slots * slots);
-                (packing.sections() * tiling.network.section() + remainders, tiling.network.units)
+            sort::Step::Packed { config, slots, remainder } => {
+                let remainders = remainder.as_ref().map_or(0, |(room, _)| config.network.tile() / slots * room);
+                (config.packing.sections() * config.network.section() + remainders, config.network.units)
             }
             sort::Step::Bitonic { tiling, .. } => {
                 (tiling.network.words * tiling.network.section(), tiling.network.units)

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{
     array::{Expected, View, count, ravel, unravel},
-    number::integer,
+    number::{decode, integer},
 };
 use crate::{DType, Scalar, Sort, SortIndices, TopK};
 
@@ -73,19 +73,13 @@ impl<'a> Order<'a> {
         let [before, len, after] = self.input;
         let [outer, column, inner] = unravel(i, [before, self.kept, after]);
         let row = self.rows[outer * after + inner].get_or_init(|| {
-            let mut order = stable_order(len, |j| self.place(ravel([outer, j, inner], self.input)).into());
+            let mut order = stable_order(len, |j| {
+                place_of(self.keys.bits(ravel([outer, j, inner], self.input)), self.keys.dtype(), self.options).into()
+            });
             order.truncate(self.kept);
             order.into()
         });
         [outer, row[column] as usize, inner]
-    }
-
-    fn place(&self, i: usize) -> u64 {
-        let key = match self.options.bits {
-            Some([low, high]) => Scalar::Int((i128::from(self.keys.bits(i)) % (1 << high)) >> low),
-            None => self.keys.get(i),
-        };
-        place(key, self.keys.dtype(), self.options.descending)
     }
 
     fn pick(self: &Arc<Self>, x: View<'a>) -> Expected<'a> {
@@ -96,6 +90,12 @@ impl<'a> Order<'a> {
     fn indices(self: Arc<Self>) -> Expected<'a> {
         Expected::new(DType::U32, self.shape.clone(), move |i| self.source(i)[1] as u64)
     }
+}
+
+/// The [`place`] of a key with these bits.
+pub(crate) fn place_of(bits: u64, dtype: DType, options: Sort) -> u64 {
+    let part = options.bits.map(|[low, high]| Scalar::Int((i128::from(bits) % (1 << high)) >> low));
+    place(part.unwrap_or_else(|| decode(dtype, bits)), dtype, options.descending)
 }
 
 /// A number that is smaller for keys that sort earlier, and equal for equal keys.

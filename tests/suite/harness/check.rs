@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 
 use cubeops::reference::{Array, Expected, View};
+use cubeops::testing::evidence::{Evidence, mismatch};
+use cubeops::testing::job::{Job, Operand, download};
+use cubeops::testing::record;
 use cubeops::testing::tolerance::{Arithmetic, passes};
-use cubeops::testing::{evidence::mismatch, record};
 use cubeops::{Activation, BinaryOp, DType, Error, Reduce, Result, Tensor};
 
 use super::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused};
 
 /// Results longer than this are sampled.
 const EXHAUSTIVE: usize = 1 << 19;
-/// Results of more bytes than this are read an element at a time.
-const READ_WHOLE: usize = 1 << 28;
 
 impl Trial {
     /// Checks the `_into` form with outputs in random views, and now and then the allocating form.
@@ -93,8 +93,9 @@ impl Trial {
             let (view, before) = (output.host(), &output.buffer);
             let after =
                 Array { dtype: before.dtype, shape: before.shape.clone(), bytes: output.whole.to_bytes().unwrap() };
-            let sample = self.sample(expected.len(), 4096);
-            compare_elements(op, &operands, expected, sample.into_iter().map(|i| (i, after.bits(view.position(i)))));
+            let (len, step) = (expected.len(), (expected.len() / EXHAUSTIVE * 128) | 1);
+            let sample = (0..len).filter(|&i| i % step == 0 || i.min(len - i) < 4096);
+            compare_elements(op, &operands, expected, sample.map(|i| (i, after.bits(view.position(i)))));
 
             let mut inside = vec![false; before.len()];
             (0..expected.len()).for_each(|i| inside[view.position(i)] = true);
@@ -105,37 +106,21 @@ impl Trial {
 
     fn compare_allocated(&mut self, op: &Op, inputs: &[Mirror], results: &[Tensor]) -> Result<()> {
         results.iter().try_for_each(Tensor::sync)?;
+        results.iter().filter(|result| !result.is_empty()).for_each(|result| assert_memory_order(op, inputs, result));
+        if results[0].len() > EXHAUSTIVE {
+            let operand =
+                |input: &Mirror| Operand { buffer: input.buffer.clone().into(), layout: Some(input.layout.clone()) };
+            let job = Job { op: op.clone(), operands: inputs.iter().map(operand).collect() };
+            Evidence::read(&job, results)?.judge(&job).unwrap();
+            return Ok(());
+        }
         let operands = views(inputs);
         for (expected, result) in op.reference(&operands).iter().zip(results) {
-            assert_eq!((result.dtype(), result.shape()), (expected.dtype, &expected.shape[..]));
-            if expected.is_empty() {
-                continue;
-            }
-            assert_memory_order(op, inputs, result);
-            let read = |len, offset| {
-                let bytes = result.view([len], [1], offset)?.to_bytes()?;
-                Ok::<_, Error>(Array { dtype: expected.dtype, shape: vec![len], bytes })
-            };
-            let nothing = Array::from_bits(expected.dtype, &[0], |_| 0);
-            let view = nothing.strided(result.shape(), result.strides(), 0);
-            let got: Vec<_> = if result.len() * expected.dtype.size() <= READ_WHOLE {
-                let all = read(result.len(), result.offset())?;
-                self.sample(result.len(), 4096).into_iter().map(|i| (i, all.bits(view.position(i)))).collect()
-            } else {
-                let element = |i| Ok((i, read(1, result.offset() + view.position(i))?.bits(0)));
-                self.sample(result.len(), 100).into_iter().map(element).collect::<Result<_>>()?
-            };
-            compare_elements(op, &operands, expected, got.into_iter());
+            let got = download(result)?;
+            assert_eq!((got.dtype, &got.shape), (expected.dtype, &expected.shape));
+            compare_elements(op, &operands, expected, (0..got.len()).map(|i| (i, got.bits(i))));
         }
         Ok(())
-    }
-
-    /// Every index of a short result. Of a long one, `each` from its start, from its end and from anywhere.
-    fn sample(&mut self, len: usize, each: usize) -> Vec<usize> {
-        if len <= EXHAUSTIVE {
-            return (0..len).collect();
-        }
-        (0..each).flat_map(|i| [i, len - 1 - i, self.within(0..=len - 1)]).collect()
     }
 
     /// Makes a call. Under `FewCubes` its grid may be refused, and is then given just enough room.

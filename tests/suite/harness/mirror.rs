@@ -41,7 +41,7 @@ pub struct Mirror {
     pub tensor: Tensor,
     pub(super) whole: Tensor,
     pub(super) buffer: Array,
-    layout: Layout,
+    pub(super) layout: Layout,
 }
 
 impl Mirror {

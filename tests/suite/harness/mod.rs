@@ -13,7 +13,7 @@ pub use cubeops::testing::{Op, job::Layout};
 pub use device::another_client;
 pub use device::{Profile, blank, client, device};
 pub use mirror::{Mirror, Placement};
-pub use trial::{Trial, alone, as_each, sweep, sweep_as};
+pub use trial::{Trial, alone, as_each, sweep, sweep_as, thinned};
 pub use values::{FLOATS, Values, edge_cases, numbers};
 
 pub fn permute(axes: &[isize], activation: Option<cubeops::Activation>) -> Op {

@@ -17,10 +17,22 @@ static DEVICE_USE: RwLock<()> = RwLock::new(());
 /// Extents on both sides of the widths of vectors, planes and tiles.
 const EXTENTS: [usize; 20] = [1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 64, 65, 100, 128, 257];
 
+fn runs_all() -> bool {
+    std::env::var("CUBEOPS_SWEEP").is_ok_and(|sweep| sweep == "all")
+}
+
+/// Every fifth item, unless `CUBEOPS_SWEEP` is `all`. A sweep of kernels that are slow to compile is thinned twice.
+pub fn thinned<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    items.into_iter().step_by(if runs_all() { 1 } else { 5 })
+}
+
 /// Runs a trial for each item, seeded by `label`. Consecutive ones take the profiles in turn.
 pub fn sweep<T>(label: impl Debug, items: impl IntoIterator<Item = T>, body: impl FnMut(&mut Trial, T)) {
+    // A software driver takes ten seconds over a GPU's widest kernels.
+    let profiles =
+        Profile::ALL.iter().filter(|profile| runs_all() || ![Profile::Unrolled, Profile::Roomy].contains(profile));
     let seed = seed_of(label);
-    run(seed, Profile::ALL.iter().copied().cycle().skip(seed as usize % 64).zip(items).collect(), body);
+    run(seed, profiles.copied().cycle().skip(seed as usize % 64).zip(items).collect(), body);
 }
 
 /// Runs a trial for each item as each of these profiles.
@@ -39,12 +51,11 @@ pub fn as_each(label: impl Debug, profiles: &[Profile], mut body: impl FnMut(&mu
     sweep_as(label, profiles, [()], |t, ()| body(t));
 }
 
-/// Runs a fifth of the trials and at least one, or all of them if `CUBEOPS_SWEEP` is `all`.
+/// Runs the thinned trials, which are at least one.
 fn run<T>(seed: u64, trials: Vec<(Profile, T)>, mut body: impl FnMut(&mut Trial, T)) {
     let _shared = DEVICE_USE.read().unwrap_or_else(PoisonError::into_inner);
-    let step = if std::env::var("CUBEOPS_SWEEP").is_ok_and(|sweep| sweep == "all") { 1 } else { 5 };
-    let first = seed as usize % step.min(trials.len());
-    for (seed, (profile, item)) in (seed..).zip(trials).skip(first).step_by(step) {
+    let first = if runs_all() { 0 } else { seed as usize % trials.len().min(5) };
+    for (seed, (profile, item)) in thinned((seed..).zip(trials).skip(first)) {
         body(&mut Trial::new(seed, profile), item);
     }
     release_memory();
