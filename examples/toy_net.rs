@@ -56,7 +56,7 @@ fn run_once(input: &Tensor, rng: &mut Xoshiro256PlusPlus) -> Result<(Tensor, Ten
     // A mean of 1,024 weights is small, so they are large to leave a visible grain.
     let weights = binary(BinaryOp::Mul, &noise(input.client(), &[pixels, pixels, RGBA], rng)?, 4.0)?;
     let output = dense(input, &weights, None, Dense::additive())?;
-    let colour = reduce(&output, &ReduceOp::Mean.over([1]).keep_dims())?;
+    let colour = reduce(&output, ReduceOp::Mean.over([1]).keep_dims())?;
 
     let (x, w) = (input.to_vec::<f32>()?, weights.to_vec::<f32>()?);
     let (got, got_colour) = (output.to_vec::<f32>()?, colour.to_vec::<f32>()?);
@@ -81,7 +81,7 @@ fn evolve(input: &Tensor, target: &Tensor, rng: &mut Xoshiro256PlusPlus) -> Resu
     let (client, inputs, outputs) = (input.client(), input.shape()[1], target.shape()[1]);
     let crowd = input.broadcast_to([POPULATION, inputs, RGBA])?;
     let errors = |pictures: &Tensor| {
-        reduce(&binary(BinaryOp::SquaredDifference, pictures, target)?, &ReduceOp::Mean.over([1, 2]))
+        reduce(&binary(BinaryOp::SquaredDifference, pictures, target)?, ReduceOp::Mean.over([1, 2]))
     };
     let picture = |weights: &Tensor| dense(input, weights, None, Dense::additive());
 
@@ -99,9 +99,9 @@ fn evolve(input: &Tensor, target: &Tensor, rng: &mut Xoshiro256PlusPlus) -> Resu
         let cut = least.slice(0, SURVIVORS - 1..SURVIVORS)?;
         let survives = binary(BinaryOp::LessEqual.result(DType::F32), &scores, &cut)?;
         // A tie at the cut lets more through, so they are counted.
-        let shares = binary(BinaryOp::Div, &survives, &reduce(&survives, &ReduceOp::Sum.over([0]))?)?;
+        let shares = binary(BinaryOp::Div, &survives, &reduce(&survives, ReduceOp::Sum.over([0]))?)?;
         let shares = shares.reshape([POPULATION, 1, 1, 1])?;
-        parent = reduce(&binary(BinaryOp::Mul, &nets, &shares)?, &ReduceOp::Sum.over([0]))?;
+        parent = reduce(&binary(BinaryOp::Mul, &nets, &shares)?, ReduceOp::Sum.over([0]))?;
 
         best = least.slice(0, 0..1)?;
         if generation % 30 == 0 {
@@ -157,7 +157,7 @@ fn side_by_side(client: &Client, panels: &[Tensor]) -> cubeops::Result<Vec<u8>> 
         let side = panel.shape()[1].isqrt();
         let panel = panel.reshape([1, side, side, RGBA])?.permuted(&[0, 3, 1, 2])?;
         let window = sheet.slice(2, at * PANEL..(at + 1) * PANEL)?.permuted(&[0, 3, 1, 2])?;
-        cubeops::interpolate_into(&panel, &Interpolate::nearest().size([PANEL]), &window)?;
+        cubeops::interpolate_into(&panel, Interpolate::nearest().size([PANEL]), &window)?;
     }
     Ok(sheet.to_vec::<f32>()?.into_iter().map(|value| (255.0 * value).round() as u8).collect())
 }

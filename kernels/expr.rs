@@ -2,12 +2,10 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    io::*,
-    numeric::{
-        functions::{activate, angle, mul_silu, power},
-        *,
-    },
+use super::io::*;
+use super::numeric::{
+    functions::{activate, angle, mul_silu, power},
+    *,
 };
 
 /// An operator and an activation, each optional. With neither it copies, and needs no arithmetic of the device.

@@ -1,7 +1,7 @@
 //! Device code: `#[cube]` functions and the comptime types that specialise them.
 //!
-//! A kernel is a struct of its arguments that implements [`launch::Kernel`]. It runs unchecked, and states what its plan
-//! must guarantee.
+//! A kernel is a struct of its arguments that implements [`launch::Kernel`]. It runs unchecked, and states what its
+//! plan must guarantee.
 
 // The expansion of `#[cube]` evaluates nested comptime conditions separately and has no `div_ceil`.
 #![allow(

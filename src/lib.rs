@@ -18,38 +18,32 @@ pub mod testing;
 
 pub use cubecl::{self, client::Client};
 
+pub use self::device::{Capabilities, DeviceInfo, Tuning, connect, devices, find};
+pub use self::element::{Element, Scalar};
+pub use self::error::{Error, Result};
+pub use self::kernels::numeric::{Activation, BinaryOp, DType};
+pub use self::ops::elementwise::{
+    binary::{Binary, Operand, binary, binary_into},
+    rearrange::{
+        Untile, contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused, permute_fused_into,
+        permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4, untile4x4_into,
+    },
+};
+pub use self::ops::reduce::{Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into};
+pub use self::ops::resize::{
+    AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
+    UpsampleMode, interpolate, interpolate_backward, interpolate_backward_into, interpolate_into, resize,
+    resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
+    upsample_into,
+};
+pub use self::ops::sort::{
+    Algorithm, Sort, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into, sort_values,
+};
+pub use self::ops::top_k::{TopK, top_k, top_k_into};
+pub use self::tensor::{Tensor, layout::MAX_RANK};
 #[cfg(feature = "testing")]
 #[doc(inline)]
 pub use self::testing::reference;
-pub use self::{
-    device::{Capabilities, DeviceInfo, Tuning, connect, devices, find},
-    element::{Element, Scalar},
-    error::{Error, Result},
-    kernels::numeric::{Activation, BinaryOp, DType},
-    ops::{
-        elementwise::{
-            binary::{Binary, Operand, binary, binary_into},
-            rearrange::{
-                Untile, contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused,
-                permute_fused_into, permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4,
-                untile4x4_into,
-            },
-        },
-        reduce::{Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into},
-        resize::{
-            AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
-            UpsampleMode, interpolate, interpolate_backward, interpolate_backward_into, interpolate_into, resize,
-            resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
-            upsample_into,
-        },
-        sort::{
-            Algorithm, Sort, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into,
-            sort_values,
-        },
-        top_k::{TopK, top_k, top_k_into},
-    },
-    tensor::{Tensor, layout::MAX_RANK},
-};
 
 /// The settings of a property test that draws the same `cases` on every run.
 #[cfg(test)]

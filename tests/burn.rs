@@ -2,13 +2,11 @@
 //!
 //! Runs on CUDA if `CUBEOPS_DEVICE` is `cuda`, and by default on wgpu.
 
-use burn::tensor::{
-    DType, Device, DeviceKind, Int, Tensor, TensorData,
-    kind::Basic,
-    module::interpolate,
-    ops::{InterpolateMode as BurnMode, InterpolateOptions},
-    quantization::QuantScheme,
-};
+use burn::tensor::kind::Basic;
+use burn::tensor::module::interpolate;
+use burn::tensor::ops::{InterpolateMode as BurnMode, InterpolateOptions};
+use burn::tensor::quantization::QuantScheme;
+use burn::tensor::{DType, Device, DeviceKind, Int, Tensor, TensorData};
 use cubeops::{Error, Interpolate, InterpolateMode, Result, Sort, TopK, burn::TensorExt};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 use rstest::rstest;

@@ -9,9 +9,7 @@ pub mod grid;
 pub mod monoid;
 pub mod plane;
 
-pub use self::{
-    cube::{bitonic::*, histogram::*, radix_rank::*, reduce::ReductionGroup, rows::*, scan::*},
-    grid::look_back,
-    monoid::{Monoid, MonoidExpand},
-    plane::sub_plane_size,
-};
+pub use self::cube::{bitonic::*, histogram::*, radix_rank::*, reduce::ReductionGroup, rows::*, scan::*};
+pub use self::grid::look_back;
+pub use self::monoid::{Monoid, MonoidExpand};
+pub use self::plane::sub_plane_size;

@@ -2,10 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    Spot,
-    staged::{Staged, Word},
-};
+use super::Spot;
+use super::staged::{Staged, Word};
 use crate::kernels::{io::*, numeric::*};
 
 /// A view that is indexed by position in the output's order.

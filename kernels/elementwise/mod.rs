@@ -11,18 +11,14 @@ pub mod tile;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-pub use self::{
-    input::*,
-    square::*,
-    staged::*,
-    tile::{CutLaunch, Tiled, TiledLaunch, TilingLaunch, tile_words},
-};
-use super::{
-    expr::{Function, apply},
-    io::*,
-    launch::*,
-    numeric::*,
-};
+pub use self::input::*;
+pub use self::square::*;
+pub use self::staged::*;
+pub use self::tile::{CutLaunch, Tiled, TiledLaunch, TilingLaunch, tile_words};
+use super::expr::{Function, apply};
+use super::io::*;
+use super::launch::*;
+use super::numeric::*;
 
 /// The output's rows, or those of one tile.
 #[derive(CubeType, CubeLaunch)]
@@ -152,7 +148,8 @@ struct Pending {
 
 #[cube]
 impl Job {
-    /// Writes `batch` vectors for this unit, a cube's width apart from slot `first`. All loads go out before any is used.
+    /// Writes `batch` vectors for this unit, a cube's width apart from slot `first`. All loads go out before any is
+    /// used.
     pub(super) fn write_vectors(
         &self,
         out: &mut Writer,

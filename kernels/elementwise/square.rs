@@ -2,17 +2,13 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    Spot,
-    input::Input,
-    staged::{Word, stage_in},
-};
-use crate::kernels::{
-    expr::{Function, apply},
-    io::*,
-    launch::*,
-    numeric::*,
-};
+use super::Spot;
+use super::input::Input;
+use super::staged::{Word, stage_in};
+use crate::kernels::expr::{Function, apply};
+use crate::kernels::io::*;
+use crate::kernels::launch::*;
+use crate::kernels::numeric::*;
 
 /// Units along each side of a cube.
 pub const SIDE: usize = 16;

@@ -21,7 +21,8 @@ pub fn stage_in(#[comptime] bytes: usize) {
     })
 }
 
-/// How the elements of a vector lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the next's.
+/// How the elements of a vector lie in a copy. A *step* is the stride of the row's innermost axis, and a *leap* the
+/// next's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Path {
     /// A step apart in groups of so many, which are a leap apart. A vector along one axis is one group.

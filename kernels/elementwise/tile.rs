@@ -2,11 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    Job, Region, Spot,
-    input::{Input, InputExpand},
-    staged::{Word, stage_in},
-};
+use super::input::{Input, InputExpand};
+use super::staged::{Word, stage_in};
+use super::{Job, Region, Spot};
 use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// An axis that tiles do not cover whole.

@@ -26,14 +26,16 @@ pub const fn words(count: usize, size: usize) -> usize {
 pub enum Binding {
     Absent,
     Vec128s(Box<[Vec128]>),
-    /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting it.
+    /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting
+    /// it.
     Pairs(Box<[Pair]>),
     Words(Box<[u32]>),
     Halves(Box<[u16]>),
     Bytes(Box<[u8]>),
     /// For narrow stores on a device that has only words.
     Atomics(Box<[Atomic<u32>]>),
-    /// An `f16` buffer that reads and writes as `f32` `Vec128`s or words, for a device that cannot reach an `f16`'s bits.
+    /// An `f16` buffer that reads and writes as `f32` `Vec128`s or words, for a device that cannot reach an `f16`'s
+    /// bits.
     FloatVec128s(Box<[HalfFloats]>),
     FloatWords(Box<[f16]>),
 }

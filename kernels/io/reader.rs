@@ -2,10 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    binding::{Binding, words},
-    vector::{insert, splat},
-};
+use super::binding::{Binding, words};
+use super::vector::{insert, splat};
 
 /// How the elements of a vector lie in an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

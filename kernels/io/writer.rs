@@ -3,10 +3,8 @@
 use cubecl::prelude::*;
 use half::f16;
 
-use super::{
-    binding::{Binding, BindingExpand, Floats, HalfFloats, VEC128_BYTES, misplanned, words},
-    vector::{extract, mask, pack, shift_of, word_of},
-};
+use super::binding::{Binding, BindingExpand, Floats, HalfFloats, VEC128_BYTES, misplanned, words};
+use super::vector::{extract, mask, pack, shift_of, word_of};
 
 /// An output. Whole vectors and scalars have a binding each, or one for both, and never share a word.
 #[derive(CubeType, CubeLaunch)]
@@ -24,7 +22,8 @@ impl Writer {
         write_scalar(&mut self.scalars, index, element, comptime!(self.size));
     }
 
-    /// Writes a vector of `count` elements at `index`, which `count` divides. With no binding for vectors, it may lie anywhere.
+    /// Writes a vector of `count` elements at `index`, which `count` divides. With no binding for vectors, it may lie
+    /// anywhere.
     pub fn write_vector(&mut self, index: usize, vector: &Array<u32>, #[comptime] count: usize) {
         let size = comptime!(self.size);
         let len = comptime!(words(count, size));

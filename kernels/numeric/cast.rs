@@ -4,10 +4,8 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    convert::{Format, round_word, widen_word},
-    dtype::DType,
-};
+use super::convert::{Format, round_word, widen_word};
+use super::dtype::DType;
 
 /// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.
 const KEPT: u32 = 13;
@@ -73,7 +71,8 @@ fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] c
     } else if comptime!(from.is_float()) {
         F::cast_from(f32::reinterpret(low))
     } else {
-        // Cutting works alike on two's complement. Under LLVM, converting the magnitude of the least `i32` gives it a sign.
+        // Cutting works alike on two's complement. Under LLVM, converting the magnitude of the least `i32` gives it a
+        // sign.
         let sign = if comptime!(from.is_signed()) { 0 - (high >> 31) } else { 0u32.runtime() };
         if comptime!(from.size() == 8) {
             let (value, digits) = (join(low, high), 64 - join(low ^ sign, high ^ sign).leading_zeros());

@@ -3,11 +3,9 @@
 //! Every value travels as [`Bits`]: the bits of its [widened](DType::widened) type. So no compiler can flush a
 //! subnormal that is only moved or compared, and integer overflow is always unsigned, hence defined.
 
-use cubecl::{
-    intrinsic,
-    ir::{ConstantValue, FloatKind, IntKind, UIntKind},
-    prelude::*,
-};
+use cubecl::intrinsic;
+use cubecl::ir::{ConstantValue, FloatKind, IntKind, UIntKind};
+use cubecl::prelude::*;
 use half::f16;
 
 use super::{cast::cast, dtype::DType};

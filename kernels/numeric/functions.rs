@@ -1,19 +1,17 @@
 //! Transcendental functions and activations, with C's special cases.
 //!
-//! Shader languages promise little of `pow`, `atan` and `tanh`, and lose bits of `exp` as its argument grows. So in `f32`
-//! these rest on series.
+//! Shader languages promise little of `pow`, `atan` and `tanh`, and lose bits of `exp` as its argument grows. So in
+//! `f32` these rest on series.
 //! `f64` uses the compiler's own, and plans ask for it only where it has them.
 
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
 
 use cubecl::prelude::*;
 
-use super::{
-    convert::{Bits, Real, bits, one, real},
-    dtype::DType,
-    math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, ordinal, sign_bit},
-    operator::Activation,
-};
+use super::convert::{Bits, Real, bits, one, real};
+use super::dtype::DType;
+use super::math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, ordinal, sign_bit};
+use super::operator::Activation;
 
 /// The polynomial in `x` with these coefficients, lowest first.
 #[cube]
@@ -33,8 +31,8 @@ const ODD_RECIPROCALS: &[f64] = &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.
 const EXP: &[f64] = &[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 /// `tanh(x) / x` in `x²`.
 const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
-/// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the least
-/// relative error for `x` up to 14, which is 9e-8.
+/// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the
+/// least relative error for `x` up to 14, which is 9e-8.
 const TAIL: &[f64] = &[
     0.132_954_881,
     0.133_575_127,
@@ -68,7 +66,8 @@ fn upper_half(x: f32) -> f32 {
     f32::reinterpret(u32::reinterpret(x) & 0xffff_f000u32)
 }
 
-/// An exact difference, kept apart from the sum that it goes into. Mesa would regroup that, and round the difference away.
+/// An exact difference, kept apart from the sum that it goes into. Mesa would regroup that, and round the difference
+/// away.
 #[cube]
 fn exact(difference: f32) -> f32 {
     min(difference, 1e38f32)

@@ -1,4 +1,5 @@
-//! From a stored key to its *ordered key*: an unsigned number, in words from the lowest, that sorts ascending as the key should.
+//! From a stored key to its *ordered key*: an unsigned number, in words from the lowest, that sorts ascending as the
+//! key should.
 
 use cubecl::prelude::*;
 

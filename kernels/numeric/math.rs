@@ -2,10 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    convert::{Bits, Real, Signed, bits, real},
-    dtype::DType,
-};
+use super::convert::{Bits, Real, Signed, bits, real};
+use super::dtype::DType;
 
 /// Bits after the binary point in the float that `dtype` is computed in.
 pub const fn mantissa(dtype: DType) -> u64 {

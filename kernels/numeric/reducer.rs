@@ -2,11 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    convert::{Bits, Real, bits, one, real},
-    dtype::DType,
-    math, scaled,
-};
+use super::convert::{Bits, Real, bits, one, real};
+use super::dtype::DType;
+use super::{math, scaled};
 
 /// How values combine. Some rules keep an *extra* beside each value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,7 +81,8 @@ pub fn identity(#[comptime] reducer: Reducer) -> (Bits, Bits) {
 pub fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits) {
     match reducer.rule {
         Rule::GuardedSum => {
-            // The choice stops Mesa from adding the terms first and scaling their sum, and keeps an infinity on any driver.
+            // The choice stops Mesa from adding the terms first and scaling their sum, and keeps an infinity on any
+            // driver.
             let scaled = Bits::reinterpret(Real::reinterpret(value) * real(DOWN));
             (value, select(math::is_finite(value, reducer.dtype), scaled, value))
         }
@@ -128,23 +127,23 @@ pub fn lower(value: Bits, extra: Bits, #[comptime] reducer: Reducer) -> Bits {
 #[cube]
 pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] reducer: Reducer) -> Bits {
     let dtype = reducer.dtype;
-    let mut result = quotient(sum, count, dtype);
     if comptime!(reducer.rule == Rule::GuardedSum) {
-        if !math::is_finite(sum, dtype) {
-            let large = Bits::reinterpret(Real::reinterpret(quotient(extra, count, dtype)) * real(1.0 / DOWN));
-            // Only rounding can take a mean of finite terms past the greatest number, which is just below infinity.
-            let greatest = bits(comptime!(dtype.widened().infinity() - 1)) | (extra & math::sign_bit(dtype));
-            result =
-                select(math::is_finite(extra, dtype), select(math::is_finite(large, dtype), large, greatest), extra);
-        }
+        let fits = math::is_finite(sum, dtype);
+        let part = quotient(select(fits, sum, extra), count, dtype);
+        let large = Bits::reinterpret(Real::reinterpret(part) * real(1.0 / DOWN));
+        // Only rounding can take a mean of finite terms past the greatest number, which is just below infinity.
+        let greatest = bits(comptime!(dtype.widened().infinity() - 1)) | (extra & math::sign_bit(dtype));
+        let large = select(math::is_finite(large, dtype), large, greatest);
+        select(fits, part, select(math::is_finite(extra, dtype), large, extra))
+    } else {
+        quotient(sum, count, dtype)
     }
-    result
 }
 
 /// `sum / count`. A second step makes a shader's approximate division exact where the quotient is.
 #[cube]
 fn quotient(sum: Bits, count: Real, #[comptime] dtype: DType) -> Bits {
     let rough = Real::reinterpret(sum) / count;
-    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) / count);
+    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) * (real(1.0f64) / count));
     select(math::is_finite(refined, dtype), refined, Bits::reinterpret(rough))
 }

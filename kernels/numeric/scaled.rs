@@ -5,11 +5,9 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    convert::{Bits, Real, Signed, bits},
-    dtype::DType,
-    math::{is_finite, magnitude, mantissa, sign_bit},
-};
+use super::convert::{Bits, Real, Signed, bits};
+use super::dtype::DType;
+use super::math::{is_finite, magnitude, mantissa, sign_bit};
 
 /// A scale stops here, so that two add up within 32 bits. It takes 500 million of the greatest `f32` to get there.
 const MAX_SCALE: i64 = (1 << 30) - 8;

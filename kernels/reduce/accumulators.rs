@@ -2,10 +2,8 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::{
-    collective::{cube::reduce::reduce, *},
-    numeric::*,
-};
+use crate::kernels::collective::{cube::reduce::reduce, *};
+use crate::kernels::numeric::*;
 
 /// Several reductions in progress.
 #[derive(CubeType)]

@@ -1,21 +1,19 @@
 //! The one kernel behind `reduce` and `dense`.
 //!
 //! A group of units shares a few neighbouring outputs, its *items*. Each member takes every so-manieth *step* of the
-//! reduction, which is one vector of the input, or one for each item. A launch writes the outputs, or one partial state for
-//! each chunk of steps.
+//! reduction, which is one vector of the input, or one for each item. A launch writes the outputs, or one partial state
+//! for each chunk of steps.
 
 mod accumulators;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use self::accumulators::Accumulators;
-use super::{
-    collective::*,
-    expr::{finish, operate},
-    io::*,
-    launch::*,
-    numeric::*,
-};
+use super::collective::*;
+use super::expr::{finish, operate};
+use super::io::*;
+use super::launch::*;
+use super::numeric::*;
 
 /// The offsets of [`Work::kept`]. [`Work::steps`] has the first two.
 pub const A: usize = 0;
@@ -220,8 +218,8 @@ struct Share {
     end: usize,
 }
 
-/// Accumulates a guarded sum, and reduces it across the group. Scaled terms would be slow to carry along, so only a cube
-/// whose plain sums come near overflowing takes a second turn for those.
+/// Accumulates a guarded sum, and reduces it across the group. Scaled terms would be slow to carry along, so only a
+/// cube whose plain sums come near overflowing takes a second turn for those.
 #[cube]
 fn sum_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
     let count = comptime!(config.batch * config.items);

@@ -1,4 +1,5 @@
-//! Writing vectors that lie anywhere in a line as aligned ones, since the cache must fetch a sector to write part of it.
+//! Writing vectors that lie anywhere in a line as aligned ones, since the cache must fetch a sector to write part of
+//! it.
 
 use cubecl::prelude::*;
 

@@ -1,9 +1,7 @@
 //! The kernel for many taps along an inner axis, which is what shrinking has.
 
-use super::{
-    direct::{Grid, Source, round, weigh},
-    taps::Taps,
-};
+use super::direct::{Grid, Source, round, weigh};
+use super::taps::Taps;
 use crate::kernels::{io::*, launch::*, numeric::*};
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -33,7 +31,8 @@ pub struct Patch {
     pub vectors: usize,
     pub outputs: FastDivmod<usize>,
     pub output_count: usize,
-    /// Vectors of a line that neighbouring units take before the same vectors of the next, and all lines' vectors with padding.
+    /// Vectors of a line that neighbouring units take before the same vectors of the next, and all lines' vectors with
+    /// padding.
     pub weave: FastDivmod<usize>,
     pub weave_len: usize,
     pub items: usize,
@@ -79,7 +78,8 @@ impl Kernel for Separable {
         let end = (last_start + last_count) * line.channel_count;
         let pitch = banked(patch.vectors * width);
 
-        // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the second.
+        // The lines go on side by side, so an input that two of them weigh is still in the first-level cache for the
+        // second.
         for item in range_stepped(UNIT_POS as usize, patch.items, CUBE_DIM as usize) {
             let (piece, within) = patch.weave.div_mod(item);
             let (part, row) = patch.rows.div_mod(piece);

@@ -5,16 +5,12 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{
-    direct::{Grid, Source, round, weigh},
-    realigned_store::{RealignedStore, staging_words},
-    taps::Taps,
-};
-use crate::kernels::{
-    io::*,
-    launch::*,
-    numeric::{math::is_finite, *},
-};
+use super::direct::{Grid, Source, round, weigh};
+use super::realigned_store::{RealignedStore, staging_words};
+use super::taps::Taps;
+use crate::kernels::io::*;
+use crate::kernels::launch::*;
+use crate::kernels::numeric::{math::is_finite, *};
 
 /// Where a unit's items lie in the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

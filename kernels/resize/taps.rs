@@ -115,7 +115,8 @@ impl Filter {
         #[unroll]
         for piece in 0..comptime!(if self.kind.shape == Shape::Cubic { 2i32 } else { 1i32 }) {
             if comptime!(self.kind.widened) {
-                // A cubic's sum over even steps follows from its value and curvature in their middle: no loop is needed.
+                // A cubic's sum over even steps follows from its value and curvature in their middle: no loop is
+                // needed.
                 let width = self.width.get();
                 let end = i32::cast_from((width * real(comptime!(piece as f64 + 1.0)) - shift).ceil());
                 let from = max(first, start);

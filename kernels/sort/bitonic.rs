@@ -2,10 +2,8 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{
-    results::{Length, Results},
-    striping::{Striping, first_slot, split},
-};
+use super::results::{Length, Results};
+use super::striping::{Striping, first_slot, split};
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 /// How rows are dealt to cubes: several to a tile, or several tiles to each.
@@ -73,7 +71,8 @@ impl Tile {
         ordered_keys
     }
 
-    /// Puts the ordered keys in shared memory from section `key_section` on, and the positions in section 0 if records have several words.
+    /// Puts the ordered keys in shared memory from section `key_section` on, and the positions in section 0 if records
+    /// have several words.
     pub fn fill(
         &self,
         keys: &RowReader,
@@ -169,7 +168,8 @@ pub struct Phase {
     pub last: bool,
 }
 
-/// Sorts each tile, or finishes the merge of sequences of `half` records there. `records` is absent if a row is one tile.
+/// Sorts each tile, or finishes the merge of sequences of `half` records there. `records` is absent if a row is one
+/// tile.
 #[derive(CubeType, CubeLaunch)]
 pub struct SortTiles {
     pub keys: RowReader,

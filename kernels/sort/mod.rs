@@ -10,12 +10,10 @@ pub mod remainder;
 pub mod results;
 pub mod striping;
 
-pub use self::{
-    bitonic::*,
-    indices::*,
-    packed::*,
-    radix::{downsweep::*, upsweep::*, *},
-    records::*,
-    remainder::RemaindersLaunch,
-    results::*,
-};
+pub use self::bitonic::*;
+pub use self::indices::*;
+pub use self::packed::*;
+pub use self::radix::{downsweep::*, upsweep::*, *};
+pub use self::records::*;
+pub use self::remainder::RemaindersLaunch;
+pub use self::results::*;

@@ -4,13 +4,11 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    bitonic::{Tile, TileExpand, Tiles, place},
-    records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked},
-    remainder::Remainders,
-    results::Results,
-    striping::{Striping, first_slot, split},
-};
+use super::bitonic::{Tile, TileExpand, Tiles, place};
+use super::records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked};
+use super::remainder::Remainders;
+use super::results::Results;
+use super::striping::{Striping, first_slot, split};
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 #[cube]
@@ -107,7 +105,8 @@ impl SortPacked {
 
         let mut pass = HIGH_ALONE.runtime();
         if comptime!(packing == Packing::Whole) {
-            // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and Mesa's.
+            // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and
+            // Mesa's.
             tile.sort(shared.as_mut_slice(), pass, network, packing);
         } else {
             // A loop, so that all passes share their code.

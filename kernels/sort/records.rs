@@ -58,7 +58,8 @@ impl Row {
         shared[comptime!(network.section()) + padded(self.start + (record & comptime!(self.columns)) as usize, network)]
     }
 
-    /// The record and the ordered key at a `place` in shared memory, after the last `pass`. `RegisterStaged` leaves only ordered keys there.
+    /// The record and the ordered key at a `place` in shared memory, after the last `pass`. `RegisterStaged` leaves
+    /// only ordered keys there.
     pub fn sorted(&self, shared: &[u32], place: usize, pass: usize, #[comptime] packing: Packing) -> (u32, u32) {
         let (shift, columns) = (comptime!(self.columns.count_ones()).runtime(), comptime!(self.columns).runtime());
         let mut record = shared[place];
@@ -108,8 +109,8 @@ impl Row {
         column < self.len && other ^ record <= comptime!(self.columns)
     }
 
-    /// Marks the records of this unit's items, from `first`, that lie in short ties: a bit for each, in the gap after the
-    /// items. Returns whether a long tie is out of order there.
+    /// Marks the records of this unit's items, from `first`, that lie in short ties: a bit for each, in the gap after
+    /// the items. Returns whether a long tie is out of order there.
     pub fn mark_ties(&self, shared: &mut [u32], first: usize) -> bool {
         let items = comptime!(self.network.items);
         let own = UNIT_POS as usize * comptime!(items + 1);

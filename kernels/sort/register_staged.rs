@@ -4,12 +4,10 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    bitonic::{Tile, place},
-    packed::{SortPacked, SortPackedExpand},
-    records::{HIGH, LOW, columns},
-    striping::{Striping, first_slot, split},
-};
+use super::bitonic::{Tile, place};
+use super::packed::{SortPacked, SortPackedExpand};
+use super::records::{HIGH, LOW, columns};
+use super::striping::{Striping, first_slot, split};
 
 #[cube]
 impl SortPacked {

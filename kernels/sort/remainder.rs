@@ -1,14 +1,12 @@
 //! The *remainder* of a row that is a little longer than a power of two: the keys past that *head*.
 //!
-//! An earlier launch sorts the remainders. The network then sorts only the heads, and each key of either part is written as
-//! many places further on as the other part has keys before it.
+//! An earlier launch sorts the remainders. The network then sorts only the heads, and each key of either part is
+//! written as many places further on as the other part has keys before it.
 
 use cubecl::prelude::*;
 
-use super::{
-    bitonic::Tile,
-    packed::{SortPacked, SortPackedExpand},
-};
+use super::bitonic::Tile;
+use super::packed::{SortPacked, SortPackedExpand};
 use crate::kernels::{io::*, numeric::*};
 
 #[derive(CubeType, CubeLaunch)]

@@ -16,7 +16,8 @@ pub struct Striping {
 }
 
 impl Striping {
-    /// For `units` that have `items` slots each, and take `most` at once. Rows have `slots`, whose odd part divides `items`.
+    /// For `units` that have `items` slots each, and take `most` at once. Rows have `slots`, whose odd part divides
+    /// `items`.
     pub fn new(units: usize, items: usize, most: usize, slots: usize, across: bool) -> Self {
         let (odd, power) = (slots >> slots.trailing_zeros(), 1 << slots.trailing_zeros());
         let batch = (1..=most).rfind(|count| items % count == 0 && count % odd == 0).unwrap_or(1);
@@ -46,7 +47,8 @@ impl Striping {
         self.adds() && 2 * (self.ahead(i) % self.slots) >= self.slots
     }
 
-    /// Whether a batch's first column, plus the distance to another of its slots within a row, never passes the row's end.
+    /// Whether a batch's first column, plus the distance to another of its slots within a row, never passes the row's
+    /// end.
     fn adds(&self) -> bool {
         let steps = self.slots / self.apart;
         self.across

@@ -5,9 +5,7 @@ pub mod radix_select;
 pub mod threshold;
 pub mod tournament;
 
-pub use self::{
-    groups::*,
-    radix_select::*,
-    threshold::{ThresholdSelect, ThresholdSelectLaunch},
-    tournament::*,
-};
+pub use self::groups::*;
+pub use self::radix_select::*;
+pub use self::threshold::{ThresholdSelect, ThresholdSelectLaunch};
+pub use self::tournament::*;

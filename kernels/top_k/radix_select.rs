@@ -69,7 +69,8 @@ fn threshold(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[compti
     (least, wanted)
 }
 
-/// From a bit for each of a unit's items to a bit for each of the 32 slots from `32 * UNIT_POS`. The whole cube calls it.
+/// From a bit for each of a unit's items to a bit for each of the 32 slots from `32 * UNIT_POS`. The whole cube calls
+/// it.
 #[cube]
 fn by_slot(by_item: u32, #[comptime] config: Config) -> u32 {
     let mut shared = Shared::<[u32]>::new_slice(comptime!(banked_len(config.units)));
@@ -87,7 +88,8 @@ fn by_slot(by_item: u32, #[comptime] config: Config) -> u32 {
     marks
 }
 
-/// Each cube writes the first `results.keep` keys of one part, in the order of their positions, after those of the parts before.
+/// Each cube writes the first `results.keep` keys of one part, in the order of their positions, after those of the
+/// parts before.
 #[derive(CubeType, CubeLaunch)]
 pub struct RadixSelect {
     pub keys: RowReader,

@@ -1,16 +1,14 @@
 //! The first few of short rows with one-word ordered keys, with no serial rounds.
 //!
-//! Each unit holds one *group* of a row in registers. At least `k` keys are as good as the `k`th best group's winner, and
-//! seldom many more. Those make the candidate list, and each finds its place by counting the ones that beat it.
+//! Each unit holds one *group* of a row in registers. At least `k` keys are as good as the `k`th best group's winner,
+//! and seldom many more. Those make the candidate list, and each finds its place by counting the ones that beat it.
 
 use cubecl::prelude::*;
 
-use crate::kernels::{
-    io::*,
-    launch::*,
-    numeric::*,
-    sort::{bitonic::Tiles, results::Results},
-};
+use crate::kernels::io::*;
+use crate::kernels::launch::*;
+use crate::kernels::numeric::*;
+use crate::kernels::sort::{bitonic::Tiles, results::Results};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
@@ -27,7 +25,8 @@ impl Config {
         self.units / self.groups
     }
 
-    /// Entries from one row's candidate list to the next, which starts in another bank. Only `k` groups have keys on it.
+    /// Entries from one row's candidate list to the next, which starts in another bank. Only `k` groups have keys on
+    /// it.
     pub const fn pitch(&self) -> usize {
         self.groups / 2 * self.items + 1
     }

@@ -2,12 +2,10 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use crate::kernels::{
-    io::*,
-    launch::*,
-    numeric::*,
-    sort::{bitonic::Tiles, results::Results, striping::Striping},
-};
+use crate::kernels::io::*;
+use crate::kernels::launch::*;
+use crate::kernels::numeric::*;
+use crate::kernels::sort::{bitonic::Tiles, results::Results, striping::Striping};
 
 /// Keys in a group of a [`Tournament`].
 pub const GROUP: usize = 16;
@@ -19,7 +17,8 @@ pub const fn tournament_words(slots: usize) -> usize {
     banked_len(slots) + 2 * banked_len(slots / GROUP) + slots / SLOTS_PER_WINNER
 }
 
-/// The least ordered key of a group and its slot. If `resumes`, the least after the one in `last`, or all ones if none is.
+/// The least ordered key of a group and its slot. If `resumes`, the least after the one in `last`, or all ones if none
+/// is.
 #[cube]
 fn best_of_group(ordered_keys: &[u32], group: usize, last: (u32, u32), #[comptime] resumes: bool) -> (u32, u32) {
     let first = banked(group * GROUP);
@@ -37,7 +36,8 @@ fn best_of_group(ordered_keys: &[u32], group: usize, last: (u32, u32), #[comptim
     (best, winner)
 }
 
-/// The first `k` of short rows with one-word ordered keys. One unit a row takes the best group's winner and reruns that group.
+/// The first `k` of short rows with one-word ordered keys. One unit a row takes the best group's winner and reruns that
+/// group.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tournament {
     pub keys: RowReader,

@@ -1,17 +1,15 @@
 //! The backward steps that Burn's autodiff runs.
 
-use burn::{
-    backend::{
-        BackendTensor, Cube, TensorMetadata,
-        autodiff::{
-            checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
-            grads::Gradients,
-            ops::{Backward, NodeGuard, Ops, unary},
-        },
-        ops::FloatTensorOps,
-    },
-    tensor::IndexingUpdateOp,
+use burn::backend::BackendTensor;
+use burn::backend::Cube;
+use burn::backend::TensorMetadata;
+use burn::backend::autodiff::{
+    checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
+    grads::Gradients,
+    ops::{Backward, NodeGuard, Ops, unary},
 };
+use burn::backend::ops::FloatTensorOps;
+use burn::tensor::IndexingUpdateOp;
 
 use super::buffers::{Primitive, adopt, view};
 use crate::{Interpolate, Result, Sort, tensor::layout::Dims};

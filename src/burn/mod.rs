@@ -12,10 +12,8 @@ use std::borrow::Borrow;
 use burn::tensor::{Int, Tensor as BurnTensor, kind::Basic};
 
 use self::{gradient::Gradient, operand::Operand};
-use crate::{
-    Interpolate, Result, Sort, Tensor, TopK,
-    tensor::layout::{Dims, resolve_axes, resolve_permutation},
-};
+use crate::tensor::layout::{Dims, resolve_axes, resolve_permutation};
+use crate::{Interpolate, Result, Sort, Tensor, TopK};
 
 /// The operations of cubeops, on Burn's tensors.
 ///

@@ -1,15 +1,14 @@
 //! Taking a Burn tensor apart, and dressing results like it.
 
+use burn::backend::autodiff::ops::NodeGuard;
 use burn::backend::{
     BackendTensor, Cube, DType as BurnDType, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind,
-    TensorMetadata, autodiff::ops::NodeGuard, get_device_settings,
+    TensorMetadata, get_device_settings,
 };
 use burn_cubecl::CubeDevice;
 
-use super::{
-    buffers::{self, Primitive},
-    gradient::Gradient,
-};
+use super::buffers::{self, Primitive};
+use super::gradient::Gradient;
 use crate::{DType, Error, Result, Tensor};
 
 /// The input of an operation.

@@ -1,14 +1,13 @@
 //! What plans may assume of a device.
 
-use cubecl::{
-    features::Plane,
-    ir::{AddressType, PciVendor, features::TypeUsage},
-};
+use cubecl::features::Plane;
+use cubecl::ir::{AddressType, PciVendor, features::TypeUsage};
 use cubecl_runtime::memory_management::EXCLUSIVE_MEMORY_ONLY;
 
 use crate::{Client, DType, Error, Result, kernels::numeric::Format};
 
-/// What a device can do. These are facts, on which the safety of kernels rests. [`Tuning`](crate::Tuning) has preferences.
+/// What a device can do. These are facts, on which the safety of kernels rests. [`Tuning`](crate::Tuning) has
+/// preferences.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(Default))]
 #[non_exhaustive]

@@ -5,11 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cubecl::ir::DeviceProperties;
 
 use super::Capabilities;
-use crate::{
-    Client, DType, Error, Result, Tensor,
-    kernels::launch::{ProbePlanes, ProbePlanesLaunch},
-    launch::{Grid, Launch},
-};
+use crate::kernels::launch::{ProbePlanes, ProbePlanesLaunch};
+use crate::launch::{Grid, Launch};
+use crate::{Client, DType, Error, Result, Tensor};
 
 /// Each client's properties, which tell it from any other, and its proven capabilities.
 static PROVEN: Mutex<Vec<(Arc<DeviceProperties>, Capabilities)>> = Mutex::new(Vec::new());

@@ -1,14 +1,10 @@
 //! Kernel arguments that several families take.
 
 use super::Launch;
-use crate::{
-    DType, Tensor,
-    kernels::{
-        io::{OffsetCalculatorLaunch, RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch},
-        numeric::NumberLaunch,
-    },
-    tensor::layout::{Axis, merge},
-};
+use crate::kernels::io::{OffsetCalculatorLaunch, RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch};
+use crate::kernels::numeric::NumberLaunch;
+use crate::tensor::layout::{Axis, merge};
+use crate::{DType, Tensor};
 
 /// A walk over `axes`, whose offsets start at `origins`.
 pub(crate) fn offset_calculator<const N: usize>(axes: &[Axis<N>], origins: [usize; N]) -> OffsetCalculatorLaunch {

@@ -3,11 +3,9 @@
 use cubecl::prelude::BufferArg;
 
 use super::Launch;
-use crate::{
-    DType, Result, Tensor,
-    kernels::io::{Access, BindingArgs, ReaderLaunch, VEC128_BYTES, WriterLaunch},
-    ops::elementwise::copy,
-};
+use crate::kernels::io::{Access, BindingArgs, ReaderLaunch, VEC128_BYTES, WriterLaunch};
+use crate::ops::elementwise::copy;
+use crate::{DType, Result, Tensor};
 
 /// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::Binding).
 #[derive(Clone, Copy)]
@@ -130,8 +128,8 @@ impl Launch<'_> {
         self.writer_of(out, out.dtype.size(), width, scalars)
     }
 
-    /// As [`writer`](Self::writer), for elements of `size` bytes. Vectors of one element, or of less than a word, are written
-    /// as scalars.
+    /// As [`writer`](Self::writer), for elements of `size` bytes. Vectors of one element, or of less than a word, are
+    /// written as scalars.
     pub fn writer_of(&mut self, out: &Tensor, size: usize, width: usize, scalars: bool) -> WriterLaunch {
         let capabilities = self.lead.capabilities();
         let vectors = (width > 1 && width * size >= 4).then(|| Item::of_vectors(out, width * size));

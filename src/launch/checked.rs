@@ -3,26 +3,19 @@
 //! CubeCL's own checks move a stray access to the last element and tell nobody. These are added to a finished kernel's
 //! instructions, so no access can be forgotten.
 
-use cubecl::{
-    ir::{
-        AddressSpace, ExpandValue,
-        dialect::memory::IndexOp,
-        prelude::{Op, Operation, Typed, visit_all_ops_of_type},
-        types::{ArrayType, PointerType},
-    },
-    prelude::{
-        BufferCompilationArg, IntoRuntime, KernelBuilder, KernelLauncher, LaunchArg, NativeExpand, ReadValue, Scope,
-    },
+use cubecl::ir::AddressSpace;
+use cubecl::ir::ExpandValue;
+use cubecl::ir::dialect::memory::IndexOp;
+use cubecl::ir::prelude::{Op, Operation, Typed, visit_all_ops_of_type};
+use cubecl::ir::types::{ArrayType, PointerType};
+use cubecl::prelude::{
+    BufferCompilationArg, IntoRuntime, KernelBuilder, KernelLauncher, LaunchArg, NativeExpand, ReadValue, Scope,
 };
 
-use super::{
-    Launch,
-    bind::{Item, Slot},
-};
-use crate::{
-    Error, Result, Tensor,
-    kernels::launch::{Strays, StraysExpand},
-};
+use super::Launch;
+use super::bind::{Item, Slot};
+use crate::kernels::launch::{Strays, StraysExpand};
+use crate::{Error, Result, Tensor};
 
 /// The bit of a report that stands for shared memory. The lower ones stand for slots.
 const SHARED: usize = 31;

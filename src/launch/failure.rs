@@ -11,10 +11,8 @@ use cubecl_common::device::ServiceId;
 use cubecl_environment::backtrace::BackTrace;
 
 use super::{Grid, Launch, bind::Slot};
-use crate::{
-    Client, DType, Result, Tensor,
-    kernels::launch::{Claim, ClaimLaunch},
-};
+use crate::kernels::launch::{Claim, ClaimLaunch};
+use crate::{Client, DType, Result, Tensor};
 
 /// Clears the marks of each output that its call wholly rewrites, unless this launch will.
 pub(super) fn recover(slots: &[Slot]) -> Result<()> {

@@ -3,31 +3,25 @@
 //! `#[derive(CubeLaunch)]` leaves an enum's variant out of its hash, and CubeCL's disk cache trusts that hash alone. So
 //! a kernel's key is the hash of its description, which is worked out once.
 
-use std::{
-    any::{Any, TypeId, type_name},
-    collections::{HashMap, HashSet},
-    fmt,
-    hash::{Hash, Hasher},
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-};
+use std::any::{Any, TypeId, type_name};
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use cubecl::{
-    hash::{StableHash, StableHasher},
-    prelude::{
-        AddressType, CubeDim, CubeKernel, DeviceProperties, ElemType, ExecutionMode, KernelBuilder, KernelDefinition,
-        KernelId, KernelMetadata, KernelSettings, LaunchArg, TargetProperties,
-    },
+use cubecl::hash::{StableHash, StableHasher};
+use cubecl::prelude::{
+    AddressType, CubeDim, CubeKernel, DeviceProperties, ElemType, ExecutionMode, KernelBuilder, KernelDefinition,
+    KernelId, KernelMetadata, KernelSettings, LaunchArg, TargetProperties,
 };
 use cubecl_common::device::ServiceId;
 use smallvec::SmallVec;
 
 use super::{checked::Checks, failure};
-use crate::{
-    Client,
-    kernels::{
-        io::{Binding, BindingCompilationArg},
-        launch::{Kernel, KernelExpand, declare_update},
-    },
+use crate::Client;
+use crate::kernels::{
+    io::{Binding, BindingCompilationArg},
+    launch::{Kernel, KernelExpand, declare_update},
 };
 
 /// The comptime part of a slot.
@@ -165,5 +159,16 @@ impl<K: Kernel + LaunchArg> CubeKernel for Specialised<K> {
             checks.insert(&builder.scope);
         }
         builder.build()
+    }
+}
+
+#[test]
+#[cfg(all(feature = "testing", feature = "wgpu"))]
+fn a_panic_during_a_launch_fails_every_later_read() {
+    let x = crate::Tensor::from_slice(&crate::testing::another_client(Default::default()), &[1], [1]).unwrap();
+    let launch = Identity { key: 0, name: "Broken", device: x.client().service_id() };
+    std::thread::spawn(move || panic!("in the compiler of {launch:?}")).join().unwrap_err();
+    for refusal in [x.sync(), x.to_bytes().map(drop), x.to_handle().map(drop)] {
+        assert!(refusal.unwrap_err().to_string().contains("panicked while launching Broken"));
     }
 }

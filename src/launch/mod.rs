@@ -26,18 +26,14 @@ use cubecl::prelude::{
 use smallvec::SmallVec;
 
 pub(crate) use self::args::{number, offset_calculator};
-use self::{
-    bind::Slot,
-    checked::Report,
-    kernel::{Declaration, Signature, Specialised, name_of},
-    order::Turn,
-};
-use crate::{
-    Capabilities, Result, Tensor,
-    device::NARROW_ADDRESSES,
-    error::expect_within,
-    kernels::{io::Binding, launch::Kernel},
-};
+use self::bind::Slot;
+use self::checked::Report;
+use self::kernel::{Declaration, Signature, Specialised, name_of};
+use self::order::Turn;
+use crate::device::NARROW_ADDRESSES;
+use crate::error::expect_within;
+use crate::kernels::{io::Binding, launch::Kernel};
+use crate::{Capabilities, Result, Tensor};
 
 /// A launch in the making: the tensors that have been bound for a kernel's arguments.
 pub(crate) struct Launch<'a> {

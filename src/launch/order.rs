@@ -1,7 +1,8 @@
 //! Ordering the calls of different threads.
 //!
 //! Each thread launches on its own stream, where its other CubeCL work and its graphs are. CubeCL orders a stream only
-//! after a buffer's allocation. So each allocation remembers the streams that have used it since they were last ordered.
+//! after a buffer's allocation. So each allocation remembers the streams that have used it since they were last
+//! ordered.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

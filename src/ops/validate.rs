@@ -1,9 +1,7 @@
 //! The checks that every operation makes of its operands.
 
-use crate::{
-    Activation, DType, Error, Result, Tensor,
-    error::{Text, expect_within},
-};
+use crate::error::{Text, expect_within};
+use crate::{Activation, DType, Error, Result, Tensor};
 
 /// The name that errors call an operand by, and the operand if it is present.
 pub(crate) type Named<'a> = (Text, Option<&'a Tensor>);

@@ -1,23 +1,19 @@
 //! A tensor's memory, and passing it from and to CubeCL's handles.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
 use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 
 use super::{Context, Tensor, layout::Layout};
-use crate::{
-    Client, DType, Error, Result,
-    error::expect_option,
-    kernels::io::VEC128_BYTES,
-    launch::{
-        failure::expect_none_lost,
-        order::{History, Turn},
-    },
+use crate::error::expect_option;
+use crate::kernels::io::VEC128_BYTES;
+use crate::launch::{
+    failure::expect_none_lost,
+    order::{History, Turn},
 };
+use crate::{Client, DType, Error, Result};
 
 /// The part of an allocation that a tensor and all its views may reach.
 pub(super) struct Buffer {

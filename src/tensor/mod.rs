@@ -5,24 +5,18 @@ pub(crate) mod layout;
 mod read;
 mod window;
 
-use std::{
-    borrow::Cow,
-    fmt,
-    ops::Range,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use cubecl::bytes::Bytes;
 
-use self::{
-    buffer::Buffer,
-    layout::{Layout, count, resolve_axes, resolve_permutation},
-};
-use crate::{
-    Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning,
-    error::{expect_option, expect_within},
-    kernels::io::VEC128_BYTES,
-};
+use self::buffer::Buffer;
+use self::layout::{Layout, count, resolve_axes, resolve_permutation};
+use crate::error::{expect_option, expect_within};
+use crate::kernels::io::VEC128_BYTES;
+use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning};
 
 /// A client, and what plans may assume of it.
 #[derive(Clone)]
@@ -153,7 +147,8 @@ impl Tensor {
         self.checked_view(op, Layout { offset: self.offset(), ..Layout::contiguous(shape) })
     }
 
-    /// This view, planned for with another tuning. An operation follows its first tensor operand, and its results inherit it.
+    /// This view, planned for with another tuning. An operation follows its first tensor operand, and its results
+    /// inherit it.
     pub fn with_tuning(&self, tuning: Tuning) -> Self {
         let tuning = Tuning { parallelism: tuning.parallelism.clamp(1, 1 << 16), ..tuning };
         Self { context: Arc::new(Context { tuning, ..Context::clone(&self.context) }), ..self.clone() }

@@ -5,10 +5,8 @@ use std::ops::Range;
 use cubecl::future::block_on;
 
 use super::Tensor;
-use crate::{
-    Element, Error, Result, contiguous,
-    launch::{failure::expect_none_lost, order::Turn},
-};
+use crate::launch::{failure::expect_none_lost, order::Turn};
+use crate::{Element, Error, Result, contiguous};
 
 impl Tensor {
     /// Waits for the calls that write this tensor, and reports a failed allocation or launch behind it.

@@ -1,14 +1,12 @@
 //! A tensor's *window*: the bytes of its allocation that launches bind, and that its layout counts from.
 //!
-//! It runs from the last offset that the device can bind before the view's first element, to the end of its last. A view
-//! that an operation takes of an operand keeps the operand's window.
+//! It runs from the last offset that the device can bind before the view's first element, to the end of its last. A
+//! view that an operation takes of an operand keeps the operand's window.
 
-use std::{
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+use std::ops::Range;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 
 use cubecl::server::Handle;

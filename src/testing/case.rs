@@ -6,11 +6,9 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{
-    job::{Job, Operand},
-    op::Op,
-    reference::{Array, Tolerance},
-};
+use super::job::{Job, Operand};
+use super::op::Op;
+use super::reference::{Array, Tolerance};
 use crate::DType;
 use anyhow::{Context, Result, bail, ensure};
 use safetensors::tensor::{Metadata, TensorView};
@@ -51,8 +49,8 @@ fn header(path: &Path) -> Result<Metadata> {
 }
 
 impl Case {
-    /// Reads a case file, unless a tensor has more than `max_buffer` bytes. `fallback` serves one whose metadata names no
-    /// operation.
+    /// Reads a case file, unless a tensor has more than `max_buffer` bytes. `fallback` serves one whose metadata names
+    /// no operation.
     pub fn read(path: &Path, fallback: Option<&Op>, max_buffer: u64) -> Result<Self> {
         let file = fs::metadata(path)?;
         ensure!(file.is_file(), "not a file");

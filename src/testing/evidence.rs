@@ -1,12 +1,11 @@
 //! Checks large results against the reference, at a cost that does not grow with them.
 
-use super::{
-    job::{Job, Layout, download},
-    op::Op,
-    reference::{Array, Expected, View, decode, place_of, resolve},
-    tolerance::{passes, terms},
-};
-use crate::{DType, Scalar, Sort, Tensor, tensor::layout::count};
+use super::job::{Job, download};
+use super::op::Op;
+use super::reference::{Array, Expected, View, decode, place_of, resolve};
+use super::tolerance::{passes, terms};
+use crate::tensor::layout::{Layout, count};
+use crate::{DType, Scalar, Sort, Tensor};
 use anyhow::{Result, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -92,7 +91,7 @@ fn sample(result: &Tensor) -> crate::Result<Sample> {
     }
     runs.push((len - END, 1, END));
 
-    let row_major = Layout::row_major(&shape).strides;
+    let row_major = Layout::contiguous(&shape).strides;
     let index = |position: usize| -> usize {
         let axes = shape.iter().zip(result.strides()).zip(&row_major);
         axes.map(|((extent, &stride), weight)| position / stride.max(1) % extent * weight).sum()

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::{
-    Op,
-    reference::{Array, View},
-};
+use super::Op;
+use super::reference::{Array, View};
 use crate::{Client, Tensor, tensor::layout::count};
 
 /// Fills outputs before a call. As a float of any width it is large and finite, so no tolerance forgives it.
@@ -22,13 +20,6 @@ pub struct Layout {
     pub strides: Vec<usize>,
     #[serde(default)]
     pub offset: usize,
-}
-
-impl Layout {
-    pub fn row_major(shape: &[usize]) -> Self {
-        let strides = (1..=shape.len()).map(|next| count(&shape[next..])).collect();
-        Self { shape: shape.to_vec(), strides, offset: 0 }
-    }
 }
 
 /// An array, or a view of its elements. The library judges the view.

@@ -29,7 +29,8 @@ pub fn device() -> &'static (DeviceInfo, Client) {
     &DEVICE
 }
 
-/// What [`device`] can do although CubeCL does not say so. Lavapipe's planes work, and on one thread it runs cubes in turn.
+/// What [`device`] can do although CubeCL does not say so. Lavapipe's planes work, and on one thread it runs cubes in
+/// turn.
 pub fn hidden_capabilities() -> crate::Capabilities {
     let (info, client) = device();
     let (own, properties) = (crate::Capabilities::of(client), client.properties());
@@ -38,4 +39,22 @@ pub fn hidden_capabilities() -> crate::Capabilities {
     }
     let look_back = env::var("LP_NUM_THREADS").is_ok_and(|threads| threads == "1");
     crate::Capabilities { plane: Some(properties.hardware.plane_size_min), rounds_halves: true, look_back, ..own }
+}
+
+/// A client of its own on wgpu's default adapter, with these limits and WGSL.
+#[cfg(feature = "wgpu")]
+pub fn another_client(required_limits: wgpu::Limits) -> Client {
+    use cubecl::future::block_on;
+    use cubecl::wgpu::{RuntimeOptions, WgpuSetup, try_init_device};
+
+    let instance = wgpu::Instance::default();
+    let adapter = block_on(instance.request_adapter(&Default::default())).unwrap();
+    let descriptor = wgpu::DeviceDescriptor {
+        required_limits,
+        required_features: adapter.features() & !wgpu::Features::all_experimental_mask(),
+        ..Default::default()
+    };
+    let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
+    let setup = WgpuSetup { backend: adapter.get_info().backend, instance, adapter, device, queue };
+    cubecl::Device::Wgpu(try_init_device(setup, RuntimeOptions::default()).unwrap()).client()
 }

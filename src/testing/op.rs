@@ -6,10 +6,8 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{
-    reference::{self, Expected, View},
-    tolerance::Arithmetic,
-};
+use super::reference::{self, Expected, View};
+use super::tolerance::Arithmetic;
 use crate::{
     Activation, Binary, Dense, Interpolate, InterpolateMode, Reduce, Resize, ResizeMode, Result, Sort, SortIndices,
     Tensor, TopK, Untile, Upsample, UpsampleMode,

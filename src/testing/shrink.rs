@@ -5,18 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    op::{Backward, Op},
-    record,
-    reference::resolve,
-    workload::{Input, Workload},
-};
+use super::op::{Backward, Op};
+use super::record;
+use super::reference::resolve;
+use super::workload::{Input, Workload};
 use crate::{Capabilities, Client, Error, Resize, Tensor, tensor::layout::count};
 
 /// The axes of tiles and of packed channels, 4 long, must stay whole.
 const MIN_CAP: usize = 4;
 
-/// A workload whose inputs and results have at most about `elements` each: a power of two. One that is refused stays so.
+/// A workload whose inputs and results have at most about `elements` each: a power of two. One that is refused stays
+/// so.
 pub fn shrink(workload: &Workload, elements: usize, client: &Client) -> Workload {
     let too_large = |workload: &Workload| match largest(workload, elements, client) {
         Ok(len) => len > elements,

@@ -1,9 +1,7 @@
 //! How far each operation's results may lie from the reference.
 
-use super::{
-    Op,
-    reference::{self, Array, Expected, Tolerance, View, decode, matches, to_f64},
-};
+use super::Op;
+use super::reference::{self, Array, Expected, Tolerance, View, decode, matches, to_f64};
 use crate::{Activation, Binary, BinaryOp, DType, Dense, Pool, ReduceOp, tensor::layout::count};
 
 /// The size of the floats that sums are judged for: uniform up to this, or standard normal.
@@ -37,7 +35,8 @@ pub fn terms(op: &Op, operands: &[View], result: &Expected) -> usize {
 pub fn passes(op: &Op, operands: &[View], result: &Expected, i: usize, [got, want]: [u64; 2]) -> bool {
     let (dtype, terms) = (result.dtype, terms(op, operands, result) as f64);
     let within = |relative, absolute| matches(dtype, got, want, Some(rounding(dtype, relative, absolute)));
-    // The roundings of a long sum mostly cancel, so it must also be within a bound that grows with the root of its terms.
+    // The roundings of a long sum mostly cancel, so it must also be within a bound that grows with the root of its
+    // terms.
     let sum = |relative, each: f64, scale: f64| {
         within(relative, each * terms * scale) && within(20.0, 20.0 * (terms.sqrt() * scale + 0.1))
     };

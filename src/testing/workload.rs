@@ -3,15 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::{
-    job::{Job, Layout, Operand},
-    op::Op,
-    reference::{Array, encode},
-};
-use crate::{
-    DType, Scalar,
-    tensor::layout::{self, count},
-};
+use super::job::{Job, Layout, Operand};
+use super::op::Op;
+use super::reference::{Array, encode};
+use crate::tensor::layout::{self, count};
+use crate::{DType, Scalar};
 use anyhow::{Context, Result, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};

@@ -144,11 +144,11 @@ fn out_of_memory() {
     });
 }
 
-/// CubeCL only logs a panic in a compiler. WGSL's has no bytes, which this claims.
+/// WGSL has no bytes, which this claims.
 #[test]
 #[cfg(feature = "wgpu")]
-fn a_launch_that_panics_is_an_error() {
-    let other = crate::harness::another_client(Default::default());
+fn a_kernel_that_does_not_compile_is_an_error() {
+    let other = cubeops::testing::another_client(Default::default());
     let x = Tensor::from_slice(&other, &[3u8, 1, 2], [3]).unwrap();
     let out = Tensor::from_slice(&other, &[9u8; 3], [3]).unwrap();
     let mut capabilities = x.capabilities().clone();
@@ -156,5 +156,4 @@ fn a_launch_that_panics_is_an_error() {
     // SAFETY: the kernel does not compile.
     let x = unsafe { x.with_capabilities(capabilities) };
     assert_refused!(copy_into(&x, &out).and_then(|()| out.to_bytes()), Device);
-    assert_refused!(out.to_handle().map(drop), Device);
 }

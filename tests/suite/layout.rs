@@ -27,34 +27,27 @@ fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
     });
 }
 
+/// From `pairs` on, vectors cross short odd axes. With one cube to fill, the planner weighs its tiles.
 #[rstest]
-#[case::whole_tiles(&[128, 192], &[1, 0])]
+#[case::whole_tiles(&[128, 80], &[1, 0])]
 #[case::odd(&[131, 67], &[1, 0])]
 #[case::to_three_channels_last(&[2, 3, 37, 41], &[0, 2, 3, 1])]
 #[case::from_three_channels_last(&[2, 37, 41, 3], &[0, 3, 1, 2])]
 #[case::pixel_shuffle(&[2, 3, 2, 2, 15, 18], &[0, 1, 4, 2, 5, 3])]
 #[case::rows_stay(&[5, 9, 6, 32], &[0, 2, 1, 3])]
 #[case::reversed(&[3, 2, 4, 3, 2, 5, 2, 3], &[7, 6, 5, 4, 3, 2, 1, 0])]
-fn common_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
-    sweep(shape, SIZES, |t, dtype| {
-        let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
-        t.check_placed(&permute(axes, None), &[x], Placement::Dense);
-    });
-}
-
-/// Short odd axes innermost in the output, so that runs cross them. With one cube to fill, the planner weighs its tiles.
-#[rstest]
 #[case::pairs(&[2, 37, 1501], &[1, 2, 0])]
 #[case::fives(&[5, 21, 1103], &[1, 2, 0])]
 #[case::short_axes(&[7, 3, 2, 6, 2, 7, 11, 5], &[0, 6, 7, 3, 5, 2, 4, 1])]
 #[case::odd_rows(&[3, 14, 5, 51, 20], &[2, 1, 4, 3, 0])]
 #[case::wide_overlap(&[22, 9, 5, 6, 113], &[4, 0, 1, 3, 2])]
-fn ragged_permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
-    sweep_as(shape, &[Profile::Serial], SIZES, |t, dtype| {
-        let x = t.placed(dtype, shape, Values::Bits, Placement::Dense);
-        let placement = t.pick(&[Placement::Dense, Placement::Offset]);
+fn permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
+    sweep(shape, SIZES.repeat(2), |t, dtype| {
+        t.tuning.parallelism = 1;
+        let (x, placement) =
+            (t.placed(dtype, shape, Values::Bits, Placement::Dense), t.pick(&[Placement::Dense, Placement::Offset]));
         t.check_placed(&permute(axes, None), &[x], placement);
-        t.expect("Tiled");
+        t.expect(if axes == [0, 2, 1, 3] && dtype.size() == 8 { "Stream" } else { "Tiled" });
     });
 }
 
@@ -70,8 +63,10 @@ fn transposes_of_aligned_rows() {
     ];
     sweep("aligned", cases, |t, (dtype, profile)| {
         t.set_profile(profile);
+        t.tuning.short_of_shared = true;
         let x = t.placed(dtype, &[3, 248, 120], Values::Ordinary, Placement::Whole);
         t.check_allocating(&permute(&[0, 2, 1], None), slice::from_ref(&x));
+        t.expect("Transposed");
         for bias in [&[120][..], &[248, 1]] {
             let operands = [x.clone(), t.input(dtype, bias, Values::Ordinary)];
             t.check_allocating(&permute(&[2, 0, 1], Some(Activation::Relu)), &operands);

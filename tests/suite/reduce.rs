@@ -42,7 +42,7 @@ fn operand(t: &mut Trial, kind: ReduceOp, dtype: DType, shape: &[usize], placeme
 fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] kind: ReduceOp) {
     sweep(kind, DType::ALL, |t, dtype| {
         if !takes(kind, dtype) {
-            return assert_refused!(cubeops::reduce(&blank(dtype, &[4]), &kind.over([0])), Type);
+            return assert_refused!(cubeops::reduce(&blank(dtype, &[4]), kind.over([0])), Type);
         }
         let shape = t.shape(1..=6, 30_000);
         let mut axes = t.permutation(shape.len());
@@ -126,7 +126,7 @@ fn sums_are_as_accurate_as_a_tree(
     as_each((dtype, len), &[Profile::Native, Profile::Serial], |t| {
         let one = t.place(&Array::from_fn(dtype, &[], |_| Scalar::Float(each)), Placement::Whole);
         let x = t.profiled(&one.tensor).broadcast_to([len]).unwrap();
-        let got = cubeops::reduce(&x, &kind.over([0])).unwrap().to_bytes().unwrap();
+        let got = cubeops::reduce(&x, kind.over([0])).unwrap().to_bytes().unwrap();
         assert_eq!(got, encode(dtype, total.into()).to_le_bytes()[..dtype.size()]);
     });
 }
@@ -134,12 +134,12 @@ fn sums_are_as_accurate_as_a_tree(
 #[test]
 fn narrow_integers_sum_in_32_bits_unless_the_output_is_narrow() -> cubeops::Result<()> {
     let ones = Tensor::from_slice(client(), &[1u8; 1000], [1, 1000, 1])?;
-    assert_eq!(cubeops::reduce(&ones, &Sum.over([1]))?.to_vec::<u32>()?, [1000]);
+    assert_eq!(cubeops::reduce(&ones, Sum.over([1]))?.to_vec::<u32>()?, [1000]);
     assert_eq!(cubeops::dense(&ones, &ones, None, Dense::linear())?.to_vec::<u32>()?, [1000]);
     let bias = Tensor::from_slice(client(), &[70_000u32], [1, 1])?;
     assert_eq!(cubeops::dense(&ones, &ones, Some(&bias), Dense::linear())?.to_vec::<u32>()?, [71_000]);
     let wrapped = [(); 2].map(|()| blank(DType::U8, &[1, 1, 1]));
-    cubeops::reduce_into(&ones, &Sum.over([1]).keep_dims(), &wrapped[0])?;
+    cubeops::reduce_into(&ones, Sum.over([1]).keep_dims(), &wrapped[0])?;
     cubeops::dense_into(&ones, &ones, None, Dense::linear(), &wrapped[1])?;
     assert_eq!(wrapped.map(|out| out.to_vec::<u8>().unwrap()), [[232]; 2]);
     Ok(())
@@ -197,7 +197,7 @@ fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial
             let x = t.place(&rows, Placement::Dense);
             t.check_allocating(&Op::Reduce(Mean.over([1])), std::slice::from_ref(&x));
             if t.capabilities.computes(dtype) {
-                let means = cubeops::reduce(&t.profiled(&x.tensor), &Mean.over([1])).unwrap().to_bytes().unwrap();
+                let means = cubeops::reduce(&t.profiled(&x.tensor), Mean.over([1])).unwrap().to_bytes().unwrap();
                 assert_eq!(means[2 * dtype.size()..][..dtype.size()], least.to_le_bytes()[..dtype.size()]);
             }
             let zeros = Array::from_bits(dtype, &[1, len, 1], |_| 0);
@@ -223,7 +223,7 @@ fn a_large_value_does_not_swallow_the_rest() {
     let mut values = vec![1.0f32; 1 << 22];
     values[0] = 16_777_216.0;
     let x = Tensor::from_slice(client(), &values, [values.len()]).unwrap();
-    let got = cubeops::reduce(&x, &Sum.over([0])).unwrap().to_vec::<f32>().unwrap()[0];
+    let got = cubeops::reduce(&x, Sum.over([0])).unwrap().to_vec::<f32>().unwrap()[0];
     let want = values[0] + (values.len() - 1) as f32;
     assert!((got - want).abs() <= 1e-4 * want, "{got}, not {want}");
 }
@@ -310,16 +310,16 @@ fn reduce_refusals() {
         assert_refused!(cubeops::reduce(&x, &options), Axes);
     }
     for kind in [Min, Max, ArgMin, ArgMax] {
-        assert_refused!(cubeops::reduce(&blank(DType::F32, &[4, 0]), &kind.over([1])), Shape | Axes);
+        assert_refused!(cubeops::reduce(&blank(DType::F32, &[4, 0]), kind.over([1])), Shape | Axes);
     }
     for options in [Max.over([0]).dtype(DType::F32), Mean.over([0]).dtype(DType::I32), Sum.over([0]).dtype(DType::Bool)]
     {
         assert_refused!(cubeops::reduce(&x, &options), Option);
     }
-    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]).keep_dims(), &blank(DType::F32, &[4])), ShapeMismatch);
-    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]), &blank(DType::F16, &[4])), TypeMismatch);
-    assert_refused!(cubeops::reduce_into(&x, &ArgMax.over([1]), &blank(DType::F32, &[4])), Type);
-    assert_refused!(cubeops::reduce_into(&x, &Sum.over([1]), &x.view([4], [3], 0).unwrap()), Overlap);
+    assert_refused!(cubeops::reduce_into(&x, Sum.over([1]).keep_dims(), &blank(DType::F32, &[4])), ShapeMismatch);
+    assert_refused!(cubeops::reduce_into(&x, Sum.over([1]), &blank(DType::F16, &[4])), TypeMismatch);
+    assert_refused!(cubeops::reduce_into(&x, ArgMax.over([1]), &blank(DType::F32, &[4])), Type);
+    assert_refused!(cubeops::reduce_into(&x, Sum.over([1]), &x.view([4], [3], 0).unwrap()), Overlap);
 }
 
 #[test]

@@ -316,7 +316,7 @@ fn the_gradient_of_a_narrow_crop_takes_linear_time() {
         ..Resize::default()
     };
     let ones = Tensor::from_slice(client(), &[1f32], []).unwrap().broadcast_to([1 << 20]).unwrap();
-    let sums = cubeops::resize_backward(&ones, &[(1 << 20) + 1], &crop(ResizeMode::Linear, [0.5; 2], 1 << 20));
+    let sums = cubeops::resize_backward(&ones, &[(1 << 20) + 1], crop(ResizeMode::Linear, [0.5; 2], 1 << 20));
     let sums = sums.unwrap().to_vec::<f32>().unwrap();
     assert_eq!((sums[1 << 19], sums.iter().sum()), (1_048_576.0, 1_048_576.0));
 
@@ -387,10 +387,10 @@ fn onnx_refusals() {
         let coordinate_transformation_mode = CoordinateMode::TfCropAndResize;
         assert_refused!(resize(Resize { coordinate_transformation_mode, roi: Some(roi), ..sizes(&[4, 4]) }), Option);
     }
-    assert_refused!(cubeops::resize(&blank(DType::I32, &[2, 2]), &sizes(&[4, 4])), Type);
-    assert_refused!(cubeops::resize(&blank(DType::F32, &[0, 2]), &sizes(&[4, 4])), Shape | Option);
-    assert_refused!(cubeops::resize_into(&x, &sizes(&[4, 4]), &blank(DType::F32, &[4, 5])), ShapeMismatch);
-    assert_refused!(cubeops::resize_into(&x, &sizes(&[2, 2]), &x), Overlap);
+    assert_refused!(cubeops::resize(&blank(DType::I32, &[2, 2]), sizes(&[4, 4])), Type);
+    assert_refused!(cubeops::resize(&blank(DType::F32, &[0, 2]), sizes(&[4, 4])), Shape | Option);
+    assert_refused!(cubeops::resize_into(&x, sizes(&[4, 4]), &blank(DType::F32, &[4, 5])), ShapeMismatch);
+    assert_refused!(cubeops::resize_into(&x, sizes(&[2, 2]), &x), Overlap);
     for scales in [vec![0.5, 1.0], vec![2.0]] {
         assert_refused!(cubeops::upsample(&x, &Upsample { mode: UpsampleMode::Nearest, scales }), Option);
     }
@@ -406,7 +406,7 @@ fn torch_refusals() {
     assert_refused!(interpolate(Interpolate::nearest().scale(2.0).align_corners()), Option);
     assert_refused!(interpolate(Interpolate::nearest().scale(0.5).antialias()), Option);
     assert_refused!(interpolate(Interpolate::new(InterpolateMode::Trilinear).scale(2.0)), Shape);
-    assert_refused!(cubeops::interpolate(&blank(DType::F32, &[4, 4]), &Interpolate::nearest().scale(2.0)), Shape);
+    assert_refused!(cubeops::interpolate(&blank(DType::F32, &[4, 4]), Interpolate::nearest().scale(2.0)), Shape);
     assert_refused!(cubeops::interpolate_backward(&x, &[1, 2, 3, 3], &double), ShapeMismatch);
     assert_refused!(cubeops::interpolate_backward(&blank(DType::U8, &[1, 2, 4, 4]), &[1, 2, 2, 2], &double), Type);
 }

@@ -141,7 +141,7 @@ fn refusals() {
 #[test]
 #[cfg(feature = "wgpu")]
 fn a_tensor_of_another_client_is_refused() {
-    let other = crate::harness::another_client(Default::default());
+    let other = cubeops::testing::another_client(Default::default());
     let (ours, theirs) = (blank(DType::F32, &[4]), Tensor::empty(&other, DType::F32, [4]).unwrap());
     assert_refused!(cubeops::binary(BinaryOp::Add, &ours, &theirs), ForeignTensor);
     assert_refused!(cubeops::copy_into(&ours, &theirs), ForeignTensor);
@@ -153,7 +153,7 @@ fn a_tensor_of_another_client_is_refused() {
 #[cfg(feature = "wgpu")]
 fn a_device_below_the_minimum_is_refused() {
     let limits = wgpu::Limits { max_compute_workgroup_storage_size: 8 << 10, ..Default::default() };
-    let refusal = Tensor::empty(&crate::harness::another_client(limits), DType::F32, [4]).unwrap_err().to_string();
+    let refusal = Tensor::empty(&cubeops::testing::another_client(limits), DType::F32, [4]).unwrap_err().to_string();
     assert!(refusal.contains("8192 bytes of shared memory"), "{refusal}");
 }
 

@@ -1,8 +1,8 @@
 //! Bitonic networks over *records*: distinct unsigned numbers of one or more words.
 //!
-//! Every comparison is between records that one unit holds in registers. A unit sorts its *items*, which are consecutive
-//! records, by itself. A merge of longer sequences trades records through shared memory: first for *windows* of records
-//! that lie whole units apart, and last for each unit's own again.
+//! Every comparison is between records that one unit holds in registers. A unit sorts its *items*, which are
+//! consecutive records, by itself. A merge of longer sequences trades records through shared memory: first for
+//! *windows* of records that lie whole units apart, and last for each unit's own again.
 //!
 //! A unit may have 3 or 5 times a power of two, so that a row just past a power of two is not padded to the next.
 //! Each merge starts by comparing mirrored positions, so all comparators point one way. The padding at a row's end
@@ -136,8 +136,8 @@ pub struct Rows {
 
 #[cube]
 impl Rows {
-    /// Applies a pattern to `count` records that are `stride` words apart. Their lower and upper halves each count from one
-    /// of the `starts`, and so many words `ahead` of it. Kept apart as constants, those take no registers.
+    /// Applies a pattern to `count` records that are `stride` words apart. Their lower and upper halves each count from
+    /// one of the `starts`, and so many words `ahead` of it. Kept apart as constants, those take no registers.
     fn exchange(
         &self,
         shared: &mut [u32],
@@ -187,7 +187,8 @@ impl Rows {
         let steps = comptime!(bits.div_ceil(bits.div_ceil(network.steps())));
         let count = comptime!(1usize << steps);
         let apart = comptime!(1usize << (bits - steps));
-        // A unit takes as many windows as make up its items, if that comes out even: their places then differ by constants.
+        // A unit takes as many windows as make up its items, if that comes out even: their places then differ by
+        // constants.
         let parts = comptime!(if items % count == 0 { count } else { items });
         let tasks = comptime!(network.units / count * parts);
         #[unroll]
@@ -218,7 +219,8 @@ impl Rows {
         }
     }
 
-    /// Sorts rows in which each unit's items are sorted. The whole cube calls it, after a barrier, and it ends with one.
+    /// Sorts rows in which each unit's items are sorted. The whole cube calls it, after a barrier, and it ends with
+    /// one.
     pub fn merge(&self, shared: &mut [u32]) {
         let merges = comptime!((self.slots / self.network.items).max(1).ilog2() as usize);
         if merges > 0 {

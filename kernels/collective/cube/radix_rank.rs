@@ -5,14 +5,10 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    histogram::Histogram,
-    scan::{exclusive_sums, scan_words},
-};
-use crate::kernels::{
-    collective::plane::{match_any, sub_plane_size, sync_sub_plane},
-    io::*,
-};
+use super::histogram::Histogram;
+use super::scan::{exclusive_sums, scan_words};
+use crate::kernels::collective::plane::{match_any, sub_plane_size, sync_sub_plane};
+use crate::kernels::io::*;
 
 /// Values of a digit.
 pub const DIGITS: usize = 256;

@@ -2,13 +2,11 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::{
-    collective::{
-        monoid::{Monoid, MonoidExpand, append, load, store},
-        plane,
-    },
-    io::*,
+use crate::kernels::collective::{
+    monoid::{Monoid, MonoidExpand, append, load, store},
+    plane,
 };
+use crate::kernels::io::*;
 
 /// Which of a cube's `units` reduce together: `size` of them, `stride` apart. The size is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,14 +2,12 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::{
-    collective::{
-        monoid::{Monoid, MonoidExpand, Sum, append, load, store},
-        plane,
-    },
-    io::*,
-    numeric::*,
+use crate::kernels::collective::{
+    monoid::{Monoid, MonoidExpand, Sum, append, load, store},
+    plane,
 };
+use crate::kernels::io::*;
+use crate::kernels::numeric::*;
 
 /// Words of shared memory that a scan needs for each word of its state.
 pub const fn scan_words(units: usize) -> usize {

@@ -15,7 +15,8 @@ pub enum Tables {
     LookBack(Box<[Atomic<u32>]>, Box<[Atomic<u32>]>),
 }
 
-/// Moves every key, and its value, to its place by the digit of one `pass`. Without `values` that is the key's position.
+/// Moves every key, and its value, to its place by the digit of one `pass`. Without `values` that is the key's
+/// position.
 #[derive(CubeType, CubeLaunch)]
 pub struct Downsweep {
     pub keys: RowReader,
@@ -78,7 +79,8 @@ impl Downsweep {
         index
     }
 
-    /// Where in its row the segment's first key with each digit goes. Under a look-back only the first segment learns that.
+    /// Where in its row the segment's first key with each digit goes. Under a look-back only the first segment learns
+    /// that.
     fn digit_starts(&self, row: usize, segment: usize, scratch: &mut [u32]) -> Array<u32> {
         let config = comptime!(self.config);
         let digits = comptime!(config.ranking.digits());

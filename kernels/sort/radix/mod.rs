@@ -1,7 +1,7 @@
 //! A radix sort, a byte of the ordered key at a time, batched over rows.
 //!
-//! [`downsweep::Downsweep`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has that from
-//! counts made beforehand, or by looking back at the tiles before it (Onesweep).
+//! [`downsweep::Downsweep`] ranks a tile's keys, and then needs to know where each digit's keys go in the row. It has
+//! that from counts made beforehand, or by looking back at the tiles before it (Onesweep).
 
 pub mod downsweep;
 pub mod upsweep;

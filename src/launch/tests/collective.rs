@@ -4,20 +4,16 @@ use cubecl::prelude::*;
 use rstest::rstest;
 
 use super::words;
-use crate::{
-    DType, Tensor,
-    kernels::{
-        collective::{
-            cube::{reduce, scan},
-            monoid::{load, store},
-            plane, *,
-        },
-        io::*,
-        launch::*,
-    },
-    launch::{Grid, Launch},
-    testing::hidden_capabilities,
+use crate::kernels::collective::{
+    cube::{reduce, scan},
+    monoid::{load, store},
+    plane, *,
 };
+use crate::kernels::io::*;
+use crate::kernels::launch::*;
+use crate::launch::{Grid, Launch};
+use crate::testing::hidden_capabilities;
+use crate::{DType, Tensor};
 
 const UNITS: usize = 128;
 const POISON: u32 = 0x7b7b_7b7b;
@@ -40,8 +36,8 @@ fn run<K: Kernel + LaunchArg>(
     out.to_vec().unwrap()
 }
 
-/// Three operators at once. Words 0 and 1 are a map `a * x + b`, whose order matters. Then come, as `f32`, a maximum with the
-/// sum of exponentials below it, and a count with a mean and a spread.
+/// Three operators at once. Words 0 and 1 are a map `a * x + b`, whose order matters. Then come, as `f32`, a maximum
+/// with the sum of exponentials below it, and a count with a mean and a spread.
 #[derive(CubeType)]
 struct Statistics {}
 

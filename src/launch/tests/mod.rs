@@ -6,16 +6,14 @@ use cubecl::prelude::*;
 use rstest::rstest;
 
 use super::{Grid, Launch, offset_calculator};
-use crate::{
-    Capabilities, DType, Error, Tensor,
-    kernels::{
-        io::*,
-        launch::*,
-        sort::ResultsLaunch,
-        top_k::{CopyGroups, CopyGroupsLaunch},
-    },
-    tensor::layout::Axis,
+use crate::kernels::{
+    io::*,
+    launch::*,
+    sort::ResultsLaunch,
+    top_k::{CopyGroups, CopyGroupsLaunch},
 };
+use crate::tensor::layout::Axis;
+use crate::{Capabilities, DType, Error, Tensor};
 
 fn words(values: &[u32], change: impl FnOnce(&mut Capabilities)) -> Tensor {
     let x = Tensor::from_slice(&crate::testing::device().1, values, [values.len()]).unwrap();

@@ -3,11 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Input, map};
-use crate::{
-    Activation, BinaryOp, DType, Error, Result, Scalar, Tensor,
-    kernels::numeric::Domain,
-    tensor::layout::{Dims, Layout, broadcast_shape, count},
-};
+use crate::kernels::numeric::Domain;
+use crate::tensor::layout::{Dims, Layout, broadcast_shape, count};
+use crate::{Activation, BinaryOp, DType, Error, Result, Scalar, Tensor};
 
 const OP: &str = "binary";
 const NAMES: [&str; 2] = ["a", "b"];

@@ -1,19 +1,15 @@
 //! Launching the element-wise kernels as a plan says.
 
-use super::{
-    Call, Input,
-    plan::{OUT, POSITION, Plan, Problem, Read, Slots},
-    tiling::Tiling,
+use super::plan::{OUT, POSITION, Plan, Problem, Read, Slots};
+use super::tiling::Tiling;
+use super::{Call, Input};
+use crate::Result;
+use crate::kernels::{
+    elementwise::*,
+    io::{Access, VEC128_BYTES, WriterLaunch},
 };
-use crate::{
-    Result,
-    kernels::{
-        elementwise::*,
-        io::{Access, VEC128_BYTES, WriterLaunch},
-    },
-    launch::{Grid, Launch, offset_calculator},
-    tensor::layout::{Axis, Dims, merge, volume},
-};
+use crate::launch::{Grid, Launch, offset_calculator};
+use crate::tensor::layout::{Axis, Dims, merge, volume};
 
 impl Slots {
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {

@@ -1,14 +1,12 @@
 //! Which kernel an element-wise call takes, and how it reads each input.
 
 use super::tiling::Tiling;
-use crate::{
-    Capabilities, Tuning,
-    kernels::{
-        elementwise::SIDE,
-        io::{Access, VEC128_BYTES},
-    },
-    tensor::layout::{Axes, Axis, Layout, merge, volume},
+use crate::kernels::{
+    elementwise::SIDE,
+    io::{Access, VEC128_BYTES},
 };
+use crate::tensor::layout::{Axes, Axis, Layout, merge, volume};
+use crate::{Capabilities, Tuning};
 
 /// The views' numbers within an [`Axis`]. `POSITION` is the flat index in the output's memory order.
 pub(super) const OUT: usize = 2;
@@ -166,7 +164,8 @@ impl Problem {
         self.transposed(capabilities, tuning).or_else(staged).unwrap_or_else(|| {
             let (len, across) = self.rows();
             let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
-            // One `Vec128` a unit from memory is quickest. With less than that in flight, as when only writing, take two.
+            // One `Vec128` a unit from memory is quickest. With less than that in flight, as when only writing, take
+            // two.
             let batch = if streams || slots.total() < 2 * capabilities.units() * tuning.parallelism { 1 } else { 2 };
             Plan::Stream { reads: [self.read(0), self.read(1)], slots, across, batch }
         })

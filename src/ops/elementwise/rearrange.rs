@@ -3,11 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Input, copy, copy_and_pad, fill, map};
-use crate::{
-    Activation, BinaryOp, MAX_RANK, Result, Tensor,
-    ops::validate::output,
-    tensor::layout::{Dims, Layout, resolve_permutation},
-};
+use crate::ops::validate::output;
+use crate::tensor::layout::{Dims, Layout, resolve_permutation};
+use crate::{Activation, BinaryOp, MAX_RANK, Result, Tensor};
 
 /// The options of [`untile4x4`](crate::untile4x4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,10 +3,8 @@
 use std::iter::successors;
 
 use super::plan::{OUT, Problem, Slots};
-use crate::{
-    kernels::io::VEC128_BYTES,
-    tensor::layout::{Axes, Axis, Dims, count, merge, volume},
-};
+use crate::kernels::io::VEC128_BYTES;
+use crate::tensor::layout::{Axes, Axis, Dims, count, merge, volume};
 
 /// Rows of this many bytes are whole cache lines, mostly.
 pub(super) const LONG_ROW: usize = 256;

@@ -1,17 +1,13 @@
 //! The plan for inputs that lie in another order than the output, and so are staged in tiles.
 
-use super::{
-    plan::{OUT, Problem, Read},
-    tile::{Choice, LONG_ROW, Tile},
+use super::plan::{OUT, Problem, Read};
+use super::tile::{Choice, LONG_ROW, Tile};
+use crate::kernels::{
+    elementwise::{Path, tile_words},
+    io::VEC128_BYTES,
 };
-use crate::{
-    Capabilities, Tuning,
-    kernels::{
-        elementwise::{Path, tile_words},
-        io::VEC128_BYTES,
-    },
-    tensor::layout::{Axis, Dims, volume},
-};
+use crate::tensor::layout::{Axis, Dims, volume};
+use crate::{Capabilities, Tuning};
 
 #[derive(Debug)]
 pub(super) struct Tiling {

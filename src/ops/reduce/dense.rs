@@ -3,15 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::{launch::Reduction, mean_rule, total_type};
-use crate::{
-    Activation, BinaryOp, DType, Result, Scalar, Tensor,
-    kernels::{
-        numeric::{Reducer, Rule},
-        reduce::Stage,
-    },
-    ops::{elementwise::fill, validate::output},
-    tensor::layout::{Axes, Axis},
+use crate::kernels::{
+    numeric::{Reducer, Rule},
+    reduce::Stage,
 };
+use crate::ops::{elementwise::fill, validate::output};
+use crate::tensor::layout::{Axes, Axis};
+use crate::{Activation, BinaryOp, DType, Result, Scalar, Tensor};
 
 const OP: &str = "dense";
 

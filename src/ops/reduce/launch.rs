@@ -1,16 +1,14 @@
 //! Launching a reduction, and then the tree over its partial states.
 
 use super::plan::{Partition, Plan, Problem, Read};
-use crate::{
-    Activation, DType, Result, Strategy, Tensor,
-    kernels::{
-        io::{Access, BindingArgs, ReaderLaunch},
-        numeric::Reducer,
-        reduce::*,
-    },
-    launch::{Grid, Launch, number, offset_calculator},
-    tensor::layout::{Axes, Axis, volume},
+use crate::kernels::{
+    io::{Access, BindingArgs, ReaderLaunch},
+    numeric::Reducer,
+    reduce::*,
 };
+use crate::launch::{Grid, Launch, number, offset_calculator};
+use crate::tensor::layout::{Axes, Axis, volume};
+use crate::{Activation, DType, Result, Strategy, Tensor};
 
 /// A valid reduction with an output that is not empty.
 #[derive(Clone, Copy)]

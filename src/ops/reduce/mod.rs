@@ -11,15 +11,13 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use self::launch::Reduction;
-use crate::{
-    DType, Error, Result, Scalar, Tensor,
-    kernels::{
-        numeric::{Reducer, Rule},
-        reduce::Stage,
-    },
-    ops::elementwise::{copy, fill},
-    tensor::layout::{Axis, Dims, count, resolve_axes},
+use crate::kernels::{
+    numeric::{Reducer, Rule},
+    reduce::Stage,
 };
+use crate::ops::elementwise::{copy, fill};
+use crate::tensor::layout::{Axis, Dims, count, resolve_axes};
+use crate::{DType, Error, Result, Scalar, Tensor};
 
 const OP: &str = "reduce";
 
@@ -106,8 +104,8 @@ pub fn reduce(x: &Tensor, options: impl Borrow<Reduce>) -> Result<Tensor> {
     Ok(out)
 }
 
-/// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps into
-/// an `out` of their own type.
+/// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps
+/// into an `out` of their own type.
 pub fn reduce_into(x: &Tensor, options: impl Borrow<Reduce>, out: &Tensor) -> Result<()> {
     let options = options.borrow();
     let (axes, shape, dtype) = validate(x, options)?;

@@ -1,15 +1,11 @@
 //! How a reduction is shared among units, cubes and launches.
 
-use crate::{
-    Capabilities, Strategy, Tuning,
-    kernels::{
-        collective::ReductionGroup,
-        io::{Access, VEC128_BYTES},
-        numeric::Reducer,
-        reduce::{A, B, BIAS, OUT},
-    },
-    tensor::layout::{Axes, Axis, merge, volume},
-};
+use crate::kernels::collective::ReductionGroup;
+use crate::kernels::io::{Access, VEC128_BYTES};
+use crate::kernels::numeric::Reducer;
+use crate::kernels::reduce::{A, B, BIAS, OUT};
+use crate::tensor::layout::{Axes, Axis, merge, volume};
+use crate::{Capabilities, Strategy, Tuning};
 
 /// Steps of one unit before its sum loses accuracy, or a software driver cuts its loop short.
 const MAX_STEPS: usize = 1024;
@@ -209,7 +205,8 @@ impl Partition {
         } else {
             4
         };
-        // With weights in columns a step has only one element of each row of `b`, which leaves registers for more steps.
+        // With weights in columns a step has only one element of each row of `b`, which leaves registers for more
+        // steps.
         let repeats = batch > 1 && across && kept.strides[B] == 0 && tuning.unrolls;
         let unroll = if repeats { (32 / width).clamp(2, 8) } else { unroll / floor_power(batch) };
         let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::filter::{Exact, Filter};
+use crate::device::NARROW_ADDRESSES;
+use crate::error::{expect_option, expect_within};
+use crate::kernels::resize::Shape;
+use crate::tensor::layout::{Dims, resolve_axes};
 use crate::{
     AspectPolicy, CoordinateMode, Error, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Result,
     Upsample, UpsampleMode,
-    device::NARROW_ADDRESSES,
-    error::{expect_option, expect_within},
-    kernels::resize::Shape,
-    tensor::layout::{Dims, resolve_axes},
 };
 
 /// What a resize does to a shape.

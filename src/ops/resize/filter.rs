@@ -6,11 +6,9 @@ use num_bigint::BigInt;
 use num_rational::BigRational;
 use num_traits::{Signed, ToPrimitive, Zero};
 
-use crate::{
-    DType,
-    kernels::resize::{FilterLaunch, Kind, Shape},
-    launch::number,
-};
+use crate::DType;
+use crate::kernels::resize::{FilterLaunch, Kind, Shape};
+use crate::launch::number;
 
 /// An exact number. Fractions are never reduced: they stay small, and reducing is most of their cost.
 #[derive(Clone, Debug)]

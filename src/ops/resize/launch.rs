@@ -1,15 +1,11 @@
 //! One pass of a resize: its table of taps, and its launch.
 
-use super::{
-    filter::Filter,
-    plan::{Dim, Plan, Problem, extent},
-};
-use crate::{
-    DType, Result, Tensor,
-    kernels::{io::Access, resize::*},
-    launch::{Grid, Launch, offset_calculator},
-    tensor::layout::Axis,
-};
+use super::filter::Filter;
+use super::plan::{Dim, Plan, Problem, extent};
+use crate::kernels::{io::Access, resize::*};
+use crate::launch::{Grid, Launch, offset_calculator};
+use crate::tensor::layout::Axis;
+use crate::{DType, Result, Tensor};
 
 pub(super) struct Pass<'a> {
     op: &'static str,
@@ -53,7 +49,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// The axes from `first` up to `end`, with the innermost in vectors of `width`. Those that reach the last have the offsets.
+    /// The axes from `first` up to `end`, with the innermost in vectors of `width`. Those that reach the last have the
+    /// offsets.
     fn grid(&self, first: usize, end: usize, width: usize, offsets: [usize; 2]) -> GridLaunch {
         let dims = &self.problem.dims[first..end];
         let walked = |dim: &Dim| Axis {

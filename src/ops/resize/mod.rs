@@ -9,12 +9,10 @@ mod plan;
 
 use std::{borrow::Borrow, ops::Range};
 
+use self::coordinates::{CoordinateTransform, Mapping};
+use self::filter::Filter;
 pub use self::options::{
     AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample, UpsampleMode,
-};
-use self::{
-    coordinates::{CoordinateTransform, Mapping},
-    filter::Filter,
 };
 use crate::{DType, Result, Scalar, Tensor, ops::elementwise::fill, tensor::layout::Layout};
 
@@ -108,7 +106,8 @@ pub fn interpolate_into(x: &Tensor, options: impl Borrow<Interpolate>, out: &Ten
     forward("interpolate", x, options.borrow(), Some(out)).map(drop)
 }
 
-/// The gradient of [`interpolate`]'s input, from that of its output. It uses no atomics, so every run gives the same bits.
+/// The gradient of [`interpolate`]'s input, from that of its output. It uses no atomics, so every run gives the same
+/// bits.
 pub fn interpolate_backward(grad: &Tensor, input_shape: &[usize], options: impl Borrow<Interpolate>) -> Result<Tensor> {
     backward("interpolate_backward", grad, input_shape, options.borrow(), None)
 }

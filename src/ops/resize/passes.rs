@@ -1,12 +1,10 @@
 //! Splitting a resize into passes, each with few enough taps for one unit.
 
 use super::{filter::Filter, launch::Pass, plan::weight_type};
-use crate::{
-    Error, Result, Tensor,
-    kernels::{numeric::Rule, resize::PART},
-    ops::{elementwise::copy, reduce::reduce_with},
-    tensor::layout::{Layout, count},
-};
+use crate::kernels::{numeric::Rule, resize::PART};
+use crate::ops::{elementwise::copy, reduce::reduce_with};
+use crate::tensor::layout::{Layout, count};
+use crate::{Error, Result, Tensor};
 
 /// Taps of one output, over all its axes, in one pass. More would leave few units with long, inaccurate sums.
 const MAX_TAPS: usize = 2048;

@@ -1,14 +1,12 @@
 //! Which kernel a pass takes, from its layout and its taps.
 
 use super::filter::Filter;
-use crate::{
-    Capabilities, DType, Tuning,
-    kernels::{
-        io::{Access, VEC128_BYTES, banked_len, words},
-        resize::{Config, Packing, section_rows},
-    },
-    tensor::layout::{Axis, Layout, merge, volume},
+use crate::kernels::{
+    io::{Access, VEC128_BYTES, banked_len, words},
+    resize::{Config, Packing, section_rows},
 };
+use crate::tensor::layout::{Axis, Layout, merge, volume};
+use crate::{Capabilities, DType, Tuning};
 
 /// The most taps along an axis that a sliding window holds in registers.
 const WINDOW_TAPS: usize = 4;
@@ -181,7 +179,8 @@ impl<'a> Problem<'a> {
         let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow);
         let packed =
             [widest, widest / 2, widest / 4].into_iter().filter(|&items| items >= least && !spreads).find(packs);
-        // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would trade.
+        // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would
+        // trade.
         let shifts = dense && !spreads && !capabilities.narrow && self.sizes[1] < 4 && extent(line) >= 4 * widest;
         let (packing, items) = match packed {
             Some(items) => (Packing::Aligned, items),
@@ -206,7 +205,8 @@ impl<'a> Problem<'a> {
         config.ahead =
             !skips && config.line_loads(width) * words(width, self.sizes[0]) <= 16 && (items <= 4 || width > 1);
 
-        // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the end.
+        // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the
+        // end.
         let weights = if self.picks { 0 } else { items / width * loads * taps[2] };
         let wanted = match weights {
             _ if self.picks => 4,

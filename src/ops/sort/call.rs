@@ -1,16 +1,12 @@
 //! Validating a sort or a selection, and bringing its axis last.
 
-use super::{
-    job::{Job, Outputs},
-    plan::{Plan, Problem, Source},
-};
-use crate::{
-    Algorithm, DType, Result, Sort, Tensor,
-    error::expect_option,
-    kernels::numeric::Key,
-    ops::elementwise::copy,
-    tensor::layout::{Dims, Layout, resolve_axes},
-};
+use super::job::{Job, Outputs};
+use super::plan::{Plan, Problem, Source};
+use crate::error::expect_option;
+use crate::kernels::numeric::Key;
+use crate::ops::elementwise::copy;
+use crate::tensor::layout::{Dims, Layout, resolve_axes};
+use crate::{Algorithm, DType, Result, Sort, Tensor};
 
 /// From this many elements on, making a strided axis dense is quicker than reading or writing it where it lies.
 const WORTH_A_COPY: usize = 1 << 15;

@@ -2,19 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    call::RowPlan,
-    job::{Job, Outputs},
-    plan::{Plan, Problem, Source},
+use super::call::RowPlan;
+use super::job::{Job, Outputs};
+use super::plan::{Plan, Problem, Source};
+use crate::kernels::{
+    numeric::Key,
+    sort::{LookUpKeys, LookUpKeysLaunch},
 };
-use crate::{
-    Algorithm, DType, Error, Result, Tensor,
-    kernels::{
-        numeric::Key,
-        sort::{LookUpKeys, LookUpKeysLaunch},
-    },
-    launch::Grid,
-};
+use crate::launch::Grid;
+use crate::{Algorithm, DType, Error, Result, Tensor};
 
 const OP: &str = "sort_indices";
 
@@ -61,8 +57,8 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
         return Ok(());
     }
 
-    // A float's ordered key is never all ones, which a missing key takes. An integer's can be, so a round that moves the missing
-    // keys to the end comes first.
+    // A float's ordered key is never all ones, which a missing key takes. An integer's can be, so a round that moves
+    // the missing keys to the end comes first.
     let key = Key::new(keys.dtype, options.descending);
     let rounds = if keys.dtype.is_float() { &[Some(key)][..] } else { &[None, Some(key)] };
     let counter = counter.map(|counter| counter.with(counter.layout.narrow(0, options.count_at, 1)));

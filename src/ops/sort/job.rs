@@ -1,14 +1,12 @@
 //! What every sorting algorithm is given: tensors whose last axis is the sorted one.
 
-use crate::{
-    DType, Result, Tensor,
-    kernels::{
-        numeric::Key,
-        sort::{LengthLaunch, ResultsLaunch, TilesLaunch},
-    },
-    launch::Launch,
-    tensor::layout::{Dims, count},
+use crate::kernels::{
+    numeric::Key,
+    sort::{LengthLaunch, ResultsLaunch, TilesLaunch},
 };
+use crate::launch::Launch;
+use crate::tensor::layout::{Dims, count};
+use crate::{DType, Result, Tensor};
 
 /// Where the first `keep` of each sorted row go.
 #[derive(Clone)]

@@ -1,18 +1,14 @@
 //! Launching a sort as its plan says.
 
-use super::{
-    call::RowPlan,
-    job::{Job, Outputs},
-    network::Tiling,
-    plan::{Plan, Problem, Step},
-    radix::{DoubleBuffer, Place, Radix},
-};
-use crate::{
-    DType, Error, Result, Tensor,
-    kernels::{collective::DIGITS, sort::*},
-    launch::{Grid, Launch},
-    ops::elementwise::fill,
-};
+use super::call::RowPlan;
+use super::job::{Job, Outputs};
+use super::network::Tiling;
+use super::plan::{Plan, Problem, Step};
+use super::radix::{DoubleBuffer, Place, Radix};
+use crate::kernels::{collective::DIGITS, sort::*};
+use crate::launch::{Grid, Launch};
+use crate::ops::elementwise::fill;
+use crate::{DType, Error, Result, Tensor};
 
 impl RowPlan for Plan {
     fn new(problem: Problem) -> Self {

@@ -1,10 +1,8 @@
 //! Choosing a bitonic network for rows of some length.
 
 use super::plan::Problem;
-use crate::{
-    Capabilities,
-    kernels::{collective::Network, sort::Packing},
-};
+use crate::Capabilities;
+use crate::kernels::{collective::Network, sort::Packing};
 
 /// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.
 const MIN_UNITS: usize = 128;
@@ -93,8 +91,8 @@ impl Tiling {
         )
     }
 
-    /// For many rows that are a little longer than a power of two: tiles for that head, and the slots for the remainder.
-    /// Never for a single row, which may have a counter.
+    /// For many rows that are a little longer than a power of two: tiles for that head, and the slots for the
+    /// remainder. Never for a single row, which may have a counter.
     pub fn with_remainder(problem: Problem) -> Option<(Self, usize)> {
         let head: usize = 1 << problem.len.ilog2();
         let (heads, rest) = (Problem { len: head, ..problem }, problem.len - head);

@@ -1,13 +1,11 @@
 //! Which kernels sort some rows. [`Plan::new`] shows the whole choice.
 
 use super::{network::Tiling, radix::Radix};
-use crate::{
-    Algorithm, Capabilities, Tuning,
-    kernels::{
-        numeric::Key,
-        sort::{PackedConfig, Packing, REACH},
-    },
+use crate::kernels::{
+    numeric::Key,
+    sort::{PackedConfig, Packing, REACH},
 };
+use crate::{Algorithm, Capabilities, Tuning};
 
 /// One cube sorts a row this long in about the time of two launches.
 pub(crate) const SHORT_ROW: usize = 4096;

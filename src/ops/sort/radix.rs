@@ -1,10 +1,8 @@
 //! The plan of a radix sort: its tiles, its tables, and where the keys lie between passes.
 
 use super::plan::{Plan, Problem, Source, Step};
-use crate::kernels::{
-    collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size},
-    sort::{Config, Offsets},
-};
+use crate::kernels::collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size};
+use crate::kernels::sort::{Config, Offsets};
 
 /// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.
 const FEW_SEGMENTS: usize = 32;
@@ -52,7 +50,7 @@ impl Radix {
             _ if looks_back => {
                 (Offsets::LookBack, Some([rows * tiles * passes * DIGITS, (rows * DIGITS + 1) * passes]))
             }
-            ..=FEW_SEGMENTS => (Offsets::Summed, Some([rows * segments * DIGITS, rows * DIGITS])),
+            ..=FEW_SEGMENTS => (Offsets::Summed, Some([rows * segments * DIGITS, 0])),
             _ => (Offsets::Scanned, Some([rows * segments * DIGITS, rows * DIGITS])),
         };
 

@@ -1,17 +1,15 @@
 //! Launching a selection as its plan says.
 
 use super::plan::{Plan, Step};
-use crate::{
-    Result,
-    kernels::{numeric::Rule, top_k::*},
-    launch::Grid,
-    ops::{
-        reduce::reduce_with,
-        sort::{
-            call::RowPlan,
-            job::{Job, Outputs},
-            plan::Problem,
-        },
+use crate::Result;
+use crate::kernels::{numeric::Rule, top_k::*};
+use crate::launch::Grid;
+use crate::ops::{
+    reduce::reduce_with,
+    sort::{
+        call::RowPlan,
+        job::{Job, Outputs},
+        plan::Problem,
     },
 };
 
@@ -46,13 +44,15 @@ impl Step {
             Self::Tournament { row_slots, slots, units } => {
                 let (tiles, cubes) = job.tiles(&mut launch, slots, row_slots);
                 let arguments = TournamentLaunch { keys, results, tiles, k, key: job.key, slots, units };
-                // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a row.
+                // SAFETY: a tile reads and writes only the rows and columns that exist, and has room for `k` winners a
+                // row.
                 unsafe { launch.run::<Tournament>(Grid { cubes, units }, arguments) }
             }
             Self::Threshold(config) => {
                 let (tiles, cubes) = job.tiles(&mut launch, config.units * config.items, config.groups * config.items);
                 let arguments = ThresholdSelectLaunch { keys, results, tiles, config };
-                // SAFETY: a tile reads and writes only the rows and columns that exist, and `k` is at most half its groups.
+                // SAFETY: a tile reads and writes only the rows and columns that exist, and `k` is at most half its
+                // groups.
                 unsafe { launch.run::<ThresholdSelect>(Grid { cubes, units: config.units }, arguments) }
             }
             Self::RadixSelect { config, parts } => {

@@ -4,15 +4,11 @@
 //! first `k` groups, since each of those has a key that beats every key of a later one. So one read of a long row
 //! leaves two short selections, whatever its values are.
 
-use crate::{
-    Algorithm, DType,
-    kernels::{
-        collective::DIGITS,
-        numeric::Key,
-        top_k::{GROUP, SLOTS_PER_WINNER, radix_select, threshold, tournament_words},
-    },
-    ops::sort::plan::{self as sort, Problem, SHORT_ROW, Source},
-};
+use crate::kernels::collective::DIGITS;
+use crate::kernels::numeric::Key;
+use crate::kernels::top_k::{GROUP, SLOTS_PER_WINNER, radix_select, threshold, tournament_words};
+use crate::ops::sort::plan::{self as sort, Problem, SHORT_ROW, Source};
+use crate::{Algorithm, DType};
 
 /// The largest `k` and the longest row for the kernels of a small `k`. Past these a network is quicker.
 const MAX_SMALL_K: usize = 32;
@@ -66,7 +62,8 @@ impl Plan {
         let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
         let group = if group * group * 2 < len / k { 2 * group } else { group };
         let selects = len > MAX_SMALL_ROW && 2 * k <= len && can_select(problem);
-        // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long sort.
+        // While the device is far from full, launches cost more than keys. Groups then pay only in place of a long
+        // sort.
         let full = rows * len > tuning.parallelism * if selects { 4096 } else { 512 };
         let long = || len > SHORT_ROW || !sort::Plan::bitonic(problem).is_in_one_cube(len);
         let short_halves = (len / group).max((k + 1) * group) <= SHORT_ROW || 16 * k <= SHORT_ROW;

@@ -4,12 +4,9 @@ use proptest::{prelude::*, sample::select};
 use rstest::rstest;
 
 use super::plan::{Plan, Step};
-use crate::{
-    Algorithm, Capabilities, DType, Tuning,
-    kernels::numeric::Key,
-    ops::sort::plan::{self as sort, Problem, Source},
-    seeded,
-};
+use crate::kernels::numeric::Key;
+use crate::ops::sort::plan::{self as sort, Problem, Source};
+use crate::{Algorithm, Capabilities, DType, Tuning, seeded};
 
 fn problem(dtype: DType, [rows, len, keep]: [usize; 3], capabilities: &Capabilities, tuning: Tuning) -> Problem<'_> {
     let (key, keys) = (Key::new(dtype, true), Source { size: dtype.size(), is_scratch: false });

@@ -3,10 +3,8 @@
 use core::cmp::Ordering;
 use core::f64::consts::FRAC_1_SQRT_2;
 
-use super::{
-    array::{Expected, View},
-    number::{encode, to_f64, width, working_precision, wrap},
-};
+use super::array::{Expected, View};
+use super::number::{encode, to_f64, width, working_precision, wrap};
 use crate::{Activation, Binary, BinaryOp, DType, Scalar};
 
 /// The result of [`binary`](crate::binary). A host scalar is an array of rank 0.

@@ -1,9 +1,7 @@
 //! Permuting, packing and tiling.
 
-use super::{
-    array::{Expected, View, count, ravel, unravel},
-    binary::{apply, finish},
-};
+use super::array::{Expected, View, count, ravel, unravel};
+use super::binary::{apply, finish};
 use crate::{Activation, BinaryOp, Untile};
 
 /// The result of [`permute_fused`](crate::permute_fused), and with neither bias nor activation that of

@@ -2,11 +2,9 @@
 
 use core::ops::Range;
 
-use super::{
-    array::{Expected, View, count, ravel, unravel},
-    binary::{apply, finish, holds},
-    number::{cast, encode, to_f64},
-};
+use super::array::{Expected, View, count, ravel, unravel};
+use super::binary::{apply, finish, holds};
+use super::number::{cast, encode, to_f64};
 use crate::{BinaryOp, Combine, DType, Dense, Pool, Reduce, ReduceOp, Scalar};
 
 /// The result of [`reduce`](crate::reduce). The arg kinds give `u32`.

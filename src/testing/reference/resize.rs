@@ -2,11 +2,9 @@
 
 use num_rational::BigRational;
 
-use super::{
-    array::{Expected, View, resolve, unravel},
-    number::{encode, to_f64, width},
-    taps::{Axis, Edge, Filter, exact, half, whole},
-};
+use super::array::{Expected, View, resolve, unravel};
+use super::number::{encode, to_f64, width};
+use super::taps::{Axis, Edge, Filter, exact, half, whole};
 use crate::{
     AspectPolicy, CoordinateMode, DType, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Scalar,
     Upsample, UpsampleMode,

@@ -2,10 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{
-    array::{Expected, View, count, ravel, unravel},
-    number::{decode, integer},
-};
+use super::array::{Expected, View, count, ravel, unravel};
+use super::number::{decode, integer};
 use crate::{DType, Scalar, Sort, SortIndices, TopK};
 
 /// The values and `u32` indices of [`sort`](crate::sort).

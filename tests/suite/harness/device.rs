@@ -11,24 +11,6 @@ pub fn client() -> &'static Client {
     &testing::device().1
 }
 
-/// A client of its own on wgpu's default adapter, with these limits and WGSL.
-#[cfg(feature = "wgpu")]
-pub fn another_client(required_limits: wgpu::Limits) -> Client {
-    use cubeops::cubecl::future::block_on;
-    use cubeops::cubecl::wgpu::{RuntimeOptions, WgpuSetup, try_init_device};
-
-    let instance = wgpu::Instance::default();
-    let adapter = block_on(instance.request_adapter(&Default::default())).unwrap();
-    let descriptor = wgpu::DeviceDescriptor {
-        required_limits,
-        required_features: adapter.features() & !wgpu::Features::all_experimental_mask(),
-        ..Default::default()
-    };
-    let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
-    let setup = WgpuSetup { backend: adapter.get_info().backend, instance, adapter, device, queue };
-    cubeops::cubecl::Device::Wgpu(try_init_device(setup, RuntimeOptions::default()).unwrap()).client()
-}
-
 /// A tensor for a call that never reads it.
 pub fn blank(dtype: DType, shape: &[usize]) -> Tensor {
     Tensor::empty(client(), dtype, shape).unwrap()

@@ -9,8 +9,6 @@ mod values;
 
 pub use calls::every_operation;
 pub use cubeops::testing::{Op, job::Layout};
-#[cfg(feature = "wgpu")]
-pub use device::another_client;
 pub use device::{Profile, blank, client, device};
 pub use mirror::{Mirror, Placement};
 pub use trial::{Trial, alone, as_each, sweep, sweep_as, thinned};

@@ -38,8 +38,8 @@ impl Row {
 
 /// The rows of several JSON files, with at most one for a workload and a device.
 ///
-/// A device's rows join those of earlier files, unless they are of another adapter or time some workload again. Then the
-/// device is named after its file.
+/// A device's rows join those of earlier files, unless they are of another adapter or time some workload again. Then
+/// the device is named after its file.
 pub fn read(paths: &[PathBuf]) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = Vec::new();
     for path in paths {
