@@ -2,7 +2,7 @@
 FEATURES ?=
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo test test-all test-sorts test-others cuda
+.PHONY: demo test test-all test-half test-rest cuda
 
 # Runs the tour.
 demo:
@@ -16,7 +16,7 @@ test: export LP_NUM_THREADS = 1
 test:
 	cargo test --features "$(FEATURES)" --no-run
 	scripts/ensure-adapter.sh $(TARGET)/debug/cubeops
-	$(MAKE) --jobs 2 test-sorts test-others
+	$(MAKE) --jobs 2 test-half test-rest
 	cargo test --features "$(FEATURES)" --doc
 
 # Runs them with the whole of each sweep.
@@ -24,10 +24,11 @@ test-all:
 	CUBEOPS_SWEEP=all $(MAKE) test
 
 # A process compiles one kernel at a time, so these two halves run side by side.
-test-sorts:
-	cargo test --features "$(FEATURES)" --tests -- sort::
-test-others:
-	cargo test --features "$(FEATURES)" --tests -- --skip sort::
+HALF = sort:: resize:: layout::
+test-half:
+	cargo test --features "$(FEATURES)" --tests -- $(HALF)
+test-rest:
+	cargo test --features "$(FEATURES)" --tests -- $(addprefix --skip ,$(HALF))
 
 # Builds the command for CUDA and wgpu, with no CUDA toolkit and no access to GitHub.
 cuda:
