@@ -44,7 +44,7 @@ impl UNet {
     fn forward(&self, pictures: Tensor<4>) -> cubeops::Result<Tensor<4>> {
         let fine = relu(self.encode.forward(pictures));
         let coarse = relu(self.bottom.forward(avg_pool2d(fine.clone(), AvgPoolOptions::new([2, 2]))));
-        let upsampled = coarse.cubeops_interpolate(&Interpolate::bilinear().scale(2.0))?;
+        let upsampled = coarse.cubeops_interpolate(Interpolate::bilinear().scale(2.0))?;
         Ok(self.decode.forward(Tensor::cat(vec![fine, upsampled], 1)))
     }
 }

@@ -165,7 +165,7 @@ fn burn_computes_on_results_and_inputs_stay_as_they_were() -> Result<()> {
 #[test]
 fn burn_fuses_a_result_of_one_channel() -> Result<()> {
     let resized =
-        || shuffled([4, 8, 8, 1]).permute([0, 3, 1, 2]).cubeops_interpolate(&Interpolate::nearest().scale(2.0));
+        || shuffled([4, 8, 8, 1]).permute([0, 3, 1, 2]).cubeops_interpolate(Interpolate::nearest().scale(2.0));
     let other = || shuffled([4, 1, 16, 16]);
     let expected: Vec<f32> = read(&resized()?).iter().zip(read(&other())).map(|(a, b)| (a - b) * (a - b)).collect();
     assert_close(&read(&(resized()? - other()).square()), &expected, 1e-6);
@@ -193,10 +193,10 @@ fn burn_empty_tensors_give_empty_results() -> Result<()> {
 type Function = fn(Tensor<4>) -> Result<Tensor<4>>;
 
 #[rstest]
-#[case::nearest(|x: Tensor<4>| x.cubeops_interpolate(&Interpolate::nearest().scale(2.0)))]
-#[case::bilinear(|x: Tensor<4>| x.cubeops_interpolate(&Interpolate::bilinear().scale(2.0)))]
-#[case::bicubic(|x: Tensor<4>| x.cubeops_interpolate(&Interpolate::bicubic().size([4, 7]).align_corners()))]
-#[case::antialias(|x: Tensor<4>| x.cubeops_interpolate(&Interpolate::bilinear().size([2, 2]).antialias()))]
+#[case::nearest(|x: Tensor<4>| x.cubeops_interpolate(Interpolate::nearest().scale(2.0)))]
+#[case::bilinear(|x: Tensor<4>| x.cubeops_interpolate(Interpolate::bilinear().scale(2.0)))]
+#[case::bicubic(|x: Tensor<4>| x.cubeops_interpolate(Interpolate::bicubic().size([4, 7]).align_corners()))]
+#[case::antialias(|x: Tensor<4>| x.cubeops_interpolate(Interpolate::bilinear().size([2, 2]).antialias()))]
 #[case::sort(|x: Tensor<4>| Ok(x.cubeops_sort(Sort::ascending())?.0))]
 #[case::sort_columns(|x: Tensor<4>| Ok(x.cubeops_sort(Sort::descending().axis(2))?.0))]
 #[case::top_k(|x: Tensor<4>| Ok(x.cubeops_top_k(2)?.0))]
@@ -260,7 +260,7 @@ fn burn_bad_options_are_refused() {
         assert!(matches!(x().cubeops_top_k(k), Err(Error::Option { op: "top_k", name: "k", .. })));
     }
     assert!(matches!(x().cubeops_permute([1, 1]), Err(Error::Axes { op: "permute", .. })));
-    assert!(matches!(x().cubeops_interpolate(&Interpolate::bilinear().scale(2.0)), Err(Error::Shape { .. })));
+    assert!(matches!(x().cubeops_interpolate(Interpolate::bilinear().scale(2.0)), Err(Error::Shape { .. })));
 }
 
 #[test]

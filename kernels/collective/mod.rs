@@ -1,4 +1,4 @@
-//! What units do together, at three levels: a [`plane`], a [`cube`] and a [`grid`]. Each is built on the one before.
+//! What units do together, at three levels: a [`plane`], a [`cube`] and a [`grid`].
 //!
 //! Every unit of the level must make each call. One that takes `plane: None` goes through shared memory alone.
 

@@ -209,57 +209,17 @@ impl Step {
     }
 }
 
-/// One unit's share of a chunk: the steps from `first` to `end`, from these offsets in `a` and `b`.
-#[derive(CubeType, Clone, Copy)]
-#[expand(derive(Clone, Copy))]
-struct Share {
+/// One unit's share of a chunk: every so-manieth step from `first` to `end`, from these `origins` in `a` and `b`.
+#[cube]
+fn accumulate(
+    a: &Source,
+    b: &Source,
+    work: &Work,
     origins: (usize, usize),
     first: usize,
     end: usize,
-}
-
-/// Accumulates a guarded sum, and reduces it across the group. Scaled terms would be slow to carry along, so only a
-/// cube whose plain sums come near overflowing takes a second turn for those.
-#[cube]
-fn sum_guarded(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
-    let count = comptime!(config.batch * config.items);
-    let large = Shared::<[Atomic<u32>]>::new_slice(1usize);
-    if UNIT_POS == 0 {
-        large[0].store(0u32);
-    }
-    sync_cube();
-    let plain = comptime!(Config { reducer: Reducer { rule: Rule::Sum, ..config.reducer }, ..config });
-    let mut sums = accumulate(a, b, work, share, plain);
-    #[unroll]
-    for i in 0..count {
-        let bound = Real::reinterpret(sums.values[i]) * real(comptime!(2.0 * config.group.size as f64));
-        if !math::is_finite(Bits::reinterpret(bound), config.reducer.dtype) {
-            large[0].store(1u32);
-        }
-    }
-    let mut totals = Accumulators::new(count, config.reducer);
-    for turn in 0..1 + workgroup_uniform_load_atomic(&large[0]) {
-        if turn == 1 {
-            sync_cube();
-            let guarded = accumulate(a, b, work, share, comptime!(Config { unroll: 1, ..config }));
-            #[unroll]
-            for i in 0..count {
-                sums.values[i] = guarded.extras[i];
-            }
-        }
-        sums.reduce(count, config.group);
-        #[unroll]
-        for i in 0..count {
-            totals.values[i] = select(turn == 0, sums.values[i], totals.values[i]);
-            totals.extras[i] = select(turn == 0, lift(sums.values[i], 0u32, config.reducer).1, sums.values[i]);
-        }
-    }
-    totals
-}
-
-#[cube]
-fn accumulate(a: &Source, b: &Source, work: &Work, share: Share, #[comptime] config: Config) -> Accumulators {
-    let (origins, first, end) = (share.origins, share.first, share.end);
+    #[comptime] config: Config,
+) -> Accumulators {
     let count = comptime!(config.batch * config.items);
     let has_b = comptime!(
         matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.reducer.has_extras())
@@ -396,15 +356,8 @@ impl Kernel for Reduce {
         let origins =
             (work.kept.offset(&at, A) - back * a.item, work.kept.offset(&at, B) - back * b.item + first_row * b.row);
         let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
-        let share = Share { origins, first: first + member, end };
-        let guards = comptime!(config.reducer.rule == Rule::GuardedSum && config.stage != Stage::Partials);
-        let accumulators = if guards {
-            sum_guarded(a, b, work, share, config)
-        } else {
-            let mut accumulators = accumulate(a, b, work, share, config);
-            accumulators.reduce(comptime!(config.batch * config.items), shape);
-            accumulators
-        };
+        let mut accumulators = accumulate(a, b, work, origins, first + member, end, config);
+        accumulators.reduce(comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
             let out = work.kept.offset(&at, OUT) - back * target.strides.item + chunk * target.strides.chunk;

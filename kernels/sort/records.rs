@@ -1,4 +1,4 @@
-//! A row of one-word records in shared memory: a digit of a key's ordered key above its position.
+//! A row of one-word records in shared memory: a digit of an ordered key above its position.
 
 use cubecl::prelude::*;
 
@@ -18,7 +18,7 @@ pub enum Packing {
 }
 
 impl Packing {
-    /// Sections of shared memory: one of records, and for some packings one of the ordered keys by their position.
+    /// Sections of shared memory: one of records, and for `HighDigit` one of the ordered keys by their position.
     pub fn sections(self) -> usize {
         if matches!(self, Self::Whole | Self::RegisterStaged) { 1 } else { 2 }
     }

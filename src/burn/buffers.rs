@@ -5,7 +5,7 @@ use burn_cubecl::{CubeBackend, CubeDevice, tensor::CubeTensor};
 use burn_fusion::{Fusion, FusionBackend, FusionRuntime, FusionTensor, NoOp, get_client, stream::StreamId};
 use burn_ir::{InitOperationIr, OperationIr, OperationOutput};
 
-use crate::{DType, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// A tensor of Burn's CubeCL backend, of any kind: a `FusionTensor` if fusion is on, and a [`CubeTensor`] if not.
 pub(super) type Primitive = <Cube as BackendTypes>::FloatTensorPrimitive;

@@ -96,6 +96,10 @@ impl Suite {
             let op = json!({"op": "interpolate_backward", "mode": mode, "input_shape": [2, 3, 7, 9], "size": [13, 18]});
             self.add(op, picture(DType::F32));
         }
+        let op = json!({"op": "upsample_backward", "input_shape": [2, 3, 13, 9], "scales": [1, 1, 1, 2]});
+        self.add(op, picture(DType::F32));
+        let op = json!({"op": "resize_backward", "input_shape": [2, 3, 5, 18], "axes": [2], "sizes": [13]});
+        self.add(op, picture(DType::F16));
     }
 
     fn layout(&mut self) {

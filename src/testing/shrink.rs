@@ -90,6 +90,8 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
         _ => scale,
     };
 
+    let input_of = |shape: &[usize]| Vec::from_iter(shape.iter().enumerate().map(|(axis, &n)| scaled(n, axis)));
+
     match op {
         Op::Resize(options) => {
             let axes: Vec<usize> = (0..rank).map(|i| resized_axis(options, i, rank)).collect();
@@ -109,10 +111,22 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
             }
         }
         Op::InterpolateBackward(Backward { input_shape, options }) => {
-            for (axis, extent) in input_shape.iter_mut().enumerate() {
-                *extent = scaled(*extent, axis);
-            }
+            *input_shape = input_of(input_shape);
             (options.size, options.scale_factor) = (Some(after.iter().skip(2).copied().collect()), None);
+        }
+        Op::ResizeBackward(Backward { input_shape, options }) => {
+            *input_shape = input_of(input_shape);
+            let axes = (0..options.axes.as_ref().map_or(rank, Vec::len)).map(|i| resized_axis(options, i, rank));
+            options.sizes = axes.map(|axis| after.get(axis).copied()).collect();
+            (options.scales, options.keep_aspect_ratio_policy) = (None, Default::default());
+        }
+        Op::UpsampleBackward(Backward { input_shape, options }) => {
+            *input_shape = input_of(input_shape);
+            options.scales = input_shape
+                .iter()
+                .zip(&after)
+                .map(|(&n, &m)| if n == m { 1.0 } else { (m as f32 + 0.5) / n as f32 })
+                .collect();
         }
         Op::UnpackNc4hw4 { channels } => *channels = grouped(*channels, 1),
         Op::Untile4x4(options) => {

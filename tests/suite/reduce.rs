@@ -78,7 +78,6 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
             let x = operand(t, kind, dtype, shape, Placement::Dense);
             t.check_placed(&Op::Reduce(kind.over(axes)), &[x], Placement::Dense);
         }
-        t.expect("Reduce Sum");
     });
 }
 
@@ -300,6 +299,7 @@ fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] p
 fn dense_layers(#[case] options: Dense, #[case] x: &[usize], #[case] weights: &[usize]) {
     sweep_as((x, weights), Profile::PLANES, [Strategy::Fused, Strategy::Staged], |t, strategy| {
         t.check_ordinary(&Op::Dense(Dense { strategy, ..options }), DType::F32, &[x, weights], Placement::Dense);
+        t.expect(if strategy == Strategy::Staged && x[1] > 0 { "Reduce Partials" } else { "Reduce Combined" });
     });
 }
 

@@ -96,7 +96,7 @@ fn check_kinds(t: &mut Trial, mut op: Op, dtype: DType, shape: &[usize]) {
 #[case::register_staged(Minimum, sort_by(Auto), F32, &[3, 700], "SortPacked RegisterStaged")]
 #[case::high_digit(Roomy, sort_by(Auto), F32, &[9, 128], "SortPacked HighDigit")]
 #[case::remainder(Serial, sort_by(Auto), I32, &[9, 272], "SortPacked Remainders")]
-#[case::columns(Serial, Op::Sort(Sort::ascending().axis(0)), F32, &[33, 40], "SortPacked across:")]
+#[case::columns(Serial, Op::Sort(Sort::ascending().axis(0)), F32, &[33, 40], "SortPacked across: true")]
 #[case::one_tile(Minimum, sort_by(Auto), I64, &[3, 300], "SortTiles")]
 #[case::merges(Minimum, sort_by(Bitonic), F32, &[2, 9001], "MergeAcross")]
 #[case::alone(Minimum, sort_by(Radix), U8, &[2, 300], "Downsweep Alone")]
@@ -160,6 +160,9 @@ fn lengths_just_past_a_power_of_two() {
     sweep_as("remainders", &[Serial, Unrolled, Roomy], thinned(rows), |t, (len, dtype)| {
         let shape = [2 + 2000 / len, len];
         check_kinds(t, sort_by(Auto), dtype, &shape);
+        if len < 1 << 14 {
+            t.expect("SortPacked Remainders");
+        }
         check_kinds(t, top_k(len / 9, Bitonic), dtype, &shape);
         let operands = [any_keys(t, dtype, &shape), t.input(I64, &shape, Values::Bits)];
         t.check(&Op::SortPairs(Sort { bits: dtype.is_unsigned().then_some([3, 8]), ..Sort::default() }), &operands);

@@ -208,10 +208,9 @@ impl Kernel for Rank {
 
 #[test]
 fn radix_ranks_are_stable_and_histograms_count() {
-    let plane = hidden_capabilities().plane;
-    for ranking in
-        [(None, false), (plane, plane.is_some())].map(|(plane, ballots)| Ranking { units: UNITS, plane, ballots })
-    {
+    let crate::Capabilities { plane, plane_barriers, .. } = hidden_capabilities();
+    for (plane, ballots) in [(None, false), (plane, plane.is_some()), (plane.filter(|_| plane_barriers), false)] {
+        let ranking = Ranking { units: UNITS, plane, ballots };
         for mask in [0, 0x83, 0xff] {
             let x = Vec::from_iter(scattered(2 * UNITS).iter().map(|n| n & mask));
             let ranks = (0..x.len()).map(|i| (0..x.len()).filter(|&j| (x[j], j) < (x[i], i)).count() as u32);

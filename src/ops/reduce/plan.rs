@@ -2,7 +2,7 @@
 
 use crate::kernels::collective::ReductionGroup;
 use crate::kernels::io::{Access, VEC128_BYTES};
-use crate::kernels::numeric::Reducer;
+use crate::kernels::numeric::{Reducer, Rule};
 use crate::kernels::reduce::{A, B, BIAS, OUT};
 use crate::tensor::layout::{Axes, Axis, merge, volume};
 use crate::{Capabilities, Strategy, Tuning};
@@ -182,7 +182,8 @@ impl Partition {
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = group_count.saturating_mul(step_count) / (4 * tuning.parallelism * units);
-        let share = share.clamp(4, 32);
+        // A guarded sum takes twice as long to cross its group, which more steps repay.
+        let share = share.clamp(if problem.reducer.rule == Rule::GuardedSum { 8 } else { 4 }, 32);
         // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
         // Groups in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
@@ -266,7 +267,7 @@ mod tests {
     use proptest::{prop_assert, proptest, sample::select, strategy::Strategy as _};
 
     use super::*;
-    use crate::{DType, kernels::numeric::reducer::Rule, seeded};
+    use crate::{DType, seeded};
 
     fn problem(kept: &[Axis<4>], reduced: Axis<2>, batch: Axis<4>) -> Problem {
         let (kept, reduced) = (Axes::from_slice(kept), Axes::from_slice(&[reduced]));

@@ -5,6 +5,7 @@ use rstest::rstest;
 
 use super::plan::{Plan, Step};
 use crate::kernels::numeric::Key;
+use crate::kernels::top_k::{radix_select, tournament_words};
 use crate::ops::sort::plan::{self as sort, Problem, Source};
 use crate::{Algorithm, Capabilities, DType, Tuning, seeded};
 
@@ -54,9 +55,9 @@ fn plans(#[case] dtype: DType, #[case] shape: [usize; 3], #[case] cuda: &str, #[
     assert_eq!(outline(&Plan::new(problem(dtype, shape, &wgsl, Tuning::WGPU))), vulkan);
 }
 
-/// The words of shared memory and the units that a plan's first kernel takes.
+/// The words of shared memory and the units that a plan's kernels take at most.
 fn needs(plan: &Plan) -> (usize, usize) {
-    match &plan.step {
+    let (words, units) = match &plan.step {
         Step::Sort(sort::Plan { step, .. }) => match step {
             sort::Step::Packed { config, slots, remainder } => {
                 let remainders = remainder.as_ref().map_or(0, |(room, _)| config.network.tile() / slots * room);
@@ -67,11 +68,15 @@ fn needs(plan: &Plan) -> (usize, usize) {
             }
             sort::Step::Radix(radix) => (radix.config.shared_words(), radix.config.ranking.units),
         },
-        Step::Threshold(config) => (config.rows() * (2 * config.pitch() + 3), config.units.max(config.groups)),
+        Step::Threshold(config) => {
+            (config.rows() * (2 * config.pitch() + 3), config.units.next_multiple_of(config.groups))
+        }
         Step::Groups { choose, .. } => needs(choose),
-        Step::Tournament { units, .. } => (0, *units),
-        Step::RadixSelect { config, .. } => (0, config.units),
-    }
+        Step::Tournament { slots, units, .. } => (tournament_words(*slots), *units),
+        Step::RadixSelect { config, .. } => (radix_select::MAX_WINNERS + 5 * config.units, config.units),
+    };
+    let rest = plan.then.as_ref().map_or((0, 0), |(_, rest)| needs(rest));
+    (words.max(rest.0), units.max(rest.1))
 }
 
 proptest! {

@@ -107,13 +107,11 @@ impl Trial {
         unsafe { tensor.with_capabilities(self.capabilities.clone()) }.with_tuning(self.tuning)
     }
 
-    /// Asserts that the last call ran a kernel: its name, and then words among its comptime arguments.
+    /// Asserts that the last call ran a kernel: its name, and then perhaps some of its comptime arguments.
     #[track_caller]
     pub fn expect(&self, kernel: &str) {
-        let is_it = |launched: &String| {
-            kernel.split(' ').next() == launched.split(' ').next()
-                && kernel.split(' ').all(|word| launched.contains(word))
-        };
+        let (name, arguments) = kernel.split_once(' ').unwrap_or((kernel, ""));
+        let is_it = |launched: &String| launched.split(' ').next() == Some(name) && launched.contains(arguments);
         assert!(self.launched.iter().any(is_it), "no `{kernel}` among {:#?}", self.launched);
     }
 

@@ -14,7 +14,9 @@ const CHARACTER_WIDTH: u32 = 7;
 const MAX_CHARACTERS: usize = 80;
 /// The axis ends at this ratio, so that a sort on the CPU does not squeeze all the rest. Larger ones are drawn there.
 const MAX_RATIO: f64 = 256.0;
-const TITLE: &str = "Time over the floor: the job's bytes at the rate of a streaming add. Less is better.";
+const TITLE: &str = "Time ÷ the floor, which is the job's bytes at the rate of a streaming add. Less is better.";
+/// Okabe and Ito's colours, which most colour-blind readers can tell apart.
+const COLOURS: [[u8; 3]; 6] = [[0, 114, 178], [230, 159, 0], [213, 94, 0], [0, 158, 115], [204, 121, 167], [0, 0, 0]];
 
 pub fn render(report: &Report<'_>) -> Result<String> {
     let floor = |device: &Column<'_>, workload: &str| device.rows.get(workload)?.floor_micros;
@@ -31,7 +33,7 @@ pub fn render(report: &Report<'_>) -> Result<String> {
         workloads.iter().zip(0..).filter_map(point).collect()
     };
     let xs = || columns.clone().flat_map(points).map(|point| point.0);
-    let xs = xs().fold(0, i32::min) - 15..xs().fold(100, i32::max) + 15;
+    let xs = xs().fold(0, i32::min) - 15..xs().fold(100, i32::max) + 30;
     let ys = -(workloads.len() as i32)..columns.clone().count() as i32 + 2;
     let powers = Vec::from_iter((xs.start / 100..=xs.end / 100).map(|power| 100 * power));
     let left = CHARACTER_WIDTH * workloads.iter().map(|name| label(name).chars().count() as u32).max().unwrap_or(0);
@@ -57,12 +59,14 @@ pub fn render(report: &Report<'_>) -> Result<String> {
             .label_style(("sans-serif", 15))
             .draw()?;
         for (number, (column, ours)) in columns.clone().enumerate() {
-            let colour = Palette99::pick(number);
+            let [red, green, blue] = COLOURS[number % COLOURS.len()];
+            // Later dots are smaller, so that none hides another.
+            let (colour, size) = (RGBColor(red, green, blue), if ours { 6 - 2 * number.min(2) as i32 } else { 5 });
             let style = if ours { colour.filled() } else { colour.stroke_width(2) };
             let note = if column.rows.values().any(|row| row.shrunk) { " (shrunk)" } else { "" };
-            let dots = points((column, ours)).into_iter().map(|at| Circle::new(at, 4, style));
+            let dots = points((column, ours)).into_iter().map(|at| Circle::new(at, size, style));
             let text = format!("{}{}{note}", if ours { "cubeops, " } else { "" }, label(column.name));
-            chart.draw_series(dots)?.label(text).legend(move |at| Circle::new(at, 4, style));
+            chart.draw_series(dots)?.label(text).legend(move |at| Circle::new(at, size, style));
         }
         chart
             .configure_series_labels()
