@@ -152,7 +152,7 @@ fn burn_halves_integers_and_booleans_keep_their_types() -> Result<()> {
 fn burn_computes_on_results_and_inputs_stay_as_they_were() -> Result<()> {
     let x = shuffled([4, 33]);
     let (values, indices) = (x.clone() + 1.0).cubeops_sort(Sort::ascending())?;
-    assert_same(&(values - 1.0), &x.clone().pick(1, indices));
+    assert_same(&(values - 1.0), &x.clone().gather(1, indices));
 
     // Burn may write over the input, now that nothing else holds it.
     let turned = x.clone().cubeops_permute([1, 0])?;
@@ -234,7 +234,7 @@ fn burn_gradients_match_finite_differences(#[case] function: Function) -> Result
 fn burn_gradients_add_up_over_uses() -> Result<()> {
     let x = Tensor::<1>::from_floats([3.0, 1.0, 2.0], &device().autodiff()).require_grad();
     let (sorted, indices) = x.clone().cubeops_sort(Sort::ascending())?;
-    let greatest = x.clone().pick(0, indices.narrow(0, 2, 1));
+    let greatest = x.clone().gather(0, indices.narrow(0, 2, 1));
     let loss = sorted.sum() + x.clone().cubeops_top_k(2)?.0.sum() + greatest;
     assert_eq!(read(&x.grad(&loss.backward()).unwrap()), [3.0, 1.0, 2.0]);
     Ok(())
