@@ -115,14 +115,6 @@ pub struct Work {
     pub chunk: usize,
 }
 
-/// The strides of an output or a bias: between items, between the rows of a batch, and between chunks.
-#[derive(CubeType, CubeLaunch)]
-pub struct Strides {
-    pub item: usize,
-    pub row: usize,
-    pub chunk: usize,
-}
-
 /// What turns a finished state into an output.
 #[derive(CubeType, CubeLaunch)]
 pub struct Epilogue {
@@ -137,7 +129,10 @@ pub struct Target {
     pub values: Writer,
     /// For the extras of partial states.
     pub extras: ComptimeOption<Writer>,
-    pub strides: Strides,
+    /// Between items, between the rows of a batch, and between chunks.
+    pub item: usize,
+    pub row: usize,
+    pub chunk: usize,
     /// Absent for partial states.
     pub epilogue: ComptimeOption<Epilogue>,
     #[cube(comptime)]
@@ -307,7 +302,7 @@ impl Target {
             #[unroll]
             for j in 0..config.items {
                 if j >= overlap {
-                    let index = at.0 + j * self.strides.item;
+                    let index = at.0 + j * self.item;
                     self.values.write(index, &extract(&vector, j, size));
                     #[comptime]
                     if let ComptimeOption::Some(extras) = &mut self.extras {
@@ -360,12 +355,12 @@ impl Kernel for Reduce {
         accumulators.reduce(comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
-            let out = work.kept.offset(&at, OUT) - back * target.strides.item + chunk * target.strides.chunk;
+            let out = work.kept.offset(&at, OUT) - back * target.item + chunk * target.chunk;
             let bias = work.kept.offset(&at, BIAS);
             #[unroll]
             for row in 0..config.batch {
                 if row >= repeated_rows {
-                    let out = out + (first_row + row) * target.strides.row;
+                    let out = out + (first_row + row) * target.row;
                     target.write(&accumulators, (out, bias), back, row, config);
                 }
             }

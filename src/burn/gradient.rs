@@ -22,7 +22,7 @@ pub(super) enum Gradient {
     /// Of a permutation, which `inverse` undoes.
     Permute { inverse: Vec<isize> },
     /// Of a sort or top-k that took `indices` from an `axis` of `extent` elements.
-    Rank { axis: usize, extent: usize, indices: Primitive },
+    Order { axis: usize, extent: usize, indices: Primitive },
 }
 
 impl Gradient {
@@ -38,10 +38,10 @@ impl Gradient {
             Self::Interpolate { shape, options } => crate::interpolate_backward(&view(op, grad)?, &shape, &options)?,
             Self::Permute { inverse } => crate::permute(&view(op, grad)?, &inverse)?,
             // Without float atomics Burn's scatter gives a whole row to one unit. Sorting by position does not.
-            Self::Rank { axis, extent, indices } if grad.shape()[axis] == extent => {
+            Self::Order { axis, extent, indices } if grad.shape()[axis] == extent => {
                 crate::sort_pairs(&view(op, indices)?, &view(op, grad)?, Sort::ascending().axis(axis as isize))?.1
             }
-            Self::Rank { axis, extent, indices } => {
+            Self::Order { axis, extent, indices } => {
                 let mut shape = grad.shape();
                 let empty = shape.num_elements() == 0;
                 shape[axis] = extent;

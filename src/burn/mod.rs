@@ -53,7 +53,7 @@ pub trait TensorExt<const D: usize>: Sized {
 impl<const D: usize, K: Basic> TensorExt<D> for BurnTensor<D, K> {
     fn cubeops_sort(self, options: Sort) -> Result<(Self, BurnTensor<D, Int>)> {
         let x = Operand::new("sort", self.into_dispatch())?;
-        rank(x, options.axis, None, |x, values, indices| crate::sort_into(x, options, Some(values), Some(indices)))
+        order(x, options.axis, None, |x, values, indices| crate::sort_into(x, options, Some(values), Some(indices)))
     }
 
     fn cubeops_argsort(self, options: Sort) -> Result<BurnTensor<D, Int>> {
@@ -66,7 +66,7 @@ impl<const D: usize, K: Basic> TensorExt<D> for BurnTensor<D, K> {
 
     fn cubeops_top_k(self, options: impl Into<TopK>) -> Result<(Self, BurnTensor<D, Int>)> {
         let (x, options) = (Operand::new("top_k", self.into_dispatch())?, options.into());
-        rank(x, options.axis, Some(options.k), |x, values, indices| {
+        order(x, options.axis, Some(options.k), |x, values, indices| {
             crate::top_k_into(x, options, Some(values), Some(indices))
         })
     }
@@ -89,8 +89,8 @@ impl<const D: usize, K: Basic> TensorExt<D> for BurnTensor<D, K> {
     }
 }
 
-/// The values and indices that `write` ranks along `axis`: the first `keep` of them, or all.
-fn rank<const D: usize, K: Basic>(
+/// The values and indices that `write` orders along `axis`: the first `keep` of them, or all.
+fn order<const D: usize, K: Basic>(
     x: Operand,
     axis: isize,
     keep: Option<usize>,
@@ -105,7 +105,7 @@ fn rank<const D: usize, K: Basic>(
     write(&x.view, &values, &indices)?;
 
     let indices = x.adopt_indices(&indices)?;
-    let gradient = Gradient::Rank { axis, extent, indices: indices.clone() };
+    let gradient = Gradient::Order { axis, extent, indices: indices.clone() };
     let indices = BurnTensor::from_dispatch(x.indices(indices));
     Ok((BurnTensor::from_dispatch(x.result(&values, gradient)?), indices))
 }

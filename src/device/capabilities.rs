@@ -128,11 +128,4 @@ impl Capabilities {
         let (shared_bytes, max_buffer) = (16 << 10, 128 << 20);
         Self { shared_bytes, max_buffer, max_units: 256, max_cubes: 65_535, max_bindings: 7, ..Self::default() }
     }
-
-    /// An H100 under CUDA, as far as sorting cares.
-    pub(crate) fn hopper() -> Self {
-        let (plane, shared_bytes, max_buffer) = (Some(32), 227 << 10, 20 << 30);
-        let large = Self { plane, shared_bytes, max_buffer, max_units: 1024, ..Self::minimal() };
-        Self { plane_barriers: true, narrow: true, int64: true, look_back: true, ..large }
-    }
 }

@@ -78,20 +78,17 @@ fn share(handle: &Handle, allocation: Arc<Allocation>) -> Arc<Allocation> {
 }
 
 /// The bytes that a handle's allocation really has, if its runtime is linked and the allocation succeeded.
-#[allow(unused_variables, reason = "with no runtime there is nobody to ask")]
+#[allow(unused, reason = "with no runtime there is nobody to ask")]
 fn true_size(client: &Client, handle: &Handle) -> Option<u64> {
+    type Server<R> = <R as cubecl_runtime::runtime::Runtime>::Server;
     // With a size of 0 it covers no failure, and still resolves to the whole allocation.
     let whole = || Handle::from_memory(handle.memory.clone(), handle.service, handle.stream, 0);
     #[cfg(feature = "wgpu")]
-    if let Ok(found) =
-        client.get_resource::<<cubecl::wgpu::WgpuRuntime as cubecl_runtime::runtime::Runtime>::Server>(whole())
-    {
+    if let Ok(found) = client.get_resource::<Server<cubecl::wgpu::WgpuRuntime>>(whole()) {
         return Some(found.resource().size);
     }
     #[cfg(feature = "cuda")]
-    if let Ok(found) =
-        client.get_resource::<<cubecl::cuda::CudaRuntime as cubecl_runtime::runtime::Runtime>::Server>(whole())
-    {
+    if let Ok(found) = client.get_resource::<Server<cubecl::cuda::CudaRuntime>>(whole()) {
         return Some(found.resource().size);
     }
     None
@@ -134,7 +131,8 @@ impl Tensor {
         });
         expect_option(op, "size", handle.size(), handle.size() == allocation.size, "that of the handle's allocation")?;
         let buffer = Arc::new(Buffer { handle: handle.clone(), allocation });
-        let x = Self::of(Context::new(client)?, buffer, dtype, Layout::contiguous(&[0])).checked_view(op, layout)?;
+        let context = Context::new(client, crate::Capabilities::of(client))?;
+        let x = Self::of(context, buffer, dtype, Layout::contiguous(&[0])).checked_view(op, layout)?;
         Turn::take(&x, [(&x, true)])?.queued();
         Ok(x)
     }

@@ -59,11 +59,7 @@ impl fmt::Debug for Tensor {
 }
 
 impl Context {
-    fn new(client: &Client) -> Result<Arc<Self>> {
-        Self::assuming(client, Capabilities::of(client))
-    }
-
-    fn assuming(client: &Client, capabilities: Capabilities) -> Result<Arc<Self>> {
+    fn new(client: &Client, capabilities: Capabilities) -> Result<Arc<Self>> {
         capabilities.expect_minimum()?;
         Ok(Arc::new(Self { client: client.clone(), capabilities, tuning: Tuning::of(client) }))
     }
@@ -93,7 +89,7 @@ impl Context {
 impl Tensor {
     /// A row-major tensor with unspecified contents.
     pub fn empty(client: &Client, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Context::new(client)?.allocate("empty", dtype, Layout::contiguous(shape.as_ref()))
+        Self::assuming(client, Capabilities::of(client), dtype, shape.as_ref())
     }
 
     /// Uploads row-major elements.
@@ -103,7 +99,8 @@ impl Tensor {
 
     /// Uploads the little-endian bytes of row-major elements.
     pub fn from_bytes(client: &Client, mut bytes: Vec<u8>, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let (op, context, layout) = ("upload", Context::new(client)?, Layout::contiguous(shape.as_ref()));
+        let context = Context::new(client, Capabilities::of(client))?;
+        let (op, layout) = ("upload", Layout::contiguous(shape.as_ref()));
         if context.bytes(op, dtype, &layout.shape)? != bytes.len() {
             return Err(Self::no_view(op, &layout, bytes.len() / dtype.size()));
         }
@@ -228,7 +225,7 @@ impl Tensor {
 
     /// A new tensor, on a device whose capabilities are not yet proved.
     pub(crate) fn assuming(client: &Client, capabilities: Capabilities, dtype: DType, shape: &[usize]) -> Result<Self> {
-        Context::assuming(client, capabilities)?.allocate("empty", dtype, Layout::contiguous(shape))
+        Context::new(client, capabilities)?.allocate("empty", dtype, Layout::contiguous(shape))
     }
 
     /// Another view of the window, which the caller knows to lie inside it.

@@ -10,19 +10,12 @@ const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DType::I8, DType::U16];
 
 pub fn workloads() -> Vec<Workload> {
-    let mut suite = Suite::default();
-    suite.binary();
-    suite.resize();
-    suite.layout();
-    suite.sort();
-    suite.reduce();
-    suite.workloads
+    let mut suite = Suite(Vec::new());
+    [Suite::binary, Suite::resize, Suite::layout, Suite::sort, Suite::reduce].iter().for_each(|add| add(&mut suite));
+    suite.0
 }
 
-#[derive(Default)]
-struct Suite {
-    workloads: Vec<Workload>,
-}
+struct Suite(Vec<Workload>);
 
 /// Integers are few and of both signs, so that ties, zero divisors and wild shift counts all come up.
 fn input(dtype: DType, shape: &[usize]) -> Input {
@@ -43,7 +36,7 @@ impl Suite {
         let name = format!("{op} on {} {:?}", inputs[0].1.dtype, inputs[0].1.shape);
         let op = serde_json::from_value(op).expect("the built-in operations are valid");
         let inputs = inputs.into_iter().map(|(name, input)| (name.to_owned(), input)).collect();
-        self.workloads.push(Workload { name, op, inputs });
+        self.0.push(Workload { name, op, inputs });
     }
 
     fn binary(&mut self) {

@@ -58,11 +58,9 @@ impl Evidence {
         let (names, operands) = (job.op.signature().results, job.views());
         let expected = job.op.reference(&operands);
         match self {
-            Self::Samples(samples) => names
-                .iter()
-                .zip(samples)
-                .zip(&expected)
-                .try_for_each(|((name, got), want)| agree(&job.op, &operands, name, got, want)),
+            Self::Samples(samples) => {
+                (0..names.len()).try_for_each(|i| agree(&job.op, &operands, names[i], &samples[i], &expected[i]))
+            }
             Self::Sorted { options, values, indices } => {
                 for ((name, got), want) in names.iter().zip([values, indices]).zip(&expected) {
                     form(name, (got.dtype, &got.shape), (want.dtype, &want.shape))?;

@@ -110,11 +110,9 @@ impl Op {
             Self::Permute { activation: None, .. } | Self::Untile4x4(_) if operands == 1 => Arithmetic::None,
             Self::Permute { activation, .. } => Arithmetic::Bias(*activation),
             Self::Untile4x4(_) => Arithmetic::Bias(None),
-            Self::Contiguous {} | Self::PackNc4hw4 {} | Self::UnpackNc4hw4 { .. } | Self::Tile4x4 {} => {
-                Arithmetic::None
-            }
+            Self::Contiguous {} | Self::PackNc4hw4 {} | Self::UnpackNc4hw4 { .. } => Arithmetic::None,
             Self::Sort(_) | Self::SortValues(_) | Self::Argsort(_) | Self::SortPairs(_) => Arithmetic::None,
-            Self::TopK(_) | Self::SortIndices(_) => Arithmetic::None,
+            Self::Tile4x4 {} | Self::TopK(_) | Self::SortIndices(_) => Arithmetic::None,
             Self::Reduce(options) if options.axes.is_empty() => Arithmetic::Cast,
             Self::Reduce(options) => Arithmetic::Reduce(options.kind),
             Self::Dense(options) => Arithmetic::Dense(*options),

@@ -23,12 +23,11 @@ pub enum Arithmetic {
 
 /// About how many input elements one element of a result rests on.
 pub fn terms(op: &Op, operands: &[View], result: &Expected) -> usize {
-    let terms = match op.arithmetic(operands.len()) {
-        Arithmetic::Binary(_) => 1,
-        Arithmetic::Dense(_) => operands[0].shape()[1],
-        _ => count(operands[0].shape()) / result.len().max(1),
-    };
-    if op.in_place().is_some() { 1 } else { terms.max(1) }
+    match op {
+        Op::Binary(_) | Op::SortIndices(_) => 1,
+        Op::Dense(_) => operands[0].shape()[1].max(1),
+        _ => (count(operands[0].shape()) / result.len().max(1)).max(1),
+    }
 }
 
 /// Whether the bits `got` may stand for the element at row-major index `i` of a `result`, which has the bits `want`.

@@ -32,28 +32,20 @@ fn draw(t: &mut Trial, reach: f64) -> Vec<f32> {
     (0..SAMPLES).map(|_| one() as f32).collect()
 }
 
+/// An activation follows a product with 1.
 #[rstest]
-#[case(Activation::Sigmoid, 90.0, 8.0)]
-#[case(Activation::Tanh, 10.0, 8.0)]
-#[case(Activation::Silu, 95.0, 8.0)]
-#[case(Activation::Gelu, 14.0, 18.0)]
-fn activations(#[case] activation: Activation, #[case] reach: f64, #[case] most: f64) {
-    sweep(activation, [()], |t, ()| {
-        let (error, x, _) = worst(BinaryOp::Mul.then(activation), &draw(t, reach), &[1.0; SAMPLES]);
-        println!("{activation:?} is {error:.1} ULP off at {x:e}");
-        assert!(error <= most);
-    });
-}
-
-#[rstest]
-#[case(BinaryOp::Atan2, 10.0, 8.0)]
-#[case(BinaryOp::MulSilu, 190.0, 8.0)]
-#[case(BinaryOp::Pow, 30.0, 16.0)]
-fn operators(#[case] kind: BinaryOp, #[case] reach: f64, #[case] most: f64) {
-    sweep(kind, [()], |t, ()| {
-        let (error, a, b) = worst(kind.into(), &draw(t, reach), &draw(t, reach));
-        println!("{kind:?} is {error:.1} ULP off at {a:e} and {b:e}");
-        assert!(error <= most);
+#[case(BinaryOp::Mul.then(Activation::Sigmoid), 90.0, 8.0)]
+#[case(BinaryOp::Mul.then(Activation::Tanh), 10.0, 8.0)]
+#[case(BinaryOp::Mul.then(Activation::Silu), 95.0, 8.0)]
+#[case(BinaryOp::Mul.then(Activation::Gelu), 14.0, 18.0)]
+#[case(BinaryOp::Atan2.into(), 10.0, 8.0)]
+#[case(BinaryOp::MulSilu.into(), 190.0, 8.0)]
+#[case(BinaryOp::Pow.into(), 30.0, 16.0)]
+fn functions(#[case] op: Binary, #[case] reach: f64, #[case] most: f64) {
+    sweep(op, [()], |t, ()| {
+        let second = if op.activation.is_some() { vec![1.0; SAMPLES] } else { draw(t, reach) };
+        let (error, a, b) = worst(op, &draw(t, reach), &second);
+        assert!(error <= most, "{error:.1} ULP off at {a:e} and {b:e}");
     });
 }
 
@@ -63,8 +55,7 @@ fn large_powers() {
         let bases: Vec<f32> = (0..50_000).map(|_| t.uniform(-spread..=spread).exp2() as f32).collect();
         let exponents: Vec<f32> = bases.iter().map(|base| t.uniform(-125.0..=127.0) as f32 / base.log2()).collect();
         let (error, a, b) = worst(BinaryOp::Pow.into(), &bases, &exponents);
-        println!("Pow is {error:.1} ULP off at {a:e} and {b:e}");
-        assert!(error <= 16.0);
+        assert!(error <= 16.0, "{error:.1} ULP off at {a:e} and {b:e}");
     });
 }
 

@@ -271,18 +271,17 @@ fn dense_batches() {
     sweep("batches", numbers(), |t, dtype| {
         let (batch, outputs, inputs) = (t.within(2..=11), t.within(2..=21), t.pick(&[3, 64, 77, 2048]));
         let shapes = [&[batch, inputs, 1][..], &[outputs, inputs, 1], &[outputs, 1]];
-        let placement = t.pick(&[Placement::Dense, Placement::Offset]);
-        let operands = shapes.map(|shape| t.placed(dtype, shape, Values::Ordinary, placement));
-        let strategy = t.pick(&[Strategy::Fused, Strategy::Staged]);
-        t.check(&Op::Dense(Dense { strategy, ..Dense::linear() }), &operands);
+        let (placement, strategy) =
+            (t.pick(&[Placement::Dense, Placement::Offset]), t.pick(&[Strategy::Fused, Strategy::Staged]));
+        t.check_ordinary(&Op::Dense(Dense { strategy, ..Dense::linear() }), dtype, &shapes, placement);
     });
 }
 
 /// All the channels of a unit meet one element of each row of the batch.
-#[rstest]
-fn dense_with_weights_in_columns(#[values(Profile::Native, Profile::Unrolled)] profile: Profile) {
+#[test]
+fn dense_with_weights_in_columns() {
     let layers = [(DType::F16, 1, 264), (DType::F32, 3, 130), (DType::U8, 2, 48), (DType::I64, 9, 7)];
-    sweep_as(("columns", profile), &[profile], layers, |t, (dtype, batch, outputs)| {
+    sweep_as("columns", &[Profile::Native, Profile::Unrolled], layers, |t, (dtype, batch, outputs)| {
         let inputs = t.within(500..=1500);
         let x = t.placed(dtype, &[batch, inputs, 1], Values::Ordinary, Placement::Dense);
         let weights = t.strided(dtype, &[outputs, inputs, 1], &[1, outputs, 1]);

@@ -24,17 +24,6 @@ fn nearest(scales: &[f32]) -> Op {
     Op::Upsample(Upsample { mode: UpsampleMode::Nearest, scales: scales.to_vec() })
 }
 
-/// Operands whose sum has `side` squared elements.
-fn outer_sum(t: &mut Trial, dtype: DType, side: usize) -> [Mirror; 2] {
-    [dense(t, dtype, &[side, 1]), dense(t, dtype, &[1, side])]
-}
-
-fn assert_the_device_works(t: &mut Trial) {
-    t.set_profile(Profile::Native);
-    let operands = outer_sum(t, DType::I32, 50);
-    t.check(&Op::Binary(BinaryOp::Add.into()), &operands);
-}
-
 #[rstest]
 #[case::sort_rows(Op::Sort(Sort::ascending()), DType::F32, &[65_537, 3])]
 #[case::sort_columns(Op::Sort(Sort::ascending().axis(0)), DType::F32, &[2, 4_194_307])]
@@ -91,29 +80,19 @@ fn coordinates_past_2_to_the_24() {
     });
 }
 
-/// Checks a call whose result has more than 2^31 elements. Only a device that cannot hold it may refuse.
-fn check_huge(t: &mut Trial, op: &Op, operands: &[Mirror], bytes: u64) {
-    let fits = t.capabilities.wide_addresses && bytes <= t.capabilities.max_buffer;
-    match t.try_check(op, operands) {
-        Ok(()) => {}
-        Err(Error::TooLarge { .. }) if !fits => {}
-        Err(error) => panic!("{error}"),
-    }
-}
-
+/// Only a device that cannot hold the result may refuse.
 #[test]
-fn past_2_to_the_31_elements() {
-    alone("2^31", |t| {
-        let operands = outer_sum(t, DType::U8, 46_341);
-        check_huge(t, &Op::Binary(BinaryOp::Add.into()), &operands, 46_341 * 46_341);
-    });
-}
-
-#[test]
-fn past_2_to_the_32_elements() {
-    alone("2^32", |t| {
-        let channels_last = t.strided(DType::F16, &[1, 4, 16_385, 16_384], &[1, 1, 28, 4]);
-        check_huge(t, &nearest(&[1.0, 1.0, 2.0, 2.0]), &[channels_last], 2 * 4 * 32_770 * 32_768);
+fn past_2_to_the_31_and_32_elements() {
+    alone("huge", |t| {
+        let outer = vec![dense(t, DType::U8, &[46_341, 1]), dense(t, DType::U8, &[46_341])];
+        let channels_last = vec![t.strided(DType::F16, &[1, 4, 16_385, 16_384], &[1, 1, 28, 4])];
+        let (add, double) = (Op::Binary(BinaryOp::Add.into()), nearest(&[1.0, 1.0, 2.0, 2.0]));
+        for (op, operands, bytes) in [(add, outer, 46_341 * 46_341), (double, channels_last, 8 * 32_770 * 32_768)] {
+            match t.try_check(&op, &operands) {
+                Err(Error::TooLarge { .. }) if !t.capabilities.wide_addresses || bytes > t.capabilities.max_buffer => {}
+                outcome => outcome.unwrap(),
+            }
+        }
     });
 }
 
@@ -123,7 +102,7 @@ fn just_past_the_buffer_limit() {
         let len = t.capabilities.max_buffer as usize + 1;
         assert_refused!(Tensor::empty(client(), DType::U8, [len]), TooLarge);
         assert_refused!(blank(DType::U8, &[]).broadcast_to([len]).and_then(|x| cubeops::contiguous(&x)), TooLarge);
-        assert_the_device_works(t);
+        t.check_ordinary(&Op::Binary(BinaryOp::Add.into()), DType::I32, &[&[50, 1], &[50]], Placement::Dense);
     });
 }
 

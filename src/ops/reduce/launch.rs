@@ -63,7 +63,9 @@ impl Reduction<'_> {
         let target = TargetLaunch {
             values: launch.writer(out, if whole_vectors { items } else { 1 }, false),
             extras: extras.map(|extras| launch.writer(extras, 1, true)).into(),
-            strides: StridesLaunch { item: kept.strides[OUT], row: rows.strides[OUT], chunk: problem.outputs() },
+            item: kept.strides[OUT],
+            row: rows.strides[OUT],
+            chunk: problem.outputs(),
             epilogue: epilogue.into(),
             format: capabilities.format(out.dtype),
             whole_vectors,

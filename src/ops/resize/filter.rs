@@ -185,11 +185,8 @@ impl Filter {
         // `f32` coordinates stray by a few parts in 2^24 of the axis, and at least across a boundary.
         let stray = if self.shape == Shape::PickRounded { 1 + (self.extents().0 >> 21) } else { 0 };
         let bound = if !self.transposed {
-            self.window().saturating_add(if results > 1 {
-                more.times(&step).ceiling().saturating_add(stray)
-            } else {
-                0
-            })
+            let apart = more.times(&step).ceiling().saturating_add(stray);
+            self.window().saturating_add(if results > 1 { apart } else { 0 })
         } else if step.equals(0) {
             usize::MAX
         } else {

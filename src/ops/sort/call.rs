@@ -13,7 +13,7 @@ const WORTH_A_COPY: usize = 1 << 15;
 
 /// The plan of a sort or of a selection, for rows along the last axis.
 pub(crate) trait RowPlan: From<Plan> {
-    fn new(problem: Problem) -> Self;
+    const NEW: fn(Problem) -> Self;
     /// The most that it allocates.
     fn scratch_bytes(&self) -> usize;
     fn launch(&self, job: &Job) -> Result<()>;
@@ -49,11 +49,11 @@ impl<P: RowPlan> AxisPlan<P> {
         });
         problem.keys.is_scratch = copied[0];
         problem.payload.iter_mut().for_each(|payload| payload.is_scratch = copied[1]);
-        let rows = P::new(problem);
+        let rows = P::NEW(problem);
         // The copies take all the scratch memory that a sort is allowed, but for a word a key.
         let exceeds = copied.contains(&true) && rows.scratch_bytes() > 4 * problem.rows * problem.len;
         let halved = (0..last).max_by_key(|&axis| shape[axis]).filter(|&axis| exceeds && shape[axis] > 1);
-        let half = |axis: usize| P::new(Problem { rows: problem.rows / shape[axis] * (shape[axis] / 2), ..problem });
+        let half = |axis: usize| P::NEW(Problem { rows: problem.rows / shape[axis] * (shape[axis] / 2), ..problem });
         Self { copied, halved, rows: halved.map_or(rows, half) }
     }
 }

@@ -52,10 +52,8 @@ impl Job {
     }
 
     pub fn length(&self, launch: &mut Launch) -> LengthLaunch {
-        LengthLaunch {
-            capacity: self.len(),
-            counter: self.counter.as_ref().map(|counter| counter.row_reader(launch)).into(),
-        }
+        let counter = self.counter.as_ref().map(|counter| counter.row_reader(launch));
+        LengthLaunch { capacity: self.len(), counter: counter.into() }
     }
 
     /// The rows dealt to tiles of `size` slots, `slots` to a row, and how many cubes that takes.

@@ -11,9 +11,7 @@ use crate::ops::elementwise::fill;
 use crate::{DType, Error, Result, Tensor};
 
 impl RowPlan for Plan {
-    fn new(problem: Problem) -> Self {
-        Self::new(problem)
-    }
+    const NEW: fn(Problem) -> Self = Self::new;
 
     fn scratch_bytes(&self) -> usize {
         self.scratch_bytes

@@ -14,9 +14,7 @@ use crate::ops::{
 };
 
 impl RowPlan for Plan {
-    fn new(problem: Problem) -> Self {
-        Self::new(problem)
-    }
+    const NEW: fn(Problem) -> Self = Self::new;
 
     fn scratch_bytes(&self) -> usize {
         self.scratch_bytes

@@ -50,8 +50,9 @@ fn outline(plan: &Plan) -> String {
 #[case(DType::F32, [1, 128_256, 1], "RadixSelect RadixSelect", "RadixSelect RadixSelect")]
 #[case(DType::F32, [256, 128_256, 50], "Groups(RadixSelect) RadixSelect RegisterStaged", "Groups(RadixSelect) RadixSelect RegisterStaged")]
 fn plans(#[case] dtype: DType, #[case] shape: [usize; 3], #[case] cuda: &str, #[case] vulkan: &str) {
-    let wgsl = Capabilities { shared_bytes: 48 << 10, narrow: false, look_back: false, ..Capabilities::hopper() };
-    assert_eq!(outline(&Plan::new(problem(dtype, shape, &Capabilities::hopper(), Tuning::CUDA))), cuda);
+    let wgsl = Capabilities { plane: Some(32), shared_bytes: 48 << 10, max_units: 1024, ..Capabilities::minimal() };
+    let hopper = Capabilities { shared_bytes: 227 << 10, plane_barriers: true, narrow: true, look_back: true, ..wgsl };
+    assert_eq!(outline(&Plan::new(problem(dtype, shape, &hopper, Tuning::CUDA))), cuda);
     assert_eq!(outline(&Plan::new(problem(dtype, shape, &wgsl, Tuning::WGPU))), vulkan);
 }
 

@@ -46,25 +46,37 @@ impl Trial {
     pub fn check_into(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
         self.describe(op, inputs, outputs);
         let result = self.fitting_the_grid(outputs, |t| op.write(&t.tensors(inputs), &t.tensors(outputs)));
-        if self.if_supported(op, inputs, result).is_some() {
+        if self.expect_support(op, inputs, result) {
             self.compare(op, inputs, outputs);
         }
     }
 
     /// Checks the allocating form, and the memory order of its results.
     pub fn check_allocating(&mut self, op: &Op, inputs: &[Mirror]) {
-        self.describe(op, inputs, &[]);
-        let result = self.fitting_the_grid(&[], |t| op.allocate(&t.tensors(inputs)));
-        if let Some(results) = self.if_supported(op, inputs, result) {
-            self.compare_allocated(op, inputs, &results).unwrap();
-        }
+        let result = self.try_check(op, inputs);
+        self.expect_support(op, inputs, result);
     }
 
-    /// Checks the allocating form if it gives a result, and else returns its error.
+    /// As that, if the call gives a result. Otherwise it returns the error.
     pub fn try_check(&mut self, op: &Op, inputs: &[Mirror]) -> Result<()> {
         self.describe(op, inputs, &[]);
-        let results = op.allocate(&self.tensors(inputs))?;
-        self.compare_allocated(op, inputs, &results)
+        let results = self.fitting_the_grid(&[], |t| op.allocate(&t.tensors(inputs)))?;
+        results.iter().try_for_each(Tensor::sync)?;
+        results.iter().filter(|result| !result.is_empty()).for_each(|result| assert_memory_order(op, inputs, result));
+        if results[0].len() > EXHAUSTIVE {
+            let operand =
+                |input: &Mirror| Operand { buffer: input.buffer.clone().into(), layout: Some(input.layout.clone()) };
+            let job = Job { op: op.clone(), operands: inputs.iter().map(operand).collect() };
+            Evidence::read(&job, &results)?.judge(&job).unwrap();
+            return Ok(());
+        }
+        let operands = views(inputs);
+        for (expected, result) in op.reference(&operands).iter().zip(&results) {
+            let got = download(result)?;
+            assert_eq!((got.dtype, &got.shape), (expected.dtype, &expected.shape));
+            compare_elements(op, &operands, expected, (0..got.len()).map(|i| (i, got.bits(i))));
+        }
+        Ok(())
     }
 
     /// Poisoned outputs for a call, with positions in any index type.
@@ -104,25 +116,6 @@ impl Trial {
         }
     }
 
-    fn compare_allocated(&mut self, op: &Op, inputs: &[Mirror], results: &[Tensor]) -> Result<()> {
-        results.iter().try_for_each(Tensor::sync)?;
-        results.iter().filter(|result| !result.is_empty()).for_each(|result| assert_memory_order(op, inputs, result));
-        if results[0].len() > EXHAUSTIVE {
-            let operand =
-                |input: &Mirror| Operand { buffer: input.buffer.clone().into(), layout: Some(input.layout.clone()) };
-            let job = Job { op: op.clone(), operands: inputs.iter().map(operand).collect() };
-            Evidence::read(&job, results)?.judge(&job).unwrap();
-            return Ok(());
-        }
-        let operands = views(inputs);
-        for (expected, result) in op.reference(&operands).iter().zip(results) {
-            let got = download(result)?;
-            assert_eq!((got.dtype, &got.shape), (expected.dtype, &expected.shape));
-            compare_elements(op, &operands, expected, (0..got.len()).map(|i| (i, got.bits(i))));
-        }
-        Ok(())
-    }
-
     /// Makes a call. Under `FewCubes` its grid may be refused, and is then given just enough room.
     fn fitting_the_grid<T>(&mut self, outputs: &[Mirror], call: impl Fn(&Self) -> Result<T>) -> Result<T> {
         loop {
@@ -140,13 +133,15 @@ impl Trial {
         }
     }
 
-    /// The result of a call that the device can do. Any other call must have been refused.
-    fn if_supported<T: std::fmt::Debug>(&self, op: &Op, inputs: &[Mirror], result: Result<T>) -> Option<T> {
-        if self.supports(op, inputs) {
-            return Some(result.unwrap());
+    /// Whether the device can do a call, which must then have succeeded. Any other must have been refused.
+    fn expect_support(&self, op: &Op, inputs: &[Mirror], result: Result<()>) -> bool {
+        let supported = self.supports(op, inputs);
+        if supported {
+            result.unwrap()
+        } else {
+            assert_refused!(result, Unsupported)
         }
-        assert_refused!(result, Unsupported);
-        None
+        supported
     }
 
     pub fn supports(&self, op: &Op, inputs: &[Mirror]) -> bool {

@@ -21,6 +21,7 @@ pub struct Row {
     /// Those bytes at the rate of the device's streaming add. Rows that time the host have none.
     pub floor_micros: Option<f64>,
     pub adapter: Option<String>,
+    /// Host to host, with the compiling of any kernel that no earlier job used.
     pub first_call_millis: Option<f64>,
     /// Whether graph replays were timed.
     pub captured: Option<bool>,

@@ -20,10 +20,7 @@ use cubeops::testing::workload::Workload;
 const OVERLAPPING_CHECKS: usize = 3;
 
 /// A device, with the rate of its streaming add in bytes a microsecond.
-struct Target<'a> {
-    device: &'a Device,
-    rate: f64,
-}
+type Target<'a> = (&'a Device, f64);
 
 /// A run in progress.
 pub struct Sweep {
@@ -67,13 +64,13 @@ impl Sweep {
         self.progress.set_message(format!("the floor of {name}"));
         let rate = bare::streaming_rate(device).inspect_err(|error| self.fail("the floor", name, error)).ok()?;
         self.progress.suspend(|| text::note(format_args!("{name} streams {} GB/s", text::figure(rate / 1e3))));
-        Some(Target { device, rate })
+        Some((device, rate))
     }
 
     fn workloads(&mut self, workloads: &[Workload], targets: &[Target<'_>], software: bool) {
-        let limits = targets.iter().map(|target| target.device.max_buffer());
+        let limits = targets.iter().map(|(device, _)| device.max_buffer());
         let max_buffer = limits.max().unwrap_or(0);
-        let client = &targets[0].device.client;
+        let client = &targets[0].0.client;
         thread::scope(|scope| {
             // With no room in the channel, drawing stays one workload ahead.
             let (sender, jobs) = mpsc::sync_channel(0);
@@ -87,12 +84,12 @@ impl Sweep {
                 }
             });
             for (workload, (job, shrunk)) in workloads.iter().zip(jobs) {
-                for target in targets {
+                for &target in targets {
                     match &job {
                         Ok(job) => self.time(&workload.name, job, shrunk, target),
-                        Err(error) => self.fail(&workload.name, &target.device.name, error),
+                        Err(error) => self.fail(&workload.name, &target.0.name, error),
                     }
-                    self.release(target.device);
+                    self.release(target.0);
                 }
             }
         });
@@ -102,26 +99,20 @@ impl Sweep {
         for &(name, timer) in calls {
             self.progress.set_message(format!("{name} on {}", device.name));
             match timer(device) {
-                Ok(micros) => self.record(Row { bytes: bare::TINY_BYTES, ..row(name, device, micros) }),
+                Ok(micros) => {
+                    self.record(named(name, device, Row { bytes: bare::TINY_BYTES, micros, ..Row::default() }))
+                }
                 Err(error) => self.fail(name, &device.name, &error),
             }
         }
     }
 
-    fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, target: &Target<'_>) {
-        let device = target.device;
+    fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, (device, rate): Target<'_>) {
         self.progress.set_message(format!("{} on {}", text::one_line(name), device.name));
         match measure(device, job) {
-            Ok((timing, evidence)) => {
-                let row = Row {
-                    bytes: timing.bytes,
-                    floor_micros: Some(timing.bytes as f64 / target.rate),
-                    first_call_millis: Some(timing.first_call_millis),
-                    captured: Some(timing.captured),
-                    shrunk,
-                    ..row(name, device, timing.micros)
-                };
-                let job = Arc::clone(job);
+            Ok((timed, evidence)) => {
+                let floor_micros = Some(timed.bytes as f64 / rate);
+                let (row, job) = (named(name, device, Row { floor_micros, shrunk, ..timed }), Arc::clone(job));
                 self.unchecked.push_back((row, thread::spawn(move || evidence.judge(&job))));
             }
             Err(error) => self.fail(name, &device.name, &error),
@@ -168,7 +159,7 @@ impl Sweep {
     }
 }
 
-fn row(name: &str, device: &Device, micros: f64) -> Row {
+fn named(name: &str, device: &Device, row: Row) -> Row {
     let adapter = Some(device.adapter().to_owned());
-    Row { workload: name.to_owned(), device: device.name.clone(), micros, adapter, ..Row::default() }
+    Row { workload: name.to_owned(), device: device.name.clone(), adapter, ..row }
 }

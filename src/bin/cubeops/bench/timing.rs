@@ -7,6 +7,7 @@ use cubecl::client::Graph;
 use cubecl::future::block_on;
 use cubeops::{Client, Tensor};
 
+use super::report::Row;
 use crate::devices::Device;
 use cubeops::testing::evidence::Evidence;
 use cubeops::testing::job::{Job, POISON};
@@ -22,20 +23,8 @@ const SLOW_MICROS: f64 = 20_000.0;
 /// The least time reported, so that rates stay finite.
 const MIN_MICROS: f64 = 0.01;
 
-/// What one job costs on one device.
-pub struct Timing {
-    /// The median time of a call.
-    pub micros: f64,
-    /// The fewest bytes that the job must move.
-    pub bytes: u64,
-    /// Host to host, with the compiling of any kernel that no earlier job used.
-    pub first_call_millis: f64,
-    /// Whether graph replays were timed, rather than plain calls.
-    pub captured: bool,
-}
-
 /// Times a job, and reads back evidence of what the timed calls wrote. Until that is judged, the time means nothing.
-pub fn measure(device: &Device, job: &Job) -> Result<(Timing, Evidence)> {
+pub fn measure(device: &Device, job: &Job) -> Result<(Row, Evidence)> {
     let (op, operands) = (&job.op, job.upload(&device.client)?);
     operands.iter().try_for_each(Tensor::sync)?;
 
@@ -54,8 +43,9 @@ pub fn measure(device: &Device, job: &Job) -> Result<(Timing, Evidence)> {
     outputs.iter().try_for_each(Tensor::sync)?;
 
     let bytes = job.input_bytes() + outputs.iter().map(|out| out.len() * out.dtype().size()).sum::<usize>();
-    let timing = Timing { micros, bytes: bytes as u64, first_call_millis, captured: batch.graph.is_some() };
-    Ok((timing, Evidence::read(job, &outputs)?))
+    let (first_call_millis, captured) = (Some(first_call_millis), Some(batch.graph.is_some()));
+    let row = Row { micros, bytes: bytes as u64, first_call_millis, captured, ..Row::default() };
+    Ok((row, Evidence::read(job, &outputs)?))
 }
 
 /// Fills a dense tensor on the device, which is far quicker than an upload.
