@@ -77,7 +77,8 @@ fn tile(Problem { key, rows, len, value_size, capabilities, tuning, .. }: Proble
     let ranking = Ranking { units, plane, ballots: plane.is_some() && !capabilities.plane_barriers };
     // Large tiles write long runs of each digit. Small ones keep the device busy when there are few keys.
     let items = match rows * len / tuning.parallelism {
-        _ if !tuning.unrolls => 4,
+        // A row of two tiles must have more keys than its table has counts.
+        _ if !tuning.unrolls => (DIGITS / units).max(4),
         ..512 => 8,
         // More small tiles run at once. That gains more than long runs do, but for very long rows.
         _ if tuning.short_of_shared && len < 16384 * tuning.parallelism => 12,
