@@ -63,11 +63,10 @@ pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format:
             // of its bits.
             let values_of_type = comptime!((1u32 << format.dtype.bits()) as f32);
             let zero = comptime!(if format.dtype.size() == 1 { 3072.0f32 } else { 196_608.0f32 });
-            let least = comptime!(if format.dtype.is_signed() { zero - values_of_type / 2.0 } else { zero });
-            // Clamping the bits stops Mesa's OpenGL from joining the two additions into one.
-            let (low, high) =
-                (comptime!(least.to_bits() as i32), comptime!((least + values_of_type - 1.0).to_bits() as i32));
-            let snapped = f32::reinterpret(clamp(i32::reinterpret(f32::cast_from(values[j]) + zero), low, high));
+            let least = comptime!(if format.dtype.is_signed() { -values_of_type / 2.0 } else { 0.0 });
+            // Mesa's OpenGL would regroup this addition with those around it, so half of the clamp stands on each side.
+            let high = comptime!((zero + least + values_of_type - 1.0).to_bits() as i32);
+            let snapped = f32::reinterpret(min(i32::reinterpret(max(f32::cast_from(values[j]), least) + zero), high));
             // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
             results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
         }
