@@ -35,6 +35,26 @@ fn mutate(t: &mut Trial, value: &mut Value) {
     }
 }
 
+/// Now and then puts in a number that JSON cannot hold.
+fn spoil(t: &mut Trial, op: &mut Op) {
+    let wild = &[f32::NAN, f32::INFINITY];
+    match op {
+        Op::Resize(options) => {
+            let lists = [&mut options.scales, &mut options.roi].into_iter().flatten().flatten();
+            lists.chain([&mut options.cubic_coeff_a]).for_each(|value| *value = mostly(t, *value, wild));
+        }
+        Op::Upsample(options) => options.scales.iter_mut().for_each(|scale| *scale = mostly(t, *scale, wild)),
+        Op::Interpolate(options) => {
+            options
+                .scale_factor
+                .iter_mut()
+                .flatten()
+                .for_each(|scale| *scale = mostly(t, *scale, &wild.map(f64::from)));
+        }
+        _ => {}
+    }
+}
+
 /// A view that is mostly of this type and shape, or the error that refused it.
 fn operand(t: &mut Trial, dtype: DType, shape: &[usize]) -> cubeops::Result<Mirror> {
     let dtype = mostly(t, dtype, &DType::ALL);
@@ -65,7 +85,7 @@ fn a_right_result_or_an_error(#[values(false, true)] resizes: bool) {
     // A product of ordinary floats overflows or not according to its order.
     calls.retain(|call| !matches!(&call.op, Op::Reduce(options) if options.kind == ReduceOp::Prod));
     let (mut right, mut refused) = (0, 0);
-    sweep_as(("fuzz", resizes), &[Profile::Native], 0..if resizes { 200 } else { 600 }, |t, _| {
+    sweep_as(("fuzz", resizes), &[Profile::Native], 0..if resizes { 400 } else { 600 }, |t, _| {
         t.capabilities.max_buffer = 1 << 22;
         let (op, inputs) = if resizes {
             let (op, shape) = any_case(t);
@@ -77,7 +97,8 @@ fn a_right_result_or_an_error(#[values(false, true)] resizes: bool) {
         };
         let mut options = json!(op);
         mutate(t, &mut options);
-        let Ok(op) = serde_json::from_value(options) else { return };
+        let Ok(mut op) = serde_json::from_value(options) else { return };
+        spoil(t, &mut op);
         let operands: cubeops::Result<Vec<_>> = inputs.iter().map(|(dtype, shape)| operand(t, *dtype, shape)).collect();
         let outcome = match operands {
             Ok(operands) if is_endless(&op, &operands) => return,
@@ -89,5 +110,5 @@ fn a_right_result_or_an_error(#[values(false, true)] resizes: bool) {
             Err(_) => refused += 1,
         }
     });
-    assert!(right >= 5 && refused >= 5, "{right} results and {refused} errors: the sample is lopsided");
+    assert!(right >= 10 && refused >= 10, "{right} results and {refused} errors: the sample is lopsided");
 }

@@ -67,7 +67,6 @@ fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] k
 #[case::short_rows(&[5001, 3], &[1])]
 #[case::long_columns(&[9001, 12], &[0])]
 #[case::short_columns(&[5, 4100], &[0])]
-#[case::odd_columns(&[2, 1100, 515], &[1])]
 #[case::middle(&[7, 300, 9], &[1])]
 #[case::both_sides(&[9, 5, 23, 28], &[0, 2, 3])]
 fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
@@ -78,6 +77,18 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
             let x = operand(t, kind, dtype, shape, Placement::Dense);
             t.check_placed(&Op::Reduce(kind.over(axes)), &[x], Placement::Dense);
         }
+    });
+}
+
+#[test]
+fn wide_columns_that_are_not_aligned() {
+    use DType::*;
+    let calls = [(Sum, I32, [2, 1100, 515]), (ArgMax, F32, [1, 2500, 513]), (ArgMin, F16, [1, 3600, 1027])];
+    let calls = calls.into_iter().chain([(Sum, I64, [1, 1300, 257]), (Sum, U8, [1, 7800, 2051])]);
+    sweep_as("wide columns", Profile::PLANES, calls, |t, (kind, dtype, shape)| {
+        let placement = if t.capabilities.plane.is_some() { Placement::Whole } else { Placement::Offset };
+        let x = operand(t, kind, dtype, &shape, placement);
+        t.check_placed(&Op::Reduce(kind.over([1])), &[x], Placement::Dense);
     });
 }
 

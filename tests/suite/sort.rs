@@ -170,9 +170,9 @@ fn lengths_just_past_a_power_of_two() {
 }
 
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
-#[test]
-fn nearly_equal_floats() {
-    sweep_as("close", &[Roomy], thinned([256, 65, 300, 540, 1024]), |t, len: usize| {
+#[rstest]
+fn nearly_equal_floats(#[values(Profile::Native, Roomy)] profile: Profile) {
+    sweep_as("close", &[profile], thinned([256, 2048, 300, 540, 1100, 65, 1024]), |t, len: usize| {
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(F32, &[3, len], Values::Ordinary);
             let places: Vec<_> = (0..3).flat_map(|_| t.permutation(len)).collect();
@@ -185,7 +185,7 @@ fn nearly_equal_floats() {
             });
             let options = Sort { descending: tie % 2 == 0, ..Sort::default() };
             t.check_dense(&Op::Sort(options), &[&keys]);
-            t.expect("SortPacked HighDigit");
+            t.expect(if len <= 1024 && !t.tuning.short_of_shared { "SortPacked HighDigit" } else { "SortPacked" });
             for k in [len / 2 + 1, len / 2 - 16, len / 3] {
                 t.check_dense(&Op::TopK(TopK::smallest(k)), &[&keys]);
             }
