@@ -182,8 +182,10 @@ impl Partition {
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = group_count.saturating_mul(step_count) / (4 * tuning.parallelism * units);
-        // A guarded sum takes twice as long to cross its group, which more steps repay.
-        let share = share.clamp(if problem.reducer.rule == Rule::GuardedSum { 8 } else { 4 }, 32);
+        // A guarded sum takes twice as long to cross its group, which more steps repay once the device is full. Until
+        // then its steps, which are longer too, set the pace.
+        let guarded = if little { 2 } else { 8 };
+        let share = share.clamp(if problem.reducer.rule == Rule::GuardedSum { guarded } else { 4 }, 32);
         // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
         // Groups in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
