@@ -1,10 +1,11 @@
 //! The checks that every operation makes of its operands.
 
 use crate::error::{Text, expect_within};
-use crate::{Activation, DType, Error, Result, Tensor};
+use crate::{Activation, DType, Error, Result, Tensor, tensor::layout::Layout};
 
-/// The name that errors call an operand by, and the operand if it is present.
-pub(crate) type Named<'a> = (Text, Option<&'a Tensor>);
+/// An operand if it is present, and the name that errors call it by.
+type Given<'a> = Option<&'a Tensor>;
+pub(crate) type Named<'a> = (Text, Given<'a>);
 
 impl Tensor {
     pub(crate) fn expect_dtype(&self, op: Text, name: Text, expected: DType) -> Result<()> {
@@ -95,15 +96,14 @@ impl Tensor {
 }
 
 /// The caller's `out` once it is checked, or else a new row-major tensor beside the first of the `inputs`.
-pub(crate) fn output(
-    op: Text,
-    out: Option<&Tensor>,
-    dtype: DType,
-    shape: &[usize],
-    inputs: &[Named],
-) -> Result<Tensor> {
+pub(crate) fn output(op: Text, out: Given, dtype: DType, shape: &[usize], inputs: &[Named]) -> Result<Tensor> {
+    output_as(op, out, dtype, Layout::contiguous(shape), inputs)
+}
+
+/// As [`output`], with this layout for a new tensor.
+pub(crate) fn output_as(op: Text, out: Given, dtype: DType, layout: Layout, inputs: &[Named]) -> Result<Tensor> {
     match (out, inputs[0].1) {
-        (Some(out), _) => out.expect_output(op, dtype, shape, inputs),
-        (None, lead) => lead.expect("the first operand is required").allocate(op, dtype, shape),
+        (Some(out), _) => out.expect_output(op, dtype, &layout.shape, inputs),
+        (None, lead) => lead.expect("the first operand is required").allocate_as(op, dtype, layout),
     }
 }

@@ -9,7 +9,8 @@ use super::op::{Backward, Op};
 use super::record;
 use super::reference::resolve;
 use super::workload::{Input, Workload};
-use crate::{Capabilities, Client, Error, Resize, Tensor, tensor::layout::count};
+use crate::tensor::layout::{Layout, count};
+use crate::{Capabilities, Client, Error, Resize, Tensor};
 
 /// The axes of tiles and of packed channels, 4 long, must stay whole.
 const MIN_CAP: usize = 4;
@@ -59,12 +60,7 @@ fn capped(input: &Input, cap: usize) -> Input {
     let strides = input.strides.as_ref().map(|old| {
         let mut axes: Vec<usize> = (0..old.len()).filter(|&axis| old[axis] != 0).collect();
         axes.sort_by_key(|&axis| old[axis]);
-        let (mut strides, mut next) = (vec![0; old.len()], 1_usize);
-        for axis in axes {
-            strides[axis] = next;
-            next = next.saturating_mul(shape[axis]);
-        }
-        strides
+        Layout::ordered(&shape, axes).strides.to_vec()
     });
     Input { shape, strides, ..input.clone() }
 }

@@ -16,6 +16,7 @@ use crate::kernels::{
     reduce::Stage,
 };
 use crate::ops::elementwise::{copy, fill};
+use crate::ops::validate::output;
 use crate::tensor::layout::{Axis, Dims, count, resolve_axes};
 use crate::{DType, Error, Result, Scalar, Tensor};
 
@@ -97,24 +98,22 @@ impl Reduce {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn reduce(x: &Tensor, options: impl Borrow<Reduce>) -> Result<Tensor> {
-    let options = options.borrow();
-    let (axes, shape, dtype) = validate(x, options)?;
-    let out = x.allocate(OP, dtype, &shape)?;
-    run(x, options.kind, &axes, &out)?;
-    Ok(out)
+    reducing(x, options.borrow(), None)
 }
 
 /// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps
 /// into an `out` of their own type.
 pub fn reduce_into(x: &Tensor, options: impl Borrow<Reduce>, out: &Tensor) -> Result<()> {
-    let options = options.borrow();
+    reducing(x, options.borrow(), Some(out)).map(drop)
+}
+
+fn reducing(x: &Tensor, options: &Reduce, out: Option<&Tensor>) -> Result<Tensor> {
     let (axes, shape, dtype) = validate(x, options)?;
-    if options.kind.is_arg() {
-        out.expect_index_type(OP, "out", x.shape()[axes[0]])?;
-    }
-    let wraps = options.dtype.is_none() && x.dtype.is_integer() && out.dtype == x.dtype;
-    let dtype = if options.kind.is_arg() || wraps { out.dtype } else { dtype };
-    run(x, options.kind, &axes, &out.expect_output(OP, dtype, &shape, &[("x", Some(x))])?)
+    let positions = out.filter(|_| options.kind.is_arg());
+    positions.map_or(Ok(()), |out| out.expect_index_type(OP, "out", x.shape()[axes[0]]))?;
+    let wrapped = out.filter(|out| options.dtype.is_none() && x.dtype.is_integer() && out.dtype == x.dtype);
+    let out = output(OP, out, positions.or(wrapped).map_or(dtype, Tensor::dtype), &shape, &[("x", Some(x))])?;
+    run(x, options.kind, &axes, &out).map(|()| out)
 }
 
 /// The type of a sum or a product.

@@ -14,7 +14,8 @@ use self::filter::Filter;
 pub use self::options::{
     AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample, UpsampleMode,
 };
-use crate::{DType, Result, Scalar, Tensor, ops::elementwise::fill, tensor::layout::Layout};
+use crate::ops::{elementwise::fill, validate::output_as};
+use crate::{DType, Result, Scalar, Tensor, tensor::layout::Layout};
 
 /// ONNX Upsample 9: output `o` reads at `o / scale`.
 ///
@@ -117,15 +118,6 @@ pub fn interpolate_backward_into(grad: &Tensor, options: impl Borrow<Interpolate
     backward("interpolate_backward", grad, out.shape(), options.borrow(), Some(out)).map(drop)
 }
 
-/// The caller's output once it is checked, or a new one in the input's memory order.
-fn output(op: &'static str, input: (&'static str, &Tensor), shape: &[usize], out: Option<&Tensor>) -> Result<Tensor> {
-    let x = input.1;
-    match out {
-        Some(out) => out.expect_output(op, x.dtype, shape, &[(input.0, Some(x))]),
-        None => x.allocate_as(op, x.dtype, Layout::ordered(shape, x.layout.order())),
-    }
-}
-
 fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out: Option<&Tensor>) -> Result<Tensor> {
     let mapping = options.mapping(op, x.shape())?;
     if !mapping.picks {
@@ -133,7 +125,7 @@ fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out
         x.expect_type(op, "x", filters, "a float or an 8- or 16-bit integer unless the mode is nearest")?;
         x.capabilities().require(op, x.dtype, false)?;
     }
-    let out = output(op, ("x", x), &mapping.shape, out)?;
+    let out = output_as(op, out, x.dtype, Layout::ordered(&mapping.shape, x.layout.order()), &[("x", Some(x))])?;
     if out.is_empty() {
         return Ok(out);
     }
@@ -168,7 +160,7 @@ fn backward(
     grad.expect_shape(op, "grad", &resized)?;
     grad.expect_type(op, "grad", grad.dtype.is_float(), "a float")?;
     grad.capabilities().require(op, grad.dtype, false)?;
-    let out = output(op, ("grad", grad), shape, out)?;
+    let out = output_as(op, out, grad.dtype, Layout::ordered(shape, grad.layout.order()), &[("grad", Some(grad))])?;
     let narrow = |view: Layout, (axis, window): (usize, &Range<usize>)| view.narrow(axis, window.start, window.len());
     let inside = grad.with(windows.iter().enumerate().fold(grad.layout.clone(), narrow));
     if inside.is_empty() {
