@@ -20,7 +20,8 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A host number, as an operand of [`binary`](crate::binary). It takes the other operand's type.
+/// A host number, as an operand of [`binary`](crate::binary) or of an [`Expr`](crate::Expr). It takes the type of the
+/// value beside it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Scalar {
@@ -104,6 +105,18 @@ impl Element for bool {
 impl From<bool> for Scalar {
     fn from(value: bool) -> Self {
         Self::Int(value.into())
+    }
+}
+
+impl From<usize> for Scalar {
+    fn from(value: usize) -> Self {
+        Self::Int(value as i128)
+    }
+}
+
+impl From<isize> for Scalar {
+    fn from(value: isize) -> Self {
+        Self::Int(value as i128)
     }
 }
 

@@ -47,13 +47,13 @@ pub enum Error {
     #[error("{op}: {size} {unit} is past the limit of {limit}")]
     TooLarge { op: &'static str, size: u128, unit: &'static str, limit: u128 },
     /// Tensors of different clients in one call.
-    #[error("{op}: `{name}` belongs to another client")]
+    #[error("{op}: `{name}` belongs to another client: copy it over, by way of the host")]
     ForeignTensor { op: &'static str, name: &'static str },
     /// An operand of a type that the operation does not take.
     #[error("{op}: `{name}` is {dtype}, but must be {expected}")]
     Type { op: &'static str, name: &'static str, dtype: DType, expected: &'static str },
     /// An operand whose type differs from the one that the others imply.
-    #[error("{op}: `{name}` is {dtype}, but must be {expected}")]
+    #[error("{op}: `{name}` is {dtype}, but must be {expected}. No type is converted without a `cast`")]
     TypeMismatch { op: &'static str, name: &'static str, dtype: DType, expected: DType },
     /// An operand of a shape that the operation does not take.
     #[error("{op}: `{name}` has shape {shape:?}, but must be {expected}")]
@@ -71,7 +71,7 @@ pub enum Error {
     #[error("{op}: `{name}` is {value}, but must be {expected}")]
     Option { op: &'static str, name: &'static str, value: String, expected: &'static str },
     /// A host scalar that the tensor's type cannot hold.
-    #[error("{op}: the host number {value} is not a value of {dtype}")]
+    #[error("{op}: the host number {value} is not a value of {dtype}: `cast` to a type that holds it")]
     Scalar { op: &'static str, value: Scalar, dtype: DType },
     /// A view that reaches outside its buffer, or whose strides do not match its shape.
     #[error("{op}: shape {shape:?} with strides {strides:?} at offset {offset} is no view of {capacity} elements")]
@@ -80,7 +80,7 @@ pub enum Error {
     #[error("{op}: an offset of {bytes} bytes is not a multiple of {alignment}: use a copy, as from `contiguous`")]
     Misaligned { op: &'static str, bytes: u64, alignment: u64 },
     /// An output that overlaps itself or another operand.
-    #[error("{op}: the output `{name}` overlaps {other}")]
+    #[error("{op}: the output `{name}` overlaps {other}: write to a new tensor, and copy that with `copy_into`")]
     Overlap { op: &'static str, name: &'static str, other: &'static str },
 }
 

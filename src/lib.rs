@@ -9,6 +9,7 @@ pub mod burn;
 mod device;
 mod element;
 mod error;
+mod expr;
 mod launch;
 mod ops;
 mod tensor;
@@ -21,17 +22,22 @@ pub use cubecl::{self, client::Client};
 pub use self::device::{Capabilities, DeviceInfo, Tuning, connect, devices, find};
 pub use self::element::{Element, Scalar};
 pub use self::error::{Error, Result};
+pub use self::expr::Expr;
 pub use self::kernels::numeric::{Activation, BinaryOp, DType};
 pub use self::ops::elementwise::{
     binary::{Binary, Operand, binary, binary_into},
+    map::{map, map_into},
     rearrange::{
-        Untile, contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused, permute_fused_into,
-        permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4, untile4x4_into,
+        Untile, concat, concat_into, contiguous, copy_into, pack_nc4hw4, pack_nc4hw4_into, permute, permute_fused,
+        permute_fused_into, permute_into, tile4x4, tile4x4_into, unpack_nc4hw4, unpack_nc4hw4_into, untile4x4,
+        untile4x4_into,
     },
 };
-pub use self::ops::reduce::{Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into};
+pub use self::ops::reduce::{
+    Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into, var_mean, var_mean_into,
+};
 pub use self::ops::resize::{
-    AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample,
+    AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Resized, Upsample,
     UpsampleMode, interpolate, interpolate_backward, interpolate_backward_into, interpolate_into, resize,
     resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
     upsample_into,

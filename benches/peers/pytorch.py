@@ -51,6 +51,7 @@ ACTIVATIONS: dict[str | None, Kernel] = {
     "tanh": torch.tanh,
     "silu": F.silu,
     "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
 }
 
 BINARY: dict[str, Kernel] = {
@@ -80,6 +81,32 @@ BINARY: dict[str, Kernel] = {
     "shift_right": torch.bitwise_right_shift,
 }
 
+# Any other function has the same name in PyTorch.
+FUNCTIONS = ACTIVATIONS | {"not": torch.bitwise_not, "is_nan": torch.isnan, "is_inf": torch.isinf}
+
+
+def evaluate(formula: Any, known: dict[str, Any]) -> Any:
+    """An expression's value. `known` has the operands, and gains each part, which is then computed once."""
+    if not isinstance(formula, list):
+        return known[formula] if isinstance(formula, str) else formula
+    key, (head, *rest) = spelling(formula), formula
+    if key not in known:
+        if head in ("cast", "bitcast"):
+            x, dtype = evaluate(rest[1], known), DTYPES[rest[0]]
+            known[key] = x.to(dtype) if head == "cast" else x.view(dtype)
+        else:
+            function = BINARY.get(head) or FUNCTIONS.get(head) or getattr(torch, head)
+            known[key] = function(*[evaluate(part, known) for part in rest])
+    return known[key]
+
+
+def spelling(formula: Any) -> str:
+    """As `str`, in a way that torch.compile can trace."""
+    if isinstance(formula, list):
+        return "(" + " ".join([spelling(part) for part in formula]) + ")"
+    return str(formula)
+
+
 # Each operation turns its options into a kernel, which takes the operands by name.
 
 
@@ -89,6 +116,11 @@ def binary(op: Options) -> Kernel:
         dtype = DTYPES[op["result"]]
         return lambda a, b: activate(combine(a, b).to(dtype))
     return lambda a, b: activate(combine(a, b))
+
+
+def map_(op: Options) -> Kernel:
+    formulas = list(op["outputs"].values())
+    return lambda **known: [evaluate(formula, known) for formula in formulas]
 
 
 def upsample(op: Options) -> Kernel:
@@ -199,9 +231,12 @@ def sort_indices(op: Options) -> Kernel:
 
 
 def reduce(op: Options) -> Kernel:
-    kind, axes, keep = op["kind"], op["axes"], op.get("keep_dims", False)
+    kind: str = op["kind"]
+    axes, keep = op["axes"], op.get("keep_dims", False)
     if not axes:
         return lambda x: x.clone()
+    if kind == "var":
+        return lambda x: torch.var_mean(x, axes, correction=op.get("correction", 0), keepdim=keep)
     fold = getattr(torch, {"min": "amin", "max": "amax"}.get(kind, kind))
     dim = axes[0] if len(axes) == 1 else axes
     if kind in ("sum", "prod"):  # These would widen integers to i64.
@@ -242,13 +277,35 @@ OPERATIONS = EAGER_ONLY | {
         dense,
     )
 }
+OPERATIONS["map"] = map_
+
+
+def operation(op: Options) -> Kernel:
+    """The kernel, with the options that any operation may have."""
+    plain = OPERATIONS[op["op"]](
+        {k: v for k, v in op.items() if k not in ("of", "then", "row_major")}
+    )
+
+    def kernel(**operands: Any) -> Any:
+        if "of" in op:
+            result = plain(evaluate(op["of"], operands))
+        elif "then" in op:
+            result = evaluate(op["then"], operands | {"y": plain(operands["x"].float())})
+        else:
+            result = plain(**operands)
+        if op.get("row_major"):
+            return [y.contiguous() for y in (result if isinstance(result, list) else [result])]
+        return result
+
+    return kernel
 
 
 def random_tensor(spec: dict[str, Any]) -> Tensor:
     dtype, shape, strides = DTYPES[spec["dtype"]], spec["shape"], spec.get("strides")
     stored = [1 + sum((n - 1) * s for n, s in zip(shape, strides))] if strides else shape
     if dtype.is_floating_point:
-        data = torch.randn(stored, dtype=dtype, device="cuda")
+        data = torch.empty(stored, dtype=dtype, device="cuda")
+        data = data.uniform_(*spec["range"]) if "range" in spec else data.normal_()
     else:
         default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
         low, high = spec.get("range", default)
@@ -259,7 +316,7 @@ def random_tensor(spec: dict[str, Any]) -> Tensor:
 def prepare(workload: Workload, compiled: bool) -> Callable[[], Any]:
     """The workload's kernel, bound to seeded operands."""
     op = workload["op"]
-    kernel = OPERATIONS[op["op"]](op)
+    kernel = operation(op)
     torch.manual_seed(0)
     operands = {name: random_tensor(spec) for name, spec in workload["inputs"].items()}
     if "counter" in operands:  # PyTorch needs the count on the host, so it is read untimed.

@@ -3,31 +3,37 @@
 use cubecl::prelude::*;
 
 use super::Spot;
+use super::output::Output;
 use super::staged::{Staged, Word};
-use crate::kernels::{io::*, numeric::*};
+use crate::kernels::io::*;
 
 /// A view that is indexed by position in the output's order.
 #[derive(CubeType, CubeLaunch)]
 pub struct Operand {
     pub reader: Reader,
-    pub offsets: OffsetCalculator,
-    /// The innermost extent of `offsets`, if a vector can cross its end.
+    pub origin: usize,
+    /// Which calculator gives its offsets from there. Operands that lie alike share one, and its divisions.
+    #[cube(comptime)]
+    pub calculator: usize,
+    /// The innermost extent of those offsets, if a vector can cross its end.
     pub row: ComptimeOption<usize>,
     /// It repeats one value along each row, and rows are long enough that a vector meets two at most.
     #[cube(comptime)]
     pub two_values: bool,
 }
 
+/// The number of an output.
+#[derive(CubeType, CubeLaunch)]
+pub struct Which {
+    #[cube(comptime)]
+    pub number: usize,
+}
+
 #[derive(CubeType, CubeLaunch)]
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Input {
-    Absent,
-    /// The two words of a host scalar.
-    Scalar(u32, u32),
-    /// The bits of a host scalar in `f32`, beside inputs of a half type.
-    Single(u32),
-    /// The output itself.
-    Output,
+    /// One of the outputs, which is written in place.
+    Output(Which),
     View(Operand),
     Staged(Staged),
 }
@@ -35,21 +41,23 @@ pub enum Input {
 #[cube]
 impl Operand {
     /// `count` elements that lie within one row of the operand.
-    fn read(&self, index: usize, vector: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
-        let loaded = self.reader.read_vector(index, self.offsets.stride(0usize), count);
+    fn read(&self, index: usize, step: usize, vector: &mut Array<u32>, #[comptime] count: usize) {
+        let size = comptime!(self.reader.size);
+        let loaded = self.reader.read_vector(self.origin + index, step, count);
         copy_words(&loaded, vector, comptime!(words(count, size)));
     }
 
-    fn fetch(&self, position: usize, vector: &mut Array<u32>, #[comptime] count: usize, #[comptime] size: usize) {
-        let at = self.offsets.coordinates(position);
-        let index = self.offsets.offset(&at, 0usize);
+    fn fetch(&self, offsets: &OffsetCalculator, position: usize, vector: &mut Array<u32>, #[comptime] count: usize) {
+        let size = comptime!(self.reader.size);
+        let at = offsets.coordinates(position);
+        let (index, step) = (offsets.offset(&at, 0usize), offsets.stride(0usize));
         #[comptime]
         match &self.row {
-            ComptimeOption::None => self.read(index, vector, count, size),
+            ComptimeOption::None => self.read(index, step, vector, count),
             ComptimeOption::Some(row) => {
                 if comptime!(self.two_values && count > 1) {
-                    let first = self.reader.read(index);
-                    let second = self.reader.read(self.offsets.locate(position + comptime!(count - 1)));
+                    let first = self.reader.read(self.origin + index);
+                    let second = self.reader.read(self.origin + offsets.locate(position + comptime!(count - 1)));
                     #[unroll]
                     for j in 0..count {
                         let mut element = Array::new(comptime!(words(1, size)));
@@ -60,12 +68,12 @@ impl Operand {
                         insert(vector, j, &element, size);
                     }
                 } else if count == 1 || at[0usize] + count <= *row {
-                    self.read(index, vector, count, size);
+                    self.read(index, step, vector, count);
                 } else {
                     #[unroll]
                     for j in 0..count {
                         let mut element = Array::new(comptime!(words(1, size)));
-                        self.read(self.offsets.locate(position + j), &mut element, 1usize, size);
+                        self.read(offsets.locate(position + j), step, &mut element, 1usize);
                         insert(vector, j, &element, size);
                     }
                 }
@@ -74,27 +82,32 @@ impl Operand {
     }
 }
 
+/// The operands of an expression.
+#[derive(CubeType, CubeLaunch)]
+pub struct Inputs {
+    pub each: Sequence<Input>,
+    pub calculators: Sequence<OffsetCalculator>,
+}
+
 #[cube]
-impl Input {
-    /// Puts the `count` elements for `spot` in `vector`. `output` is the binding that they will be written through.
+impl Inputs {
+    /// Puts the `count` elements of input `which` for `spot` in `vector`.
     pub fn fetch(
         &self,
+        #[comptime] which: usize,
         spot: Spot,
-        output: &Binding,
+        outputs: &Sequence<Output>,
         tile: &[Word],
         vector: &mut Array<u32>,
         #[comptime] count: usize,
-        #[comptime] size: usize,
     ) {
-        match self {
-            Input::Absent => {}
-            Input::Scalar(low, high) => splat(vector, &element(*low, *high, size), count, size),
-            Input::Single(bits) => vector[0] = *bits,
-            Input::Output => {
-                copy_words(&output.read_vector(spot.address, count, size, true), vector, comptime!(words(count, size)))
+        #[comptime]
+        match &self.each[which] {
+            Input::Output(output) => outputs[comptime!(output.number)].fetch(spot, vector, count),
+            Input::View(operand) => {
+                operand.fetch(&self.calculators[comptime!(operand.calculator)], spot.position, vector, count)
             }
-            Input::View(operand) => operand.fetch(spot.position, vector, count, size),
-            Input::Staged(staged) => staged.fetch(spot, tile, vector, count, size),
+            Input::Staged(staged) => staged.fetch(spot, tile, vector, count),
         }
     }
 }

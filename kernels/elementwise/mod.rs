@@ -1,10 +1,11 @@
-//! The element-wise kernels, behind `binary` and every layout operation.
+//! The element-wise kernels, behind expressions and every layout operation.
 //!
-//! They walk the output by its contiguous rows. A row is written as aligned vectors, and what is left at its two ends
+//! They walk the first output by its contiguous rows. A row is written as aligned vectors, and what is left at its two ends
 //! as scalars. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
 //! order in shared memory, and [`square::Transposed`] turns the simplest of those in registers.
 
 pub mod input;
+pub mod output;
 pub mod square;
 pub mod staged;
 pub mod tile;
@@ -12,13 +13,13 @@ pub mod tile;
 use cubecl::{prelude::*, std::FastDivmod};
 
 pub use self::input::*;
+pub use self::output::*;
 pub use self::square::*;
 pub use self::staged::*;
 pub use self::tile::{CutLaunch, Tiled, TiledLaunch, TilingLaunch, tile_words};
-use super::expr::{Function, apply};
+use super::expr::Expression;
 use super::io::*;
 use super::launch::*;
-use super::numeric::*;
 
 /// The output's rows, or those of one tile.
 #[derive(CubeType, CubeLaunch)]
@@ -130,36 +131,56 @@ impl Rows {
 /// The inputs, and what is computed from them.
 #[derive(CubeType, CubeLaunch)]
 pub struct Job {
-    pub a: Input,
-    pub b: Input,
+    pub inputs: Inputs,
+    pub expression: Expression,
     pub rows: Rows,
-    #[cube(comptime)]
-    pub function: Function,
 }
 
 /// A vector whose inputs are on their way.
 #[derive(CubeType)]
 struct Pending {
     wanted: bool,
-    address: usize,
-    a: Array<u32>,
-    b: Array<u32>,
+    spot: Spot,
+    vectors: Sequence<Array<u32>>,
 }
 
 #[cube]
 impl Job {
+    /// A vector of `count` elements of each input, if those at `spot` are `wanted`.
+    fn fetch(
+        &self,
+        spot: Spot,
+        wanted: bool,
+        outputs: &Sequence<Output>,
+        tile: &[Word],
+        #[comptime] count: usize,
+    ) -> Sequence<Array<u32>> {
+        let operands = comptime!(self.expression.program.operands.clone());
+        let mut vectors = Sequence::<Array<u32>>::new();
+        #[unroll]
+        for which in 0..comptime!(operands.len()) {
+            vectors.push(Array::new(comptime!(words(count, operands[which].dtype.size()))));
+        }
+        if wanted {
+            #[unroll]
+            for which in 0..comptime!(operands.len()) {
+                self.inputs.fetch(which, spot, outputs, tile, &mut vectors[which], count);
+            }
+        }
+        vectors
+    }
+
     /// Writes `batch` vectors for this unit, a cube's width apart from slot `first`. All loads go out before any is
     /// used.
     pub(super) fn write_vectors(
         &self,
-        out: &mut Writer,
+        outputs: &mut Sequence<Output>,
         region: Region,
         tile: &[Word],
         first: usize,
         #[comptime] batch: usize,
     ) {
         let count = comptime!(self.rows.width);
-        let size = comptime!(self.function.input.dtype.size());
         let mut pending = Sequence::<Pending>::new();
         #[unroll]
         for i in 0..batch {
@@ -172,40 +193,36 @@ impl Job {
             let row = self.rows.row(index, region);
             let spot = row.at(row.first + row.head + column * count);
             let wanted = column < row.vectors;
-            let mut a = Array::new(comptime!(words(count, size)));
-            let mut b = Array::new(comptime!(words(count, size)));
-            if wanted {
-                let output = if count == 1 { &out.scalars } else { &out.vectors };
-                self.a.fetch(spot, output, tile, &mut a, count, size);
-                self.b.fetch(spot, output, tile, &mut b, count, size);
-            }
-            pending.push(Pending { wanted, address: spot.address, a, b });
+            pending.push(Pending { wanted, spot, vectors: self.fetch(spot, wanted, &*outputs, tile, count) });
         }
         #[unroll]
         for i in 0..batch {
             let vector = &pending[i];
             if vector.wanted {
-                out.write_vector(vector.address, &apply(&vector.a, &vector.b, count, comptime!(self.function)), count);
+                write_all(outputs, vector.spot, &self.expression.map(&vector.vectors, count), count);
             }
         }
     }
 
     /// Writes the ends of rows `first..end`. The whole cube calls it.
-    pub(super) fn write_edges(&self, out: &mut Writer, region: Region, tile: &[Word], first: usize, end: usize) {
+    pub(super) fn write_edges(
+        &self,
+        outputs: &mut Sequence<Output>,
+        region: Region,
+        tile: &[Word],
+        first: usize,
+        end: usize,
+    ) {
         #[comptime]
         if let ComptimeOption::Some(scalars) = &self.rows.scalars {
-            let size = comptime!(self.function.input.dtype.size());
             for slot in range_stepped(UNIT_POS as usize, (end - first) * self.rows.scalars_per_row, CUBE_DIM as usize) {
                 let (index, edge) = scalars.div_mod(slot);
                 let row = self.rows.row(first + index, region);
                 let column = row.first + select(edge < row.head, edge, edge + row.vectors * comptime!(self.rows.width));
                 if column < row.len {
                     let spot = row.at(column);
-                    let mut a = Array::new(comptime!(words(1, size)));
-                    let mut b = Array::new(comptime!(words(1, size)));
-                    self.a.fetch(spot, &out.scalars, tile, &mut a, 1usize, size);
-                    self.b.fetch(spot, &out.scalars, tile, &mut b, 1usize, size);
-                    out.write(spot.address, &apply(&a, &b, 1usize, comptime!(self.function)));
+                    let elements = self.fetch(spot, true, &*outputs, tile, 1usize);
+                    write_all(outputs, spot, &self.expression.map(&elements, 1usize), 1usize);
                 }
             }
         }
@@ -216,7 +233,7 @@ impl Job {
 #[derive(CubeType, CubeLaunch)]
 pub struct Stream {
     pub job: Job,
-    pub out: Writer,
+    pub outputs: Sequence<Output>,
     #[cube(comptime)]
     pub batch: usize,
 }
@@ -224,9 +241,8 @@ pub struct Stream {
 #[cube]
 impl Kernel for Stream {
     fn run(&mut self) {
-        let (job, out) = (&self.job, &mut self.out);
+        let (job, outputs) = (&self.job, &mut self.outputs);
         let batch = comptime!(self.batch);
-        compute_in(comptime!(job.function.input.dtype));
         stage_in(4usize);
         let no_tile = Array::<Word>::new(1usize);
         let origin = Spot { address: 0usize, position: 0usize, shared: 0usize, column: 0usize };
@@ -238,10 +254,10 @@ impl Kernel for Stream {
             left: (0usize.runtime(), 0usize.runtime()),
         };
         let first = CUBE_POS * CUBE_DIM as usize * batch;
-        job.write_vectors(out, region, no_tile.as_slice(), first + UNIT_POS as usize, batch);
+        job.write_vectors(outputs, region, no_tile.as_slice(), first + UNIT_POS as usize, batch);
 
         let first_row = select(first == 0, 0usize, job.rows.vectors.div(max(first, 1usize) - 1) + 1);
         let end_row = job.rows.vectors.div(first + CUBE_DIM as usize * batch - 1) + 1;
-        job.write_edges(out, region, no_tile.as_slice(), first_row, end_row);
+        job.write_edges(outputs, region, no_tile.as_slice(), first_row, end_row);
     }
 }

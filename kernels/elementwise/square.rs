@@ -3,12 +3,12 @@
 use cubecl::prelude::*;
 
 use super::Spot;
-use super::input::Input;
+use super::input::Inputs;
+use super::output::{Output, write_all};
 use super::staged::{Word, stage_in};
-use crate::kernels::expr::{Function, apply};
+use crate::kernels::expr::Expression;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
-use crate::kernels::numeric::*;
 
 /// Units along each side of a cube.
 pub const SIDE: usize = 16;
@@ -27,15 +27,24 @@ pub struct Squares {
     pub row_positions: usize,
 }
 
+#[cube]
+impl Squares {
+    /// The element so many `rows` after the one with this address and position.
+    fn spot(&self, address: usize, position: usize, rows: usize) -> Spot {
+        let (address, position) = (address + rows * self.row_stride, position + rows * self.row_positions);
+        Spot { address, position, shared: 0usize, column: 0usize }
+    }
+}
+
 /// Each unit loads a square of `x`, a `Vec128` on each side, and writes it transposed. `x` is operand number `lead`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Transposed {
     pub x: Reader,
-    pub other: Input,
-    pub out: Writer,
+    /// The other operands, in their order.
+    pub others: Inputs,
+    pub expression: Expression,
+    pub outputs: Sequence<Output>,
     pub squares: Squares,
-    #[cube(comptime)]
-    pub function: Function,
     #[cube(comptime)]
     pub lead: usize,
 }
@@ -43,12 +52,10 @@ pub struct Transposed {
 #[cube]
 impl Kernel for Transposed {
     fn run(&mut self) {
-        let (x, other, out, squares) = (&self.x, &self.other, &mut self.out, &self.squares);
-        let function = comptime!(self.function);
-        let lead = comptime!(self.lead);
-        compute_in(function.input.dtype);
+        let (x, others, outputs, squares) = (&self.x, &self.others, &mut self.outputs, &self.squares);
+        let (lead, program) = (comptime!(self.lead), comptime!(self.expression.program));
         stage_in(4usize);
-        let size = function.input.dtype.size();
+        let size = comptime!(x.size);
         let count = comptime!(VEC128_BYTES / size);
         // Every 32 neighbours take 4 squares along the output's rows by 8 along the input's: whole sectors of both.
         let unit = UNIT_POS as usize;
@@ -64,33 +71,32 @@ impl Kernel for Transposed {
         let address = squares.grid.offset(&at, 1usize) + column;
         let position = squares.grid.offset(&at, 2usize) + column;
         let mut columns = Sequence::<Array<u32>>::new();
-        let mut others = Sequence::<Array<u32>>::new();
+        let mut rows = Sequence::<Sequence<Array<u32>>>::new();
         #[unroll]
         for i in 0..count {
             columns.push(x.read_vector(origin + (column + i) * squares.column_stride, 1usize, count));
-            let spot = Spot {
-                address: address + (row + i) * squares.row_stride,
-                position: position + (row + i) * squares.row_positions,
-                shared: 0usize,
-                column: 0usize,
-            };
-            let mut vector = Array::new(4usize);
-            other.fetch(spot, &out.vectors, no_tile.as_slice(), &mut vector, count, size);
-            others.push(vector);
+            let spot = squares.spot(address, position, row + i);
+            let mut vectors = Sequence::<Array<u32>>::new();
+            #[unroll]
+            for which in 0..comptime!(program.operands.len()) {
+                let own = comptime!(program.operands[which].dtype.size());
+                let mut vector = Array::new(comptime!(words(count, own)));
+                if comptime!(which != lead) {
+                    let other = comptime!(which - usize::from(which > lead));
+                    others.fetch(other, spot, &*outputs, no_tile.as_slice(), &mut vector, count);
+                }
+                vectors.push(vector);
+            }
+            rows.push(vectors);
         }
         #[unroll]
         for i in 0..count {
-            let mut vector = Array::new(4usize);
+            let vectors = &mut rows[i];
             #[unroll]
             for j in 0..count {
-                insert(&mut vector, j, &extract(&columns[j], i, size), size);
+                insert(&mut vectors[lead], j, &extract(&columns[j], i, size), size);
             }
-            let results = if lead == 0 {
-                apply(&vector, &others[i], count, function)
-            } else {
-                apply(&others[i], &vector, count, function)
-            };
-            out.write_vector(address + (row + i) * squares.row_stride, &results, count);
+            write_all(outputs, squares.spot(address, position, row + i), &self.expression.map(&*vectors, count), count);
         }
     }
 }

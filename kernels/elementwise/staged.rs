@@ -36,6 +36,8 @@ pub enum Path {
 #[derive(CubeType, CubeLaunch)]
 pub struct Staged {
     pub reader: Reader,
+    /// The `Vec128` that offsets count from, and the last that may be read.
+    pub first_vec128: usize,
     pub last_vec128: usize,
     /// From a column of the tile's row to its place.
     pub offsets: OffsetCalculator,
@@ -110,14 +112,8 @@ impl Staged {
     }
 
     /// Puts in `vector` the `count` elements from `spot`.
-    pub fn fetch(
-        &self,
-        spot: Spot,
-        tile: &[Word],
-        vector: &mut Array<u32>,
-        #[comptime] count: usize,
-        #[comptime] size: usize,
-    ) {
+    pub fn fetch(&self, spot: Spot, tile: &[Word], vector: &mut Array<u32>, #[comptime] count: usize) {
+        let size = comptime!(self.reader.size);
         let places = self.places(spot, count);
         #[unroll]
         for j in 0..count {

@@ -4,8 +4,8 @@ use cubecl::prelude::*;
 
 use super::input::{Input, InputExpand};
 use super::staged::{Word, stage_in};
-use super::{Job, Region, Spot};
-use crate::kernels::{io::*, launch::*, numeric::*};
+use super::{Job, Output, Region, Spot};
+use crate::kernels::{io::*, launch::*};
 
 /// An axis that tiles do not cover whole.
 #[derive(CubeType, CubeLaunch)]
@@ -19,7 +19,7 @@ pub struct Cut {
 /// How the tensor is cut into tiles, and how one is loaded.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tiling {
-    /// To a tile's origin in `a` and in `b`, its address and position, and its start along the two cut axes.
+    /// To a tile's origin in the staged inputs, its address and position, and its start along the two cut axes.
     pub grid: OffsetCalculator,
     pub tiles: usize,
     pub first_cut: Cut,
@@ -36,7 +36,9 @@ pub struct Tiling {
     pub units: usize,
     #[cube(comptime)]
     pub copies: usize,
-    /// Bytes that shared memory is read by.
+    /// Bytes in a staged element, and bytes that shared memory is read by.
+    #[cube(comptime)]
+    pub size: usize,
     #[cube(comptime)]
     pub cell: usize,
 }
@@ -55,16 +57,15 @@ impl Tiling {
     }
 
     /// Puts in shared memory the aligned `Vec128`s that cover a staged input's tile. Those past its edge hold anything.
-    fn stage(&self, input: &Input, origin: usize, tile: &mut [Word], #[comptime] size: usize) {
+    fn stage(&self, input: &Input, origin: usize, tile: &mut [Word]) {
         #[comptime]
         if let Input::Staged(staged) = input {
-            let per_vec128 = comptime!(VEC128_BYTES / size);
+            let per_vec128 = comptime!(VEC128_BYTES / self.size);
             let mut vec128s = Sequence::<Vec128>::new();
             #[unroll]
             for i in 0..comptime!(self.depth) {
-                vec128s.push(
-                    staged.reader.binding.vec128(min((origin + self.vec128(i).0) / per_vec128, staged.last_vec128)),
-                );
+                let index = staged.first_vec128 + (origin + self.vec128(i).0) / per_vec128;
+                vec128s.push(staged.reader.binding.vec128(min(index, staged.last_vec128)));
             }
             #[unroll]
             for i in 0..comptime!(self.depth) {
@@ -76,54 +77,51 @@ impl Tiling {
     }
 
     /// Writes the tile at `at` from shared memory. The whole cube calls it, after a barrier.
-    fn write(&self, job: &Job, out: &mut Writer, at: &Sequence<usize>, tile: &[Word], #[comptime] lead: usize) {
+    fn write(&self, job: &Job, outputs: &mut Sequence<Output>, at: &Sequence<usize>, tile: &[Word]) {
         let (p, q) = (&self.first_cut, &self.second_cut);
-        let start = self.grid.offset(at, 4usize);
-        let left = (min(p.extent - start, p.tile), min(q.extent - self.grid.offset(at, 5usize), q.tile));
+        let start = self.grid.offset(at, 3usize);
+        let left = (min(p.extent - start, p.tile), min(q.extent - self.grid.offset(at, 4usize), q.tile));
         let origin = Spot {
-            address: self.grid.offset(at, 2usize),
-            position: self.grid.offset(at, 3usize),
-            shared: self.grid.offset(at, lead) % comptime!(VEC128_BYTES / job.function.input.dtype.size()),
+            address: self.grid.offset(at, 1usize),
+            position: self.grid.offset(at, 2usize),
+            shared: self.grid.offset(at, 0usize) % comptime!(VEC128_BYTES / self.size),
             column: 0usize,
         };
         let len = job.rows.len - (p.tile - left.0) * p.in_row - (q.tile - left.1) * q.in_row;
         let region = Region { origin, len, follows: start > 0, next_tile: self.next_tile, left };
         for slot in range_stepped(UNIT_POS as usize, job.rows.slots, 2 * CUBE_DIM as usize) {
-            job.write_vectors(out, region, tile, slot, 2usize);
+            job.write_vectors(outputs, region, tile, slot, 2usize);
         }
         if comptime!(job.rows.halo.is_none()) || start == 0 || start + p.tile >= p.extent {
-            job.write_edges(out, region, tile, 0usize, job.rows.count);
+            job.write_edges(outputs, region, tile, 0usize, job.rows.count);
         }
     }
 }
 
-/// A cube loads a tile in the inputs' order and writes it in the output's. `lead` is an input that is staged.
+/// A cube loads a tile in the inputs' order and writes it in the output's.
 #[derive(CubeType, CubeLaunch)]
 pub struct Tiled {
     pub job: Job,
-    pub out: Writer,
+    pub outputs: Sequence<Output>,
     pub tiling: Tiling,
-    #[cube(comptime)]
-    pub lead: usize,
 }
 
 #[cube]
 impl Kernel for Tiled {
     fn run(&mut self) {
-        let (job, out, tiling) = (&self.job, &mut self.out, &self.tiling);
-        let lead = comptime!(self.lead);
+        let (job, outputs, tiling) = (&self.job, &mut self.outputs, &self.tiling);
         if CUBE_POS >= tiling.tiles {
             terminate!();
         }
-        compute_in(comptime!(job.function.input.dtype));
-        let size = comptime!(job.function.input.dtype.size());
         stage_in(comptime!(tiling.cell));
         let len = comptime!(tiling.copies * tile_words(tiling.depth, tiling.units));
         let mut tile = Shared::<[Word]>::new_aligned_slice(len, VEC128_BYTES);
         let at = tiling.grid.coordinates(CUBE_POS);
-        tiling.stage(&job.a, tiling.grid.offset(&at, 0usize), tile.as_mut_slice(), size);
-        tiling.stage(&job.b, tiling.grid.offset(&at, 1usize), tile.as_mut_slice(), size);
+        #[unroll]
+        for which in 0..job.inputs.each.len() {
+            tiling.stage(&job.inputs.each[which], tiling.grid.offset(&at, 0usize), tile.as_mut_slice());
+        }
         sync_cube();
-        tiling.write(job, out, &at, tile.as_slice(), lead);
+        tiling.write(job, outputs, &at, tile.as_slice());
     }
 }

@@ -25,6 +25,8 @@ pub const fn words(count: usize, size: usize) -> usize {
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Binding {
     Absent,
+    /// No buffer: each word reads as its own offset.
+    Offsets,
     Vec128s(Box<[Vec128]>),
     /// Also keeps a 64-bit store whole: driver 580 converts an `f64` whose low word alone is stored, instead of cutting
     /// it.
@@ -53,6 +55,7 @@ impl Binding {
         let odd = index & 1 != 0;
         #[comptime]
         match self {
+            Binding::Offsets => index as u32,
             Binding::Words(buffer) => buffer[index],
             Binding::Atomics(buffer) => buffer[index].load(),
             Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),

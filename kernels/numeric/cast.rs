@@ -4,7 +4,7 @@
 
 use cubecl::prelude::*;
 
-use super::convert::{Format, round_word, widen_word};
+use super::convert::{Format, one, round_word, widen_word};
 use super::dtype::DType;
 
 /// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.
@@ -33,6 +33,9 @@ pub fn cast(low: u32, high: u32, #[comptime] from: DType, #[comptime] to: Format
             low | high
         };
         (min(size, 1u32), 0u32.runtime())
+    } else if comptime!(from == DType::Bool) {
+        let unit = comptime!(one(dtype.widened()));
+        (low * comptime!(unit as u32), low * comptime!((unit >> 32) as u32))
     } else if comptime!(dtype.is_float()) {
         to_float(low, high, from, to)
     } else if comptime!(from == DType::F64) {

@@ -8,7 +8,7 @@ use cubecl::ir::{ConstantValue, FloatKind, IntKind, UIntKind};
 use cubecl::prelude::*;
 use half::f16;
 
-use super::{cast::cast, dtype::DType};
+use super::dtype::DType;
 use crate::kernels::io::*;
 
 define_scalar!(pub Bits);
@@ -85,21 +85,8 @@ pub const fn one(dtype: DType) -> u64 {
 /// The value of element `j` of a vector.
 #[cube]
 pub fn decode(vector: &Array<u32>, #[comptime] j: usize, #[comptime] format: Format) -> Bits {
-    decode_as(vector, j, format, format)
-}
-
-/// The value of element `j` of a vector, [cast] to the type of `to`.
-#[cube]
-pub fn decode_as(
-    vector: &Array<u32>,
-    #[comptime] j: usize,
-    #[comptime] format: Format,
-    #[comptime] to: Format,
-) -> Bits {
     let element = extract(vector, j, format.dtype.size());
-    let (low, high) = (widen_word(element[0], format), element[comptime!(words(1, format.dtype.size()) - 1)]);
-    let (low, high) = if comptime!(format.dtype == to.dtype) { (low, high) } else { cast(low, high, format.dtype, to) };
-    join(low, high, to.dtype)
+    join(widen_word(element[0], format), element[comptime!(words(1, format.dtype.size()) - 1)], format.dtype)
 }
 
 /// The low word of the value of an element, which has zeros above it.

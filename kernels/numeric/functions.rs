@@ -1,36 +1,43 @@
-//! Transcendental functions and activations, with C's special cases.
+//! Roots, rounding, exponentials, logarithms, sines and `erf`, with C's special cases.
 //!
-//! Shader languages promise little of `pow`, `atan` and `tanh`, and lose bits of `exp` as its argument grows. So in
-//! `f32` these rest on series.
-//! `f64` uses the compiler's own, and plans ask for it only where it has them.
+//! Shader languages promise a few bits of these, and lack them in `f64`. So all but the roots rest on series, which
+//! have more terms in `f64`.
 
-use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, PI, SQRT_2};
+use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2, TAU};
 
 use cubecl::prelude::*;
 
-use super::convert::{Bits, Real, bits, one, real};
+use super::convert::{Bits, Real, Signed, bits, one, real};
 use super::dtype::DType;
-use super::math::{divide, infinity, is_nan, is_negative, magnitude, mul, nan, ordinal, sign_bit};
-use super::operator::Activation;
+use super::math::{bias, infinity, is_finite, is_nan, is_negative, magnitude, mantissa, nan, sign_bit};
+use super::operator::UnaryOp;
+use super::series::*;
 
-/// The polynomial in `x` with these coefficients, lowest first.
-#[cube]
-fn polynomial(x: Real, #[comptime] coefficients: &'static [f64]) -> Real {
-    let degree = comptime!(coefficients.len() - 1);
-    let mut sum = real(comptime!(coefficients[degree]));
-    #[unroll]
-    for i in 0..degree {
-        sum = sum * x + real(comptime!(coefficients[degree - 1 - i]));
-    }
-    sum
-}
+/// The bits of `1 / 2π` after the point, as far as the greatest `f64` needs them.
+const TURNS: [u64; 18] = [
+    0x28be_60db_9391_054a,
+    0x7f09_d5f4_7d4d_3770,
+    0x36d8_a566_4f10_e410,
+    0x7f94_58ea_f7ae_f158,
+    0x6dc9_1b8e_9093_74b8,
+    0x0192_4bba_8274_6487,
+    0x3f87_7ac7_2c4a_69cf,
+    0xba20_8d7d_4bae_d121,
+    0x3a67_1c09_ad17_df90,
+    0x4e64_758e_60d4_ce7d,
+    0x2721_17e2_ef7e_4a0e,
+    0xc7fe_25ff_f781_6603,
+    0xfbcb_c462_d682_9b47,
+    0xdb4d_9fb3_c9f2_c26d,
+    0xd3d1_8fd9_a797_fa8b,
+    0x5d49_eeb1_faf9_7c5e,
+    0xcf41_ce7d_e294_a4ba,
+    0x9afe_d7ec_47e3_5742,
+];
 
-/// `atanh(x) / x` in `x²`, and `atan(x) / x` in `-x²`.
-const ODD_RECIPROCALS: &[f64] = &[1.0, 1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0, 1.0 / 11.0, 1.0 / 13.0, 1.0 / 15.0];
-/// `e^x`, for `x` within half of `ln 2`.
-const EXP: &[f64] = &[1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
-/// `tanh(x) / x` in `x²`.
-const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
+/// `erf(x) / x` in `x²`, but for a factor of `2 / √π`.
+const ERF: &[f64] = &[1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0, 1.0 / 9360.0, -1.0 / 75_600.0];
+
 /// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the
 /// least relative error for `x` up to 14, which is 9e-8.
 const TAIL: &[f64] = &[
@@ -45,212 +52,192 @@ const TAIL: &[f64] = &[
     -0.022_764_004_8,
 ];
 
-/// The logarithm of the normal distribution's tail past `x`, to 1e-4: a least-squares fit up to 13.7, where a `bf16`
-/// gelu underflows. It keeps falling from there.
-const LOG_TAIL: &[f64] = &[
-    -LN_2,
-    -7.9793819e-1,
-    -3.1781068e-1,
-    -3.7515680e-2,
-    6.0409985e-3,
-    -7.1289019e-4,
-    5.8416198e-5,
-    -3.1112868e-6,
-    9.6172302e-8,
-    -1.3035153e-9,
-];
-
-/// The upper 12 bits of a float. A product of two such is exact.
-#[cube]
-fn upper_half(x: f32) -> f32 {
-    f32::reinterpret(u32::reinterpret(x) & 0xffff_f000u32)
+/// The bits of a positive constant, as the type that `dtype` is computed in.
+const fn bits_of(value: f64, dtype: DType) -> u64 {
+    by_width(dtype, (value as f32).to_bits() as u64, value.to_bits())
 }
 
-/// An exact difference, kept apart from the sum that it goes into. Mesa would regroup that, and round the difference
-/// away.
+/// Whether a float is so small that `x + x²` is `x`.
 #[cube]
-fn exact(difference: f32) -> f32 {
-    min(difference, 1e38f32)
+fn is_tiny(x: Bits, #[comptime] dtype: DType) -> bool {
+    magnitude(x, dtype) < bits(comptime!(bits_of(1e-20, dtype)))
 }
 
-/// `y * log2(m)` as a whole number and the rest, with 7 bits more than a product has. `s` is `(m - 1) / (m + 1)`.
+/// `x` rounded to a whole number, as `op` says.
 #[cube]
-fn precise_logarithm(y: f32, m: f32, s: f32) -> (f32, f32) {
-    let scale = comptime!(f32::from_bits(((2.0 * LOG2_E) as f32).to_bits() & 0xffff_f000));
-    let (ratio, sum) = (upper_half(s), upper_half(m + 1.0));
-    let remainder = (exact(exact(m - 1.0) - ratio * sum) - ratio * exact(m - exact(sum - 1.0))) / (m + 1.0);
-    let series = s * s * s * f32::cast_from(polynomial(Real::cast_from(s * s), comptime!(&ODD_RECIPROCALS[1..6])));
-    let tail = ratio * comptime!((2.0 * LOG2_E - f64::from(scale)) as f32)
-        + (remainder + series) * comptime!((2.0 * LOG2_E) as f32);
-    let (high, upper) = (upper_half(ratio * scale), upper_half(y));
-    let whole = (upper * high).floor();
-    (whole, exact(upper * high - whole) + exact(y - upper) * high + y * (exact(ratio * scale - high) + tail))
+pub fn whole(x: Bits, #[comptime] op: UnaryOp, #[comptime] dtype: DType) -> Bits {
+    let size = magnitude(x, dtype);
+    let below = Real::reinterpret(size).floor();
+    let inexact = Bits::reinterpret(below) != size;
+    let away = if comptime!(op == UnaryOp::Round) {
+        let (rest, half) = (Real::reinterpret(size) - below, below * real(0.5f64));
+        rest > real(0.5f64) || (rest == real(0.5f64) && half.floor() != half)
+    } else if comptime!(op == UnaryOp::Floor) {
+        inexact && is_negative(x, dtype)
+    } else if comptime!(op == UnaryOp::Ceil) {
+        inexact && !is_negative(x, dtype)
+    } else {
+        false.runtime()
+    };
+    let rounded = Bits::reinterpret(select(away, below + real(1.0f64), below)) | (x & sign_bit(dtype));
+    select(is_finite(x, dtype), rounded, x)
 }
 
-/// `x` to the power `y` in `f32`, for a positive finite `x` and a finite `y`.
+/// The square root, or with `inverse` one over it.
 #[cube]
-fn positive_power(x: u32, y: f32) -> f32 {
-    // x = 2^e * m, with m within a factor √2 of 1. A subnormal is normalised by its conversion from an integer.
-    let tiny = x < 0x0080_0000;
-    let shifted = select(tiny, u32::reinterpret(f32::cast_from(x)), x) + (0x3f80_0000u32 - 0x3f35_04f3u32);
-    let e = f32::cast_from(shifted >> 23) - select(tiny, 276.0f32, 127.0f32);
-    let m = f32::reinterpret((shifted & 0x007f_ffff) + 0x3f35_04f3);
-    let s = Real::cast_from((m - 1.0) / (m + 1.0));
-    let log_m = f32::cast_from(s * real(2.0 * LOG2_E) * polynomial(s * s, comptime!(&ODD_RECIPROCALS[..5])));
+pub fn root(x: Bits, #[comptime] inverse: bool, #[comptime] dtype: DType) -> Bits {
+    // A subnormal is an integer times an even power of two. No driver flushes that integer.
+    let subnormal = x < bits(comptime!(1u64 << mantissa(dtype)));
+    let raised =
+        select(subnormal, Real::cast_from(x << bits(comptime!(by_width(dtype, 1u64, 0)))), Real::reinterpret(x));
+    let scale = comptime!(2f64.powi(by_width(dtype, 75, 537) * if inverse { 1 } else { -1 }));
+    let root = if !inverse {
+        raised.sqrt()
+    } else if comptime!(dtype == DType::F64) {
+        real(1.0f64) / raised.sqrt()
+    } else {
+        raised.inverse_sqrt()
+    };
+    // Zero and infinity are their own roots, and each other's inverses.
+    let limit = if inverse { x ^ infinity(dtype) } else { x };
+    let special = select(magnitude(x, dtype) == bits(0u64) || x == infinity(dtype), limit, nan(dtype));
+    let is_ordinary = x - bits(1u64) < infinity(dtype) - bits(1u64);
+    select(is_ordinary, Bits::reinterpret(select(subnormal, root * real(scale), root)), special)
+}
 
-    // The upper half of y times e is exact, so a large power loses nothing to it.
-    let y = clamp(y, -1e30f32, 1e30f32);
-    let upper = upper_half(y);
-    let mut whole = (upper * e).floor();
-    let of_e = exact(upper * e - whole) + (y - upper) * e;
-    let mut of_m = y * log_m;
-    if of_m.abs() > 4.0 {
-        let (more, rest) = precise_logarithm(y, m, f32::cast_from(s));
-        whole += more;
-        of_m = rest;
-    }
-    let rest = of_e + of_m;
-    let nearest = (rest + 0.5).floor();
-    let fraction = polynomial(Real::cast_from(rest - nearest) * real(LN_2), EXP);
-    let power = u32::cast_from(clamp(whole + nearest, -200.0f32, 200.0f32) + 254.0);
+/// `x` times `2^power`, where both that and `x` are normal numbers.
+#[cube]
+pub fn scaled_by(x: Real, power: i32, #[comptime] dtype: DType) -> Real {
+    let steps = Bits::reinterpret(Signed::cast_from(power)) << bits(comptime!(mantissa(dtype)));
+    Real::reinterpret(Bits::reinterpret(x) + steps)
+}
+
+/// `e^(x + rest)` as `2^n * (1 + e)`: it gives `n` and `e`. `x` is within 1,500, or 300 in `f32`, and `rest` is small.
+#[cube]
+pub fn reduced_exp(x: Real, rest: Real, #[comptime] dtype: DType) -> (i32, Real) {
+    let n = (x * real(LOG2_E) + real(0.5f64)).floor();
+    // The product with the upper bits of ln 2 is exact. The lower ones go on past those of an `f64`.
+    let upper = comptime!(f64::from_bits(LN_2.to_bits() & (u64::MAX << by_width(dtype, 41, 21))));
+    let lower = comptime!(LN_2 - upper + 2.319_046_813_846_299_6e-17);
+    let r = exact::<Real>(x - n * real(upper)) - n * real(lower) + rest;
+    (i32::cast_from(n), r * polynomial(r, comptime!(&EXP[1..by_width(dtype, 8, 14)])))
+}
+
+/// `e^x`, or with `less_one` that minus 1.
+#[cube]
+pub fn exp(x: Bits, #[comptime] less_one: bool, #[comptime] dtype: DType) -> Bits {
+    let reach = real(comptime!(by_width(dtype, 110.0, 760.0)));
+    let (n, excess) = reduced_exp(clamp(Real::reinterpret(x), -reach, reach), real(-0.0f64), dtype);
     // Scaling in two steps, the first on the bits, reaches 0 and infinity with no factor out of range.
-    let half = f32::reinterpret(u32::reinterpret(fraction) + ((power / 2 - 127) << 23));
-    half * f32::reinterpret((power - power / 2) << 23)
-}
-
-/// C's `pow`.
-#[cube]
-pub fn power(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
-    let (zero, unit) = (bits(0u64), bits(comptime!(one(dtype.widened()))));
-    let (x, y) = (magnitude(a, dtype), magnitude(b, dtype));
-    let exponent = Real::reinterpret(b);
-    let mut size = if comptime!(dtype == DType::F64) {
-        Bits::reinterpret(Real::reinterpret(x).powf(exponent))
+    let whole = scaled_by(excess + real(1.0f64), n >> 1, dtype) * scaled_by(real(1.0f64), n - (n >> 1), dtype);
+    if less_one {
+        let power = scaled_by(real(1.0f64), clamp(n, -60i32, 60i32), dtype);
+        let value = select(n > 60, whole, power * excess + exact::<Real>(power - real(1.0f64)));
+        select(is_nan(x, dtype) || is_tiny(x, dtype), x, Bits::reinterpret(value))
     } else {
-        Bits::reinterpret(positive_power(u32::cast_from(x), f32::cast_from(exponent)))
-    };
-    let whole = y >= unit && exponent.floor() == exponent;
-    let mut result = select(is_negative(a, dtype), nan(dtype), size);
-    if whole {
-        // The first power is exact, and the square as good as a product.
-        size = select(b == unit, x, select(exponent == real(2.0f64), mul(x, x, dtype), size));
-        if exponent > real(2.0f64) && exponent < real(24.0f64) && Real::reinterpret(x).floor() == Real::reinterpret(x) {
-            let product = Bits::reinterpret(repeated_product(Real::reinterpret(x), u32::cast_from(exponent)));
-            size = select(product <= Bits::reinterpret(real(16_777_216.0f64)), product, size);
-        }
-        result = size | sign_of_whole_power(a, exponent, dtype);
+        select(is_nan(x, dtype), x, Bits::reinterpret(whole))
     }
-    // Less 1, a zero wraps around to join the infinity and the NaNs.
-    if max(x - bits(1u64), y - bits(1u64)) >= infinity(dtype) - bits(1u64) || x == unit {
-        let grows = select(is_negative(b, dtype), x < unit, x > unit);
-        let limit = select(x == unit, unit, select(grows, infinity(dtype), zero));
-        let signed = select(whole, limit | sign_of_whole_power(a, exponent, dtype), limit);
-        let undefined = max(x, y) > infinity(dtype) || (x == unit && !whole);
-        result = select(y == zero || a == unit, unit, select(undefined, nan(dtype), signed));
-    }
-    result
 }
 
-/// `base` to a power below 32, by squaring. It is exact if both are whole and the result has at most 24 bits.
+/// The natural logarithm of `x`, or with `plus_one` of `1 + x`.
 #[cube]
-fn repeated_product(base: Real, exponent: u32) -> Real {
-    let mut product = real(1.0f64);
+pub fn log(x: Bits, #[comptime] plus_one: bool, #[comptime] dtype: DType) -> Bits {
+    let whole = if plus_one { Bits::reinterpret(Real::reinterpret(x) + real(1.0f64)) } else { x };
+    // That is 2^e * m, with m within a factor √2 of 1. A subnormal is normalised by its conversion from an integer.
+    let (point, least) = (comptime!(mantissa(dtype)), comptime!(bits_of(FRAC_1_SQRT_2, dtype)));
+    let subnormal = whole < bits(comptime!(1u64 << point));
+    let normal = select(subnormal, Bits::reinterpret(Real::cast_from(whole)), whole);
+    let shifted = normal + bits(comptime!(one(dtype.widened()) - least));
+    let zero = select(subnormal, comptime!(2 * bias(dtype) as i32 + point as i32 - 1), comptime!(bias(dtype) as i32));
+    let e = i32::cast_from(shifted >> bits(point)) - zero;
+    let m = Real::reinterpret((shifted & bits(comptime!((1u64 << point) - 1))) + bits(least));
+    let excess = select(plus_one && e == 0, Real::reinterpret(x), exact::<Real>(m - real(1.0f64)));
+    let s = excess / (excess + real(2.0f64));
+    let series = polynomial(s * s, comptime!(&ODD_RECIPROCALS[..by_width(dtype, 5, 11)]));
+    let value = Bits::reinterpret(Real::cast_from(e) * real(LN_2) + (s + s) * series);
+
+    let endless = select(whole == infinity(dtype), whole, nan(dtype));
+    let special = select(magnitude(whole, dtype) == bits(0u64), infinity(dtype) | sign_bit(dtype), endless);
+    let result = select(whole - bits(1u64) < infinity(dtype) - bits(1u64), value, special);
+    if plus_one { select(is_tiny(x, dtype), x, result) } else { result }
+}
+
+/// Word `i` of `1 / 2π`, of which the first is its whole part.
+const fn turns_word(i: usize, dtype: DType) -> u64 {
+    match i {
+        0 => 0,
+        _ if dtype.size() == 8 => TURNS[i - 1],
+        _ => TURNS[(i - 1) / 2] >> (i % 2 * 32),
+    }
+}
+
+/// The upper word of a product.
+#[cube]
+fn mul_high(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
+    if comptime!(dtype.size() == 8) {
+        let (half, low) = (bits(32u64), bits(0xffff_ffffu64));
+        let middle = (a >> half) * (b & low) + (((a & low) * (b & low)) >> half);
+        (a >> half) * (b >> half) + (middle >> half) + (((a & low) * (b >> half) + (middle & low)) >> half)
+    } else {
+        Bits::cast_from(u32::mul_hi(u32::cast_from(a), u32::cast_from(b)))
+    }
+}
+
+/// The fraction of a turn that a magnitude of 1/2 or more ends on, in all the bits of a word (Payne and Hanek).
+#[cube]
+fn phase(size: Bits, #[comptime] dtype: DType) -> Bits {
+    let (point, width) = (comptime!(mantissa(dtype)), comptime!(dtype.widened().bits()));
+    let digits = (size & bits(comptime!((1u64 << point) - 1))) | bits(comptime!(1u64 << point));
+    // Earlier bits of the constant only count whole turns.
+    let skipped = u32::cast_from(size >> bits(point)) - comptime!(bias(dtype) as u32 + point as u32 - width);
+    let mut window = Array::<Bits>::new(3usize);
     #[unroll]
-    for i in 0..5u32 {
-        product = product * product * select(exponent & comptime!(16u32 >> i) == 0, real(1.0f64), base);
+    for i in 0..3usize {
+        window[i] = bits(comptime!(turns_word(i, dtype)));
     }
-    product
-}
-
-/// The sign bit of `a` if a whole `exponent` is odd.
-#[cube]
-fn sign_of_whole_power(a: Bits, exponent: Real, #[comptime] dtype: DType) -> Bits {
-    let half = exponent * real(0.5f64);
-    select(half.floor() == half, bits(0u64), a & sign_bit(dtype))
-}
-
-/// C's `atan2`.
-#[cube]
-pub fn angle(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
-    let (y, x) = (magnitude(a, dtype), magnitude(b, dtype));
-    let (small, large) = (min(x, y), max(x, y));
-    // Two subnormals have the ratio of their bits, which no driver flushes.
-    let tiny = large < bits(0x0080_0000u64);
-    let above = select(tiny, Real::cast_from(small), Real::reinterpret(small));
-    let below = select(tiny, Real::cast_from(large), Real::reinterpret(large));
-    let ratio = select(small == bits(0u64), real(0.0f64), select(small == large, real(1.0f64), divide(above, below)));
-    let octant = if comptime!(dtype == DType::F64) {
-        ratio.atan()
-    } else {
-        let far = ratio > real(SQRT_2 - 1.0);
-        let t = select(far, (ratio - real(1.0f64)) / (ratio + real(1.0f64)), ratio);
-        t * polynomial(-(t * t), ODD_RECIPROCALS) + select(far, real(FRAC_PI_4), real(0.0f64))
-    };
-    let quadrant = select(y > x, real(FRAC_PI_2) - octant, octant);
-    let half_turn = select(is_negative(b, dtype), real(PI) - quadrant, quadrant);
-    select(large > infinity(dtype), nan(dtype), Bits::reinterpret(half_turn) | (a & sign_bit(dtype)))
-}
-
-/// Past this `exp(-x)` vanishes, even times `x` and the greatest number.
-const fn vanishing(dtype: DType) -> f64 {
-    if dtype.size() == 8 { 1500.0 } else { 208.0 }
-}
-
-/// `exp(-(x + rest))` as `f * h * h`, for an `x` that is not negative and a small `rest`. Whole, it can be subnormal where
-/// its product with another number is not.
-#[cube]
-fn decay(x: Real, rest: Real, #[comptime] dtype: DType) -> (Real, Real) {
-    if comptime!(dtype == DType::F32) {
-        let x = f32::cast_from(min(x, real(comptime!(vanishing(dtype)))));
-        let halvings = (x * comptime!(LOG2_E as f32) + 0.5).floor();
-        // The product with the upper bits of ln 2 is exact.
-        let upper = comptime!(f32::from_bits((LN_2 as f32).to_bits() & 0xffff_f000));
-        let reduced = exact(halvings * upper - x) + halvings * comptime!((LN_2 - f64::from(upper)) as f32);
-        let fraction = u32::reinterpret(polynomial(Real::cast_from(reduced) - rest, EXP));
-        let each = min(u32::cast_from(halvings) / 2, 100u32);
-        (
-            Real::reinterpret(fraction - ((u32::cast_from(halvings) - 2 * each) << 23)),
-            Real::reinterpret((127 - each) << 23),
-        )
-    } else {
-        (real(1.0f64), ((x + rest) * real(-0.5f64)).exp())
+    if skipped >= width {
+        #[unroll]
+        for first in 1..comptime!(by_width(dtype, 5usize, 17)) {
+            let reaches = skipped >= comptime!(first as u32 * width);
+            #[unroll]
+            for i in 0..3usize {
+                window[i] = select(reaches, bits(comptime!(turns_word(first + i, dtype))), window[i]);
+            }
+        }
     }
+    let (up, down) = (Bits::cast_from(skipped % width), Bits::cast_from(comptime!(width - 1) - skipped % width));
+    let high = (window[0] << up) | ((window[1] >> bits(1u64)) >> down);
+    let low = (window[1] << up) | ((window[2] >> bits(1u64)) >> down);
+    digits * high + mul_high(digits, low, dtype)
 }
 
+/// The sine, or the `cosine`.
 #[cube]
-fn sigmoid(x: Real, #[comptime] dtype: DType) -> Real {
-    let (f, h) = decay(x.abs(), real(0.0f64), dtype);
-    let small = f * h * h;
-    select(x < real(0.0f64), small, real(1.0f64)) / (real(1.0f64) + small)
+pub fn sine(x: Bits, #[comptime] cosine: bool, #[comptime] dtype: DType) -> Bits {
+    let (size, half) = (magnitude(x, dtype), bits(comptime!(bits_of(0.5, dtype))));
+    let width = comptime!(u64::from(dtype.widened().bits()));
+    let turn = select(size < half, bits(0u64), phase(max(size, half), dtype));
+    // What is left beside the nearest quarter turn.
+    let rest = Real::cast_from(Signed::reinterpret(turn << bits(2u64)));
+    let r = select(size < half, Real::reinterpret(size), rest * real(comptime!(TAU / 2f64.powi(width as i32 + 2))));
+    let quarters = turn + bits(comptime!((if cosine { 3u64 } else { 1u64 }) << (width - 3)));
+    let odd = quarters & bits(comptime!(1u64 << (width - 2))) != bits(0u64);
+    let sin = r * polynomial(-(r * r), comptime!(&SIN[..by_width(dtype, 5, 9)]));
+    let cos = polynomial(-(r * r), comptime!(&COS[..by_width(dtype, 6, 9)]));
+    let sign = (if cosine { quarters } else { quarters ^ x }) & sign_bit(dtype);
+    select(is_finite(x, dtype), Bits::reinterpret(select(odd, cos, sin)) ^ sign, nan(dtype))
 }
 
-/// `a * silu(b)`.
+/// The normal distribution's tail past an `x` up to 14, times `exp(x² / 2)`, as far as `f32` shows it.
 #[cube]
-pub fn mul_silu(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
-    let x = Real::reinterpret(b);
-    let (f, h) = decay(x.abs(), real(0.0f64), dtype);
-    let denominator = real(1.0f64) + f * h * h;
-    let (f, h) = (select(x < real(0.0f64), f, real(1.0f64)), select(x < real(0.0f64), h, real(1.0f64)));
-    let gate = Real::reinterpret(select(x < real(comptime!(-vanishing(dtype))), sign_bit(dtype), b));
-    // Setting the sign again changes nothing. It stops NVIDIA's Vulkan from taking `h * h` first, which it would flush.
-    let most = Bits::reinterpret((Real::reinterpret(a) * h) * (gate * f / denominator)) | ((a ^ b) & sign_bit(dtype));
-    Bits::reinterpret(Real::reinterpret(most) * h)
+pub fn scaled_tail(x: Real) -> Real {
+    let u = real(3.0f64) / (real(3.0f64) + x);
+    u * polynomial(u, TAIL)
 }
 
-/// The hyperbolic tangent of a magnitude.
+/// `erf` and `erfc` of a finite magnitude, in `f64`.
 #[cube]
-fn tanh(x: Real, #[comptime] dtype: DType) -> Real {
-    if comptime!(dtype == DType::F64) {
-        x.tanh()
-    } else {
-        let small = (x * real(-2.0f64)).exp();
-        select(x < real(0.35f64), x * polynomial(x * x, TANH), (real(1.0f64) - small) / (real(1.0f64) + small))
-    }
-}
-
-/// The complementary error function of a magnitude, in `f64`.
-#[cube]
-fn erfc(z: Real) -> Real {
+pub fn error_functions(z: Real) -> (Real, Real) {
     // The series of erf below 2 and the continued fraction of erfc above both converge within 80 terms.
     let mut series = real(1.0f64);
     let mut fraction = z + real(1.0f64);
@@ -259,45 +246,20 @@ fn erfc(z: Real) -> Real {
         series = real(1.0f64) + series * z * z / (n + n + real(0.5f64));
         fraction = z + n / fraction;
     }
-    let scale = (-(z * z)).exp() * real(FRAC_2_SQRT_PI);
-    select(z < real(2.0f64), real(1.0f64) - scale * z * series, scale * real(0.5f64) / fraction)
+    let scale = Real::reinterpret(exp(Bits::reinterpret(-(z * z)), false, DType::F64)) * real(FRAC_2_SQRT_PI);
+    let (erf, erfc, near) = (scale * z * series, scale * real(0.5f64) / fraction, z < real(2.0f64));
+    (select(near, erf, real(1.0f64) - erfc), select(near, real(1.0f64) - erf, erfc))
 }
 
 #[cube]
-fn gelu(x: Bits, #[comptime] dtype: DType) -> Bits {
-    // From here on the tail is 0 in any type.
-    let distance = min(Real::reinterpret(x).abs(), real(comptime!(if dtype == DType::F64 { 42.0 } else { 15.0 })));
-    // The normal distribution's tail is the product of these two.
-    let (tail, last) = if comptime!(dtype == DType::F64) {
-        (erfc(distance * real(FRAC_1_SQRT_2)), real(0.5f64))
-    } else if comptime!(dtype == DType::F32) {
-        let upper = Real::cast_from(upper_half(f32::cast_from(distance)));
-        let lower = Real::cast_from(exact(f32::cast_from(distance - upper)));
-        let (f, h) = decay(upper * upper * real(0.5f64), lower * (distance + upper) * real(0.5f64), dtype);
-        let u = real(3.0f64) / (real(3.0f64) + distance);
-        (u * polynomial(u, TAIL) * f * h, h)
+pub fn erf(x: Bits, #[comptime] dtype: DType) -> Bits {
+    // From here on it is 1 in any type.
+    let z = Real::reinterpret(min(magnitude(x, dtype), bits(comptime!(bits_of(6.0, dtype)))));
+    let size = if comptime!(dtype == DType::F64) {
+        error_functions(z).0
     } else {
-        (polynomial(distance, LOG_TAIL).exp(), real(1.0f64))
+        let far = real(1.0f64) - real(2.0f64) * scaled_tail(z * real(SQRT_2)) * (-(z * z)).exp();
+        select(z < real(0.75f64), z * (real(FRAC_2_SQRT_PI) * polynomial(z * z, ERF)), far)
     };
-    let below = Bits::reinterpret(distance * tail * last) | sign_bit(dtype);
-    select(is_negative(x, dtype), below, Bits::reinterpret(Real::reinterpret(x) * (real(1.0f64) - tail * last)))
-}
-
-/// An activation of `x`. A NaN passes through.
-#[cube]
-pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: DType) -> Bits {
-    let result = match activation {
-        Activation::Relu => select(is_negative(x, dtype), bits(0u64), x),
-        Activation::Relu6 => {
-            let six = if comptime!(dtype.is_float()) { Bits::reinterpret(real(6.0f64)) } else { bits(6u64) };
-            select(is_negative(x, dtype), bits(0u64), select(ordinal(x, dtype) > ordinal(six, dtype), six, x))
-        }
-        Activation::Sigmoid => Bits::reinterpret(sigmoid(Real::reinterpret(x), dtype)),
-        Activation::Tanh => {
-            Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype))
-        }
-        Activation::Silu => mul_silu(bits(comptime!(one(dtype.widened()))), x, dtype),
-        Activation::Gelu => gelu(x, dtype),
-    };
-    select(is_nan(x, dtype), x, result)
+    select(is_nan(x, dtype), x, Bits::reinterpret(size) | (x & sign_bit(dtype)))
 }

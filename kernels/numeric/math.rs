@@ -10,6 +10,11 @@ pub const fn mantissa(dtype: DType) -> u64 {
     if dtype.size() == 8 { 52 } else { 23 }
 }
 
+/// What that float's exponent field holds for 1.
+pub const fn bias(dtype: DType) -> i64 {
+    if dtype.size() == 8 { 1023 } else { 127 }
+}
+
 /// The sign bit.
 #[cube]
 pub fn sign_bit(#[comptime] dtype: DType) -> Bits {
@@ -54,7 +59,7 @@ pub fn is_negative(x: Bits, #[comptime] dtype: DType) -> bool {
 
 /// `x`, or its integer negative.
 #[cube]
-fn negate_if(negate: bool, x: Bits) -> Bits {
+pub fn negate_if(negate: bool, x: Bits) -> Bits {
     select(negate, bits(0u64) - x, x)
 }
 
@@ -113,6 +118,29 @@ pub fn mul(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
 pub fn divide(a: Real, b: Real) -> Real {
     let scale = select(b.abs() > real(1e37f64), real(0.125f64), real(1.0f64));
     (a * scale) / (b * scale)
+}
+
+/// A `rough` quotient after one correction, which makes it exact where the true one is if `fma` rounds only once.
+#[cube]
+pub fn refined(rough: Real, dividend: Real, divisor: Real, #[comptime] dtype: DType) -> Real {
+    let refined = fma(-fma(rough, divisor, -dividend), real(1.0f64) / divisor, rough);
+    select(is_finite(Bits::reinterpret(refined), dtype), refined, rough)
+}
+
+/// `a / b` in `f32`, for a device with such an `fma`: the product with a reciprocal of 45 bits, rounded once. So elements
+/// with one divisor take three instructions each.
+#[cube]
+pub fn divide_by_reciprocal(a: f32, b: f32) -> f32 {
+    // Both parts of the reciprocal must be normal numbers.
+    let usual = select(b.abs() < 1e-30f32, comptime!(2f32.powi(32)), 1.0f32);
+    let scale = select(b.abs() > comptime!(2f32.powi(64)), comptime!(0.5f32.powi(64)), usual);
+    let (dividend, divisor) = (a * scale, b * scale);
+    let rough = 1.0f32 / divisor;
+    // With the first part short of the whole, both have one sign, and zeros and infinities need no care.
+    let is_ordinary = (u32::reinterpret(rough) << 1) - 1 < 0xfeff_ffffu32;
+    let high = select(is_ordinary, f32::reinterpret(u32::reinterpret(rough) - 2), rough);
+    let low = select(is_ordinary, fma(-high, divisor, 1.0f32) * rough, rough);
+    fma(dividend, high, dividend * low)
 }
 
 /// The truncated quotient and the remainder of two integers, or with `floored` NumPy's. Both are 0 if `b` is.

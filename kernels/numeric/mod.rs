@@ -1,13 +1,17 @@
 //! Types, conversions and arithmetic, each defined once for all compilers.
 
+pub mod activation;
 pub mod cast;
 pub mod convert;
 pub mod dtype;
 pub mod functions;
 pub mod key;
 pub mod math;
+pub mod moments;
 pub mod operator;
+pub mod power;
 pub mod reducer;
 pub mod scaled;
+pub mod series;
 
 pub use self::{convert::*, dtype::*, key::*, operator::*, reducer::*};

@@ -1,11 +1,13 @@
 //! The operators and activations that kernels are specialised for.
 
-use strum::{Display, EnumCount, EnumString, VariantArray, VariantNames};
+use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray, VariantNames};
 
 /// An operator of [`binary`](crate::binary).
 ///
 /// Integers wrap. An integer divided by 0 gives 0 in all four of `Div`, `FloorDiv`, `Rem` and `Mod`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, VariantArray, VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, IntoStaticStr, VariantArray, VariantNames,
+)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum BinaryOp {
@@ -72,29 +74,73 @@ impl BinaryOp {
         use BinaryOp::*;
         match self {
             Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual => Domain::Compared,
-            Add | Sub | Mul | SquaredDifference | Div | FloorDiv | Rem | Mod | Min | Max => Domain::Numbers,
-            Pow => Domain::NumbersByFunctions,
-            Atan2 | MulSilu => Domain::FloatsByFunctions,
+            Add | Sub | Mul | SquaredDifference | Div | FloorDiv | Rem | Mod | Min | Max | Pow => Domain::Numbers,
+            Atan2 | MulSilu => Domain::Floats,
             And | Or | Xor => Domain::IntegersOrBool,
             ShiftLeft | ShiftRight => Domain::Integers,
         }
     }
 }
 
-/// The types that an operator takes. In `f64`, those by functions need `exp` and its kin of the device.
+/// The types that an operator takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Domain {
     /// Every type, with a `bool` for a result.
     Compared,
     Numbers,
-    NumbersByFunctions,
-    FloatsByFunctions,
+    Floats,
     IntegersOrBool,
     Integers,
 }
 
+/// A function of one value, other than an [`Activation`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the method of `Expr` with that name")]
+pub enum UnaryOp {
+    Neg,
+    Abs,
+    Sign,
+    Not,
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    Sqrt,
+    Rsqrt,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Sin,
+    Cos,
+    Erf,
+    IsNan,
+    IsInf,
+}
+
+impl UnaryOp {
+    pub(crate) const fn domain(self) -> Domain {
+        use UnaryOp::*;
+        match self {
+            Neg | Abs | Sign => Domain::Numbers,
+            Not => Domain::IntegersOrBool,
+            Floor | Ceil | Trunc | Round | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Erf => Domain::Floats,
+            IsNan | IsInf => Domain::Floats,
+        }
+    }
+
+    /// Whether it gives a `bool`, whatever it takes.
+    pub(crate) const fn is_test(self) -> bool {
+        matches!(self, Self::IsNan | Self::IsInf)
+    }
+}
+
 /// A function applied to a result in the kernel that makes it. A NaN passes through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, VariantArray, VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumCount, EnumString, IntoStaticStr, VariantArray, VariantNames,
+)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Activation {
@@ -110,6 +156,8 @@ pub enum Activation {
     Silu,
     /// `x * (1 + erf(x / √2)) / 2`, for floats.
     Gelu,
+    /// GPT-2's form of that: `x * (1 + tanh(√(2 / π) * (x + 0.044715 * x³))) / 2`.
+    GeluTanh,
 }
 
 impl Activation {
@@ -120,7 +168,7 @@ impl Activation {
     pub(crate) const fn is_smooth(self) -> bool {
         match self {
             Self::Relu | Self::Relu6 => false,
-            Self::Sigmoid | Self::Tanh | Self::Silu | Self::Gelu => true,
+            Self::Sigmoid | Self::Tanh | Self::Silu | Self::Gelu | Self::GeluTanh => true,
         }
     }
 }

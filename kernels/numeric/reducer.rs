@@ -4,9 +4,10 @@ use cubecl::prelude::*;
 
 use super::convert::{Bits, Real, bits, one, real};
 use super::dtype::DType;
-use super::{math, scaled};
+use super::moments::Moments;
+use super::{functions, math, scaled};
 
-/// How values combine. Some rules keep an *extra* beside each value.
+/// How values combine. A *state* is one value, or a value and an *extra*, or more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     Sum,
@@ -25,6 +26,10 @@ pub enum Rule {
     Winner {
         greatest: bool,
     },
+    /// The greatest term. Its extra is the sum of the terms' exponentials, over that of the greatest.
+    LogSumExp,
+    /// Four values: see [`Moments`].
+    Moments,
 }
 
 /// Less than one over the most terms that a sum has. Terms that it flushes are far below those that overflowed.
@@ -42,43 +47,117 @@ impl Reducer {
         matches!(self.rule, Rule::Winner { .. })
     }
 
-    pub fn has_extras(&self) -> bool {
-        matches!(self.rule, Rule::GuardedSum | Rule::ScaledProduct | Rule::Winner { .. })
+    /// Values in a state.
+    pub fn values(&self) -> usize {
+        match self.rule {
+            Rule::Sum | Rule::Product | Rule::Extreme { .. } => 1,
+            Rule::GuardedSum | Rule::ScaledProduct | Rule::Winner { .. } | Rule::LogSumExp => 2,
+            Rule::Moments => 4,
+        }
     }
 
-    /// Bytes in a value and its extra.
+    /// Bytes in a state.
     pub fn state_size(&self) -> usize {
-        self.dtype.widened().size() * (1 + usize::from(self.has_extras()))
+        self.dtype.widened().size() * self.values()
     }
+
+    /// Value `i` of the state over nothing.
+    fn identity(&self, i: usize) -> u64 {
+        let dtype = self.dtype.widened();
+        match (self.rule, i) {
+            (Rule::Product | Rule::ScaledProduct, 0) => one(dtype),
+            (Rule::LogSumExp, 0) => dtype.infinity() | 1 << (dtype.bits() - 1),
+            (Rule::Winner { .. }, 1) => u64::MAX,
+            _ => 0,
+        }
+    }
+}
+
+/// A state's value and its extra. Without an extra, the second is the value again.
+#[cube]
+fn pair(state: &Sequence<Bits>) -> (Bits, Bits) {
+    let len = state.len().comptime();
+    (state[0usize], state[comptime!(len - 1)])
+}
+
+#[cube]
+fn from_pair(pair: (Bits, Bits), #[comptime] reducer: Reducer) -> Sequence<Bits> {
+    let mut state = Sequence::<Bits>::new();
+    state.push(pair.0);
+    if comptime!(reducer.values() > 1) {
+        state.push(pair.1);
+    }
+    state
 }
 
 /// Two states as one.
 #[cube]
-pub fn combine(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer) -> (Bits, Bits) {
+pub fn combine(a: &Sequence<Bits>, b: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Sequence<Bits> {
+    if comptime!(reducer.rule == Rule::Moments) {
+        Moments::of(a).merged(Moments::of(b), reducer.dtype).state()
+    } else {
+        from_pair(combine_pairs(pair(a), pair(b), reducer), reducer)
+    }
+}
+
+#[cube]
+fn combine_pairs(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer) -> (Bits, Bits) {
     let dtype = reducer.dtype;
     match reducer.rule {
-        Rule::Sum => (math::add(a.0, b.0, dtype), a.1),
-        Rule::GuardedSum => (math::add(a.0, b.0, dtype), math::add(a.1, b.1, dtype)),
+        Rule::Sum | Rule::GuardedSum | Rule::Moments => (math::add(a.0, b.0, dtype), math::add(a.1, b.1, dtype)),
         Rule::Product => (math::mul(a.0, b.0, dtype), a.1),
         Rule::ScaledProduct => scaled::mul(a, b, dtype),
         Rule::Extreme { .. } => (max(a.0, b.0), a.1),
         Rule::Winner { .. } => (max(a.0, b.0), select(b.0 > a.0 || (b.0 == a.0 && b.1 < a.1), b.1, a.1)),
+        Rule::LogSumExp => {
+            // Once the greatest is not finite, the sum has no part in the result.
+            let gap = select(a.0 == b.0, real(0.0f64), Real::reinterpret(a.0) - Real::reinterpret(b.0));
+            let fall = if comptime!(dtype == DType::F64) {
+                Real::reinterpret(functions::exp(Bits::reinterpret(-gap.abs()), false, dtype))
+            } else {
+                (-gap.abs()).exp()
+            };
+            let (rises, x, y) = (gap < real(0.0f64), Real::reinterpret(a.1), Real::reinterpret(b.1));
+            let takes = math::is_nan(b.0, dtype) || (rises && !math::is_nan(a.0, dtype));
+            (select(takes, b.0, a.0), Bits::reinterpret(select(rises, y, x) + select(rises, x, y) * fall))
+        }
     }
 }
 
 /// The state of a reduction over nothing.
 #[cube]
-pub fn identity(#[comptime] reducer: Reducer) -> (Bits, Bits) {
-    let multiplies = comptime!(matches!(reducer.rule, Rule::Product | Rule::ScaledProduct));
-    (
-        bits(comptime!(if multiplies { one(reducer.dtype.widened()) } else { 0 })),
-        bits(comptime!(if reducer.has_positions() { u64::MAX } else { 0 })),
-    )
+pub fn identity(#[comptime] reducer: Reducer) -> Sequence<Bits> {
+    let mut state = Sequence::<Bits>::new();
+    #[unroll]
+    for i in 0..comptime!(reducer.values()) {
+        state.push(bits(comptime!(reducer.identity(i))));
+    }
+    state
+}
+
+/// The state with one more term, if that `counts`. A term that `opens` it is its first.
+#[cube]
+pub fn include(
+    state: &Sequence<Bits>,
+    term: Bits,
+    position: u32,
+    counts: bool,
+    #[comptime] opens: bool,
+    #[comptime] reducer: Reducer,
+) -> Sequence<Bits> {
+    if comptime!(reducer.rule == Rule::Moments) {
+        Moments::of(state).with(Real::reinterpret(term), counts, opens).state()
+    } else {
+        let (own, nothing) = (lift(term, position, reducer), pair(&identity(reducer)));
+        let own = (select(counts, own.0, nothing.0), select(counts, own.1, nothing.1));
+        let replaces = comptime!(opens && reducer.rule == Rule::LogSumExp);
+        if replaces { from_pair(own, reducer) } else { from_pair(combine_pairs(pair(state), own, reducer), reducer) }
+    }
 }
 
 /// The state of a reduction over one value.
 #[cube]
-pub fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits) {
+fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits) {
     match reducer.rule {
         Rule::GuardedSum => {
             // The choice stops Mesa from adding the terms first and scaling their sum, and keeps an infinity on any
@@ -89,6 +168,7 @@ pub fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, 
         Rule::ScaledProduct => scaled::of(value, reducer.dtype),
         Rule::Extreme { .. } => (score(math::total_ordinal(value, reducer.dtype), value, reducer), bits(0u64)),
         Rule::Winner { .. } => (score(math::ordinal(value, reducer.dtype), value, reducer), Bits::cast_from(position)),
+        Rule::LogSumExp => (value, Bits::reinterpret(real(1.0f64))),
         _ => (value, bits(0u64)),
     }
 }
@@ -109,11 +189,14 @@ fn direction(#[comptime] reducer: Reducer) -> Bits {
 
 /// The value that a state stands for. A float's two outermost scores both give a NaN.
 #[cube]
-pub fn lower(value: Bits, extra: Bits, #[comptime] reducer: Reducer) -> Bits {
+pub fn lower(state: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Bits {
     let dtype = reducer.dtype;
+    let (value, extra) = pair(state);
     let ordinal = value ^ direction(reducer);
     if comptime!(reducer.rule == Rule::ScaledProduct) {
         scaled::value(value, extra, dtype)
+    } else if comptime!(reducer.rule == Rule::LogSumExp) {
+        select(math::is_finite(value, dtype), math::add(value, functions::log(extra, false, dtype), dtype), value)
     } else if comptime!(!matches!(reducer.rule, Rule::Extreme { .. })) {
         value
     } else if comptime!(dtype.is_float()) {
@@ -123,11 +206,14 @@ pub fn lower(value: Bits, extra: Bits, #[comptime] reducer: Reducer) -> Bits {
     }
 }
 
-/// The mean of the `count` terms of a sum's state.
+/// The mean of the `count` terms of a sum's state, or the variance of moments with that divisor.
 #[cube]
-pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] reducer: Reducer) -> Bits {
+pub fn divided(state: &Sequence<Bits>, count: Real, #[comptime] reducer: Reducer) -> Bits {
     let dtype = reducer.dtype;
-    if comptime!(reducer.rule == Rule::GuardedSum) {
+    let (sum, extra) = pair(state);
+    if comptime!(reducer.rule == Rule::Moments) {
+        Moments::of(state).variance(count, dtype)
+    } else if comptime!(reducer.rule == Rule::GuardedSum) {
         let fits = math::is_finite(sum, dtype);
         let part = quotient(select(fits, sum, extra), count, dtype);
         let large = Bits::reinterpret(Real::reinterpret(part) * real(1.0 / DOWN));
@@ -140,10 +226,8 @@ pub fn mean(sum: Bits, extra: Bits, count: Real, #[comptime] reducer: Reducer) -
     }
 }
 
-/// `sum / count`. A second step makes a shader's approximate division exact where the quotient is.
 #[cube]
 fn quotient(sum: Bits, count: Real, #[comptime] dtype: DType) -> Bits {
-    let rough = Real::reinterpret(sum) / count;
-    let refined = Bits::reinterpret(rough + fma(-rough, count, Real::reinterpret(sum)) * (real(1.0f64) / count));
-    select(math::is_finite(refined, dtype), refined, Bits::reinterpret(rough))
+    let sum = Real::reinterpret(sum);
+    Bits::reinterpret(math::refined(sum / count, sum, count, dtype))
 }

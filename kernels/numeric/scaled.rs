@@ -7,14 +7,10 @@ use cubecl::prelude::*;
 
 use super::convert::{Bits, Real, Signed, bits};
 use super::dtype::DType;
-use super::math::{is_finite, magnitude, mantissa, sign_bit};
+use super::math::{bias, is_finite, magnitude, mantissa, sign_bit};
 
 /// A scale stops here, so that two add up within 32 bits. It takes 500 million of the greatest `f32` to get there.
 const MAX_SCALE: i64 = (1 << 30) - 8;
-
-const fn bias(dtype: DType) -> i64 {
-    if dtype.size() == 8 { 1023 } else { 127 }
-}
 
 #[cube]
 fn signed(#[comptime] value: i64) -> Signed {

@@ -8,9 +8,8 @@ use crate::kernels::numeric::*;
 /// Several reductions in progress.
 #[derive(CubeType)]
 pub struct Accumulators {
-    pub values: Array<Bits>,
-    /// Unused unless the rule has extras.
-    pub extras: Array<Bits>,
+    /// One state after another.
+    values: Array<Bits>,
     #[cube(comptime)]
     pub reducer: Reducer,
 }
@@ -19,22 +18,36 @@ pub struct Accumulators {
 impl Accumulators {
     /// `count` reductions over nothing.
     pub fn new(#[comptime] count: usize, #[comptime] reducer: Reducer) -> Accumulators {
-        let mut values = Array::new(count);
-        let mut extras = Array::new(count);
-        let (value, extra) = identity(reducer);
+        let mut accumulators = Accumulators { values: Array::new(comptime!(count * reducer.values())), reducer };
         #[unroll]
         for i in 0..count {
-            values[i] = value;
-            extras[i] = extra;
+            accumulators.set(i, &identity(reducer));
         }
-        Accumulators { values, extras, reducer }
+        accumulators
+    }
+
+    pub fn get(&self, #[comptime] i: usize) -> Sequence<Bits> {
+        let len = comptime!(self.reducer.values());
+        let mut state = Sequence::<Bits>::new();
+        #[unroll]
+        for k in 0..len {
+            state.push(self.values[comptime!(i * len + k)]);
+        }
+        state
+    }
+
+    pub fn set(&mut self, #[comptime] i: usize, state: &Sequence<Bits>) {
+        let len = comptime!(self.reducer.values());
+        #[unroll]
+        for k in 0..len {
+            self.values[comptime!(i * len + k)] = state[k];
+        }
     }
 
     /// Combines another state into state `i`.
-    pub fn add(&mut self, #[comptime] i: usize, value: Bits, extra: Bits) {
-        let (value, extra) = combine((self.values[i], self.extras[i]), (value, extra), comptime!(self.reducer));
-        self.values[i] = value;
-        self.extras[i] = extra;
+    pub fn add(&mut self, #[comptime] i: usize, state: &Sequence<Bits>) {
+        let combined = combine(&self.get(i), state, comptime!(self.reducer));
+        self.set(i, &combined);
     }
 
     /// Reduces the first `count` across a group, whose first unit then holds the results. The whole cube calls it.
@@ -43,14 +56,12 @@ impl Accumulators {
         let mut states = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..count {
-            states.push(monoid.to_words((self.values[i], self.extras[i])));
+            states.push(monoid.to_words(&self.get(i)));
         }
         reduce::<Reducing>(&monoid, &mut states, group);
         #[unroll]
         for i in 0..count {
-            let (value, extra) = monoid.to_state(&states[i]);
-            self.values[i] = value;
-            self.extras[i] = extra;
+            self.set(i, &monoid.to_state(&states[i]));
         }
     }
 }
@@ -69,24 +80,26 @@ impl Reducing {
         value ^ bits(comptime!(u64::from(self.reducer.dtype == DType::F64)))
     }
 
-    fn to_words(&self, state: (Bits, Bits)) -> Array<u32> {
+    fn to_words(&self, state: &Sequence<Bits>) -> Array<u32> {
         let each = comptime!(self.reducer.dtype.size().div_ceil(4));
         let mut words = Array::new(self.words());
         #[unroll]
         for i in 0..self.words() {
-            let value = self.flip(if i < each { state.0 } else { state.1 });
+            let value = self.flip(state[comptime!(i / each)]);
             words[i] = u32::cast_from(value >> bits(comptime!((i % each * 32) as u64)));
         }
         words
     }
 
-    /// Without extras, the second is a copy of the first.
-    fn to_state(&self, words: &Array<u32>) -> (Bits, Bits) {
+    fn to_state(&self, words: &Array<u32>) -> Sequence<Bits> {
         let dtype = comptime!(self.reducer.dtype);
         let each = comptime!(dtype.size().div_ceil(4));
-        let len = self.words();
-        let (value, extra) = (join(words[0], words[each - 1], dtype), join(words[len - each], words[len - 1], dtype));
-        (self.flip(value), self.flip(extra))
+        let mut state = Sequence::<Bits>::new();
+        #[unroll]
+        for k in 0..comptime!(self.reducer.values()) {
+            state.push(self.flip(join(words[k * each], words[k * each + each - 1], dtype)));
+        }
+        state
     }
 }
 
@@ -97,10 +110,10 @@ impl Monoid for Reducing {
     }
 
     fn identity(&self) -> Array<u32> {
-        self.to_words(identity(comptime!(self.reducer)))
+        self.to_words(&identity(comptime!(self.reducer)))
     }
 
     fn combine(&self, a: &Array<u32>, b: &Array<u32>) -> Array<u32> {
-        self.to_words(combine(self.to_state(a), self.to_state(b), comptime!(self.reducer)))
+        self.to_words(&combine(&self.to_state(a), &self.to_state(b), comptime!(self.reducer)))
     }
 }

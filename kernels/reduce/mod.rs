@@ -5,57 +5,46 @@
 //! for each chunk of steps.
 
 mod accumulators;
+mod target;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
 use self::accumulators::Accumulators;
+pub use self::target::*;
 use super::collective::*;
-use super::expr::{finish, operate};
+use super::expr::{Expression, Value};
 use super::io::*;
 use super::launch::*;
 use super::numeric::*;
 
-/// The offsets of [`Work::kept`]. [`Work::steps`] has the first two.
-pub const A: usize = 0;
-pub const B: usize = 1;
-pub const OUT: usize = 2;
-pub const BIAS: usize = 3;
+/// The offsets of [`Work::kept`] and [`Work::steps`]: the output's, that of a bias or of the means, and then each
+/// source's. The first source, `a`, is the one that plans follow.
+pub const OUT: usize = 0;
+pub const SIDE: usize = 1;
+pub const A: usize = 2;
 
-/// What the inputs are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What the sources are.
+#[derive(CubeType, CubeLaunch)]
+#[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Stage {
-    /// `a` holds the values, once they are cast to this.
-    Values(Format),
-    /// The values are `a op b`.
-    Combined(BinaryOp),
-    /// `a` holds partial states, and `b` their extras if the rule has them.
-    Partials,
-}
-
-impl Stage {
-    /// What the elements of an input in `format` are read as.
-    fn cast(self, format: Format) -> Format {
-        if let Self::Values(to) = self { to } else { format }
-    }
-
-    fn operator(self) -> Option<BinaryOp> {
-        if let Self::Combined(op) = self { Some(op) } else { None }
-    }
+    /// The operands of the terms.
+    Terms(Expression),
+    /// `a` alone, which holds partial states, with their values so far apart.
+    Partials(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub reducer: Reducer,
-    pub stage: Stage,
     pub group: ReductionGroup,
     /// Elements of `a` in a step, over all its vectors. Element `j` belongs to item `j % items`.
     pub width: usize,
     pub items: usize,
-    /// Each item has a vector of `a` to itself, and they all meet one vector of `b`.
+    /// Each item has a vector of `a` to itself, and they all meet one vector of each other source.
     pub stacked: bool,
     /// Steps that a unit loads at once.
     pub unroll: usize,
-    /// Rows of `b` that meet each vector of `a`.
+    /// Rows of the other sources that meet each vector of `a`.
     pub batch: usize,
 }
 
@@ -73,8 +62,6 @@ pub struct Source {
     pub step: usize,
     pub item: usize,
     pub row: usize,
-    #[cube(comptime)]
-    pub format: Format,
 }
 
 /// An axis that is walked in groups of `size`. If they do not divide it, the last overlaps the one before.
@@ -115,51 +102,6 @@ pub struct Work {
     pub chunk: usize,
 }
 
-/// What turns a finished state into an output.
-#[derive(CubeType, CubeLaunch)]
-pub struct Epilogue {
-    pub divisor: ComptimeOption<Number>,
-    pub bias: ComptimeOption<Source>,
-    #[cube(comptime)]
-    pub activation: Option<Activation>,
-}
-
-#[derive(CubeType, CubeLaunch)]
-pub struct Target {
-    pub values: Writer,
-    /// For the extras of partial states.
-    pub extras: ComptimeOption<Writer>,
-    /// Between items, between the rows of a batch, and between chunks.
-    pub item: usize,
-    pub row: usize,
-    pub chunk: usize,
-    /// Absent for partial states.
-    pub epilogue: ComptimeOption<Epilogue>,
-    #[cube(comptime)]
-    pub format: Format,
-    /// The items are consecutive and aligned.
-    #[cube(comptime)]
-    pub whole_vectors: bool,
-}
-
-#[cube]
-impl Epilogue {
-    /// `item` counts from the one whose bias is at `bias_at`, and wraps below it.
-    fn apply(&self, state: (Bits, Bits), bias_at: usize, item: usize, #[comptime] reducer: Reducer) -> Bits {
-        let mut value = #[comptime]
-        match &self.divisor {
-            ComptimeOption::Some(divisor) => mean(state.0, state.1, divisor.get(), reducer),
-            ComptimeOption::None => lower(state.0, state.1, reducer),
-        };
-        #[comptime]
-        if let ComptimeOption::Some(bias) = &self.bias {
-            let element = bias.reader.read(bias_at + item * bias.item);
-            value = math::add(value, decode(&element, 0usize, comptime!(bias.format)), reducer.dtype);
-        }
-        finish(value, comptime!(self.activation), reducer.dtype)
-    }
-}
-
 /// A step whose loads are on their way.
 #[derive(CubeType)]
 struct Step {
@@ -167,83 +109,138 @@ struct Step {
     /// Its first element's position, and how many of its elements the step before has counted.
     position: usize,
     overlap: usize,
+    /// One vector for each of a stack, or for each value of a partial state.
     a: Sequence<Array<u32>>,
-    b: Sequence<Array<u32>>,
+    /// For each row of the batch, one of each other source.
+    others: Sequence<Array<u32>>,
 }
 
 #[cube]
 impl Step {
-    fn combine_into(&self, accumulators: &mut Accumulators, a: &Source, b: &Source, #[comptime] config: Config) {
-        let reducer = config.reducer;
+    /// Starts the loads of step `index`, or of the last before `end`, from each source's origin.
+    fn load(
+        sources: &Sequence<Source>,
+        stage: &Stage,
+        work: &Work,
+        origins: &Sequence<usize>,
+        range: (usize, usize),
+        #[comptime] config: Config,
+    ) -> Step {
+        let (index, end) = range;
+        let width = comptime!(config.width / config.stack());
+        let at = work.steps.coordinates(min(index, end - 1));
+        let overlap = work.vectors.overlap(at[0usize]);
+        let a = &sources[0usize];
+        let first = origins[0usize] + work.steps.offset(&at, A) - overlap * a.step;
+        let mut vectors = Sequence::<Array<u32>>::new();
+        #[comptime]
+        match stage {
+            Stage::Terms(_) =>
+            {
+                #[unroll]
+                for item in 0..comptime!(config.stack()) {
+                    vectors.push(a.reader.read_vector(first + item * a.item, a.step, width));
+                }
+            }
+            Stage::Partials(pitch) =>
+            {
+                #[unroll]
+                for k in 0..comptime!(config.reducer.values()) {
+                    vectors.push(a.reader.read_vector(first + k * *pitch, a.step, width));
+                }
+            }
+        }
+        let mut others = Sequence::<Array<u32>>::new();
+        #[unroll]
+        for row in 0..config.batch {
+            #[unroll]
+            for which in 1..sources.len() {
+                let source = &sources[which];
+                let first = origins[which] + work.steps.offset(&at, comptime!(A + which)) - overlap * source.step;
+                others.push(source.reader.read_vector(first + row * source.row, source.step, width));
+            }
+        }
+        let position = index * comptime!(config.width / config.items) - overlap;
+        Step { wanted: index < end, position, overlap, a: vectors, others }
+    }
+
+    /// The term that element `j` gives with a row of the batch.
+    fn term(
+        &self,
+        terms: &Expression,
+        #[comptime] j: usize,
+        #[comptime] row: usize,
+        #[comptime] config: Config,
+    ) -> Bits {
+        let (within, others) = (comptime!(j / config.stack()), comptime!(terms.program.operands.len() - 1));
+        let mut operands = Sequence::<Value>::new();
+        operands.push(terms.operand(&self.a[comptime!(j % config.stack())], within, 0usize));
+        #[unroll]
+        for k in 0..others {
+            operands.push(terms.operand(&self.others[comptime!(row * others + k)], within, comptime!(k + 1)));
+        }
+        terms.result(&operands).get(config.reducer.dtype)
+    }
+
+    /// Partial state `j`, or the state over nothing unless it `counts`.
+    fn partial(&self, counts: bool, #[comptime] j: usize, #[comptime] reducer: Reducer) -> Sequence<Bits> {
+        let format = comptime!(Format { dtype: reducer.dtype.widened().unsigned(), native: false });
+        let nothing = identity(reducer);
+        let mut state = Sequence::<Bits>::new();
+        #[unroll]
+        for k in 0..comptime!(reducer.values()) {
+            state.push(select(counts, decode(&self.a[k], j, format), nothing[k]));
+        }
+        state
+    }
+
+    /// `opens` says that it is the first step of its `round`.
+    fn combine_into(
+        &self,
+        round: &mut Accumulators,
+        stage: &Stage,
+        #[comptime] opens: bool,
+        #[comptime] config: Config,
+    ) {
         #[unroll]
         for j in 0..config.width {
-            let within = comptime!(j / config.stack());
-            let format = comptime!(a.format);
-            let first =
-                decode_as(&self.a[comptime!(j % config.stack())], within, format, comptime!(config.stage.cast(format)));
+            let counts = comptime!(j / config.stack()) >= self.overlap;
             #[unroll]
             for row in 0..config.batch {
-                let position = (self.position + j / config.items) as u32;
-                let (value, extra) = match config.stage {
-                    Stage::Values(_) => lift(first, position, reducer),
-                    Stage::Combined(_) => {
-                        let op = comptime!(config.stage.operator().unwrap());
-                        let second = decode(&self.b[row], within, comptime!(b.format));
-                        lift(operate(second, first, op, reducer.dtype), position, reducer)
-                    }
-                    Stage::Partials => (
-                        first,
-                        if comptime!(reducer.has_extras()) { decode(&self.b[row], j, format) } else { bits(0u64) },
-                    ),
-                };
-                let (counts, nothing) = (within >= self.overlap, identity(reducer));
                 let i = comptime!(row * config.items + j % config.items);
-                accumulators.add(i, select(counts, value, nothing.0), select(counts, extra, nothing.1));
+                #[comptime]
+                match stage {
+                    Stage::Terms(terms) => {
+                        let (term, position) = (self.term(terms, j, row, config), self.position + j / config.items);
+                        let first = comptime!(opens && j < config.items);
+                        let state = include(&round.get(i), term, position as u32, counts, first, config.reducer);
+                        round.set(i, &state);
+                    }
+                    Stage::Partials(_) => round.add(i, &self.partial(counts, j, config.reducer)),
+                }
             }
         }
     }
 }
 
-/// One unit's share of a chunk: every so-manieth step from `first` to `end`, from these `origins` in `a` and `b`.
+/// One unit's share of a chunk: every so-manieth step of a `range`, from these `origins` in the sources.
 #[cube]
 fn accumulate(
-    a: &Source,
-    b: &Source,
+    sources: &Sequence<Source>,
+    stage: &Stage,
     work: &Work,
-    origins: (usize, usize),
-    first: usize,
-    end: usize,
+    origins: &Sequence<usize>,
+    range: (usize, usize),
     #[comptime] config: Config,
 ) -> Accumulators {
     let count = comptime!(config.batch * config.items);
-    let has_b = comptime!(
-        matches!(config.stage, Stage::Combined(_)) || (config.stage == Stage::Partials && config.reducer.has_extras())
-    );
-    let width = comptime!(config.width / config.stack());
     let mut accumulators = Accumulators::new(count, config.reducer);
-    for base in range_stepped(first, end, comptime!(config.group.size * config.unroll).runtime()) {
+    for base in range_stepped(range.0, range.1, comptime!(config.group.size * config.unroll).runtime()) {
         let mut steps = Sequence::<Step>::new();
         #[unroll]
         for i in 0..config.unroll {
             let index = base + comptime!(i * config.group.size);
-            let at = work.steps.coordinates(min(index, end - 1));
-            let overlap = work.vectors.overlap(at[0usize]);
-            let mut vectors = Sequence::<Array<u32>>::new();
-            #[unroll]
-            for item in 0..comptime!(config.stack()) {
-                let index = origins.0 + work.steps.offset(&at, A) - overlap * a.step + item * a.item;
-                vectors.push(a.reader.read_vector(index, a.step, width));
-            }
-            let mut rows = Sequence::<Array<u32>>::new();
-            if has_b {
-                #[unroll]
-                for row in 0..config.batch {
-                    let index = origins.1 + work.steps.offset(&at, B) - overlap * b.step + row * b.row;
-                    rows.push(b.reader.read_vector(index, b.step, width));
-                }
-            }
-            let position = index * comptime!(config.width / config.items) - overlap;
-            steps.push(Step { wanted: index < end, position, overlap, a: vectors, b: rows });
+            steps.push(Step::load(sources, stage, work, origins, (index, range.1), config));
         }
         // Summing each round apart shortens the chain of roundings.
         let mut round = Accumulators::new(count, config.reducer);
@@ -251,76 +248,22 @@ fn accumulate(
         for i in 0..config.unroll {
             let step = &steps[i];
             if step.wanted {
-                step.combine_into(&mut round, a, b, config);
+                step.combine_into(&mut round, stage, comptime!(i == 0), config);
             }
         }
         #[unroll]
         for i in 0..count {
-            accumulators.add(i, round.values[i], round.extras[i]);
+            accumulators.add(i, &round.get(i));
         }
     }
     accumulators
 }
 
-#[cube]
-impl Target {
-    /// Writes one row of a batch, but for its first `overlap` items.
-    fn write(
-        &mut self,
-        accumulators: &Accumulators,
-        at: (usize, usize),
-        overlap: usize,
-        #[comptime] row: usize,
-        #[comptime] config: Config,
-    ) {
-        let format = comptime!(self.format);
-        let size = format.dtype.size();
-        let mut values = Sequence::<Bits>::new();
-        let mut vector = Array::new(comptime!(words(config.items, size)));
-        #[unroll]
-        for j in 0..config.items {
-            let i = comptime!(row * config.items + j);
-            #[comptime]
-            match &self.epilogue {
-                ComptimeOption::Some(epilogue) => {
-                    if comptime!(config.reducer.has_positions()) {
-                        insert(&mut vector, j, &element(u32::cast_from(accumulators.extras[i]), 0u32, size), size);
-                    } else {
-                        let state = (accumulators.values[i], accumulators.extras[i]);
-                        values.push(epilogue.apply(state, at.1, j - overlap, config.reducer));
-                    }
-                }
-                ComptimeOption::None => values.push(accumulators.values[i]),
-            }
-        }
-        if values.len().comptime() > 0 {
-            copy_words(&encode(&values, format), &mut vector, comptime!(words(config.items, size)));
-        }
-        if comptime!(self.whole_vectors) {
-            self.values.write_vector(at.0, &vector, config.items);
-        } else {
-            #[unroll]
-            for j in 0..config.items {
-                if j >= overlap {
-                    let index = at.0 + j * self.item;
-                    self.values.write(index, &extract(&vector, j, size));
-                    #[comptime]
-                    if let ComptimeOption::Some(extras) = &mut self.extras {
-                        let mut extra = Sequence::<Bits>::new();
-                        extra.push(accumulators.extras[comptime!(row * config.items + j)]);
-                        extras.write(index, &encode(&extra, format));
-                    }
-                }
-            }
-        }
-    }
-}
-
 /// Reduces one chunk of steps for each of a cube's groups.
 #[derive(CubeType, CubeLaunch)]
 pub struct Reduce {
-    pub a: Source,
-    pub b: Source,
+    pub sources: Sequence<Source>,
+    pub stage: Stage,
     pub target: Target,
     pub work: Work,
     #[cube(comptime)]
@@ -330,7 +273,7 @@ pub struct Reduce {
 #[cube]
 impl Kernel for Reduce {
     fn run(&mut self) {
-        let (a, b, target, work) = (&self.a, &self.b, &mut self.target, &self.work);
+        let (sources, target, work) = (&self.sources, &mut self.target, &self.work);
         let config = comptime!(self.config);
         compute_in(config.reducer.dtype);
         let shape = config.group;
@@ -348,20 +291,24 @@ impl Kernel for Reduce {
         let first_row = batch * config.batch - repeated_rows;
 
         let (back, first) = (work.items.overlap(at[0usize]), chunk * work.chunk);
-        let origins =
-            (work.kept.offset(&at, A) - back * a.item, work.kept.offset(&at, B) - back * b.item + first_row * b.row);
+        let mut origins = Sequence::<usize>::new();
+        #[unroll]
+        for which in 0..sources.len() {
+            let source = &sources[which];
+            origins.push(work.kept.offset(&at, comptime!(A + which)) - back * source.item + first_row * source.row);
+        }
         let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
-        let mut accumulators = accumulate(a, b, work, origins, first + member, end, config);
+        let mut accumulators = accumulate(sources, &self.stage, work, &origins, (first + member, end), config);
         accumulators.reduce(comptime!(config.batch * config.items), shape);
 
         if member == 0 && group < work.groups {
             let out = work.kept.offset(&at, OUT) - back * target.item + chunk * target.chunk;
-            let bias = work.kept.offset(&at, BIAS);
+            let side = work.kept.offset(&at, SIDE);
             #[unroll]
             for row in 0..config.batch {
                 if row >= repeated_rows {
                     let out = out + (first_row + row) * target.row;
-                    target.write(&accumulators, (out, bias), back, row, config);
+                    target.write(&accumulators, (out, side), back, row, config);
                 }
             }
         }

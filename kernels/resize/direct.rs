@@ -2,7 +2,9 @@
 
 use cubecl::prelude::*;
 
+use super::epilogue::{Epilogue, OPERANDS};
 use super::taps::Taps;
+use crate::kernels::expr::Value;
 use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// The input, read `width` elements at a time.
@@ -43,35 +45,10 @@ impl Source {
     }
 }
 
-/// `sum + weight * value`. A weight of 0 adds nothing, even to an infinity or a NaN.
+/// `sum + weight * value`. A weight of 0 adds nothing, even to a value that is not `finite`.
 #[cube]
-pub fn weigh(sum: Real, weight: Real, value: Real) -> Real {
-    select(weight == real(0.0f64), sum, sum + weight * value)
-}
-
-/// The vector of `count` results. Integers round to nearest even, then clamp.
-#[cube]
-pub fn round(values: &Array<Real>, #[comptime] count: usize, #[comptime] format: Format) -> Array<u32> {
-    let mut results = Sequence::<Bits>::new();
-    #[unroll]
-    for j in 0..count {
-        if comptime!(format.dtype.is_float()) {
-            results.push(Bits::reinterpret(values[j]));
-        } else {
-            // Near 3072 an f32 counts in 1/4096ths, and near 196,608 in 1/64ths. Snapping to those keeps a tie a tie,
-            // however the device rounded on the way to it. Near 2^23 it counts in ones, with the integer at the bottom
-            // of its bits.
-            let values_of_type = comptime!((1u32 << format.dtype.bits()) as f32);
-            let zero = comptime!(if format.dtype.size() == 1 { 3072.0f32 } else { 196_608.0f32 });
-            let least = comptime!(if format.dtype.is_signed() { -values_of_type / 2.0 } else { 0.0 });
-            // Mesa's OpenGL would regroup this addition with those around it, so half of the clamp stands on each side.
-            let high = comptime!((zero + least + values_of_type - 1.0).to_bits() as i32);
-            let snapped = f32::reinterpret(min(i32::reinterpret(max(f32::cast_from(values[j]), least) + zero), high));
-            // The 2 keeps an integer step before the store: driver 580 converts a float whose low byte alone is stored.
-            results.push(Bits::cast_from(u32::reinterpret(snapped + 8_388_610.0) - 2));
-        }
-    }
-    encode(&results, format)
+pub fn weigh(sum: Real, weight: Real, value: Real, #[comptime] finite: bool) -> Real {
+    if finite { sum + weight * value } else { select(weight == real(0.0f64), sum, sum + weight * value) }
 }
 
 /// A resized axis.
@@ -94,7 +71,7 @@ pub const PART: usize = 128;
 /// Some axes of the output.
 #[derive(CubeType, CubeLaunch)]
 pub struct Grid {
-    /// To the input's offset along the axes that are not resized, and to the output's.
+    /// To the input's offset along the axes that are not resized, to the output's, and to each operand's.
     pub offsets: OffsetCalculator,
     pub count: usize,
     pub resized: Sequence<Resized>,
@@ -162,7 +139,7 @@ fn sum(
                 let values = sum(x, table, grid, at, spans, offset + (start + tap) * axis.stride, comptime!(axes - 1));
                 #[unroll]
                 for j in 0..comptime!(x.width) {
-                    sums[j] = weigh(sums[j], weight, values[j]);
+                    sums[j] = weigh(sums[j], weight, values[j], comptime!(!x.format.dtype.is_float()));
                 }
             }
         }
@@ -170,32 +147,42 @@ fn sum(
     }
 }
 
-/// Each unit makes one vector of the output. With no `output` format it copies the elements that it picks.
+/// Each unit makes one vector of the output. With no `epilogue` it copies the elements that it picks.
 #[derive(CubeType, CubeLaunch)]
 pub struct Direct {
     pub x: Source,
     pub out: Writer,
     pub table: Box<[u32]>,
     pub grid: Grid,
-    #[cube(comptime)]
-    pub output: Option<Format>,
+    pub epilogue: ComptimeOption<Epilogue>,
 }
 
 #[cube]
 impl Kernel for Direct {
     fn run(&mut self) {
         let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
-        let output = comptime!(self.output);
         if ABSOLUTE_POS < grid.count {
             let width = comptime!(x.width);
             let at = grid.offsets.coordinates(ABSOLUTE_POS);
             let address = grid.offsets.offset(&at, 1usize);
-            if comptime!(output.is_some()) {
-                compute_in(comptime!(x.format.dtype));
-                let sums = grid.sum(x, table, &at, 0usize);
-                out.write_vector(address, &round(&sums, width, comptime!(output.unwrap())), width);
-            } else {
-                out.write_vector(address, &x.words(grid.pick(table, &at)), width);
+            #[comptime]
+            match &self.epilogue {
+                ComptimeOption::Some(epilogue) => {
+                    compute_in(comptime!(x.format.dtype));
+                    let mut values = Sequence::<Value>::new();
+                    #[unroll]
+                    for j in 0..width {
+                        #[unroll]
+                        for which in 0..epilogue.operands.len() {
+                            let first = grid.offsets.offset(&at, comptime!(OPERANDS + which));
+                            let operand = &epilogue.operands[which];
+                            epilogue.load(&mut values, which, first + j * operand.inner);
+                        }
+                    }
+                    let sums = grid.sum(x, table, &at, 0usize);
+                    out.write_vector(address, &epilogue.apply(&sums, &values, width), width);
+                }
+                ComptimeOption::None => out.write_vector(address, &x.words(grid.pick(table, &at)), width),
             }
         }
     }

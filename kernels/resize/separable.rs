@@ -1,9 +1,11 @@
 //! The kernel for many taps along an inner axis, which is what shrinking has.
 
-use super::direct::{Grid, Source, round, weigh};
-use super::taps::Taps;
-use crate::kernels::{io::*, launch::*, numeric::*};
 use cubecl::{prelude::*, std::FastDivmod};
+
+use super::direct::{Grid, Source, weigh};
+use super::epilogue::{Epilogue, OPERANDS};
+use super::taps::Taps;
+use crate::kernels::{expr::Value, io::*, launch::*, numeric::*};
 
 /// The innermost resized axis and the few channels inside it, which together are contiguous in the input.
 #[derive(CubeType, CubeLaunch)]
@@ -53,16 +55,14 @@ pub struct Separable {
     pub grid: Grid,
     pub line: Line,
     pub patch: Patch,
-    #[cube(comptime)]
-    pub output: Format,
+    pub epilogue: Epilogue,
 }
 
 #[cube]
 impl Kernel for Separable {
     fn run(&mut self) {
         let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
-        let (line, patch) = (&self.line, &self.patch);
-        let output = comptime!(self.output);
+        let (line, patch, epilogue) = (&self.line, &self.patch, &self.epilogue);
         let (down, across) = patch.across.div_mod(CUBE_POS);
         let (first_row, first_column) = (down * patch.row_count, across * patch.columns);
         if first_row >= grid.count {
@@ -116,21 +116,30 @@ impl Kernel for Separable {
                         let place = banked(origin + tap * line.channel_count);
                         #[unroll]
                         for j in 0..together {
-                            totals[j] =
-                                weigh(totals[j], weight, lines[min(group * together + j, rows - 1) * pitch + place]);
+                            let value = lines[min(group * together + j, rows - 1) * pitch + place];
+                            totals[j] = weigh(totals[j], weight, value, comptime!(!x.format.dtype.is_float()));
                         }
                     }
                 }
                 let address = result * line.result_stride + channel * line.channel_stride;
-                let rounded = round(&totals, together, output);
+                let mut addresses = Sequence::<usize>::new();
+                let mut values = Sequence::<Value>::new();
+                #[unroll]
+                for j in 0..together {
+                    let at = grid.offsets.coordinates(first_row + min(group * together + j, rows - 1));
+                    addresses.push(grid.offsets.offset(&at, 1usize) + address);
+                    #[unroll]
+                    for which in 0..epilogue.operands.len() {
+                        let operand = &epilogue.operands[which];
+                        let first = grid.offsets.offset(&at, comptime!(OPERANDS + which));
+                        epilogue.load(&mut values, which, first + result * operand.along + channel * operand.inner);
+                    }
+                }
+                let results = epilogue.apply(&totals, &values, together);
                 #[unroll]
                 for j in 0..together {
                     if group * together + j < rows {
-                        let at = grid.offsets.coordinates(first_row + group * together + j);
-                        out.write(
-                            grid.offsets.offset(&at, 1usize) + address,
-                            &extract(&rounded, j, comptime!(output.dtype.size())),
-                        );
+                        out.write(addresses[j], &extract(&results, j, comptime!(epilogue.format.dtype.size())));
                     }
                 }
             }

@@ -5,9 +5,11 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::direct::{Grid, Source, round, weigh};
+use super::direct::{Grid, Source, weigh};
+use super::epilogue::{Epilogue, OPERANDS};
 use super::realigned_store::{RealignedStore, staging_words};
 use super::taps::Taps;
+use crate::kernels::expr::Value;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
 use crate::kernels::numeric::{math::is_finite, *};
@@ -35,8 +37,8 @@ pub struct Config {
     pub unit_stride: bool,
     /// Each input line is loaded while the one before is in use.
     pub ahead: bool,
-    /// Absent if the filters pick elements, which are then copied.
-    pub output: Option<Format>,
+    /// The filters pick elements, which are copied.
+    pub picks: bool,
 }
 
 impl Config {
@@ -82,7 +84,14 @@ impl Strips {
     }
 
     /// One output line, from the input lines in `window`.
-    fn mix(&self, window: &Array<Real>, table: &[u32], line: usize, #[comptime] config: Config) -> Array<Real> {
+    fn mix(
+        &self,
+        window: &Array<Real>,
+        table: &[u32],
+        line: usize,
+        #[comptime] finite: bool,
+        #[comptime] config: Config,
+    ) -> Array<Real> {
         let mut sums = Array::<Real>::new(config.items);
         #[unroll]
         for tap in 0..comptime!(config.taps[1]) {
@@ -93,8 +102,7 @@ impl Strips {
                 match &self.taps {
                     ComptimeOption::Some(taps) => {
                         let weight = taps.weight(table, line, 0usize, tap);
-                        let floats = comptime!(config.output.unwrap().dtype.is_float());
-                        sums[j] = if floats { weigh(sums[j], weight, value) } else { sums[j] + weight * value };
+                        sums[j] = weigh(sums[j], weight, value, finite);
                     }
                     ComptimeOption::None => sums[j] = value,
                 }
@@ -154,6 +162,8 @@ struct Items {
     slice_weights: Sequence<Real>,
     addresses: Sequence<usize>,
     wanted: Sequence<bool>,
+    /// For each vector of items, the offset of each operand of the epilogue.
+    operands: Sequence<usize>,
 }
 
 #[cube]
@@ -168,7 +178,7 @@ impl Items {
         #[comptime] config: Config,
     ) -> Items {
         let (line, outer) = grids;
-        let filters = comptime!(config.output.is_some());
+        let filters = comptime!(!config.picks);
         let at = outer.offsets.coordinates(slice);
         let (origin, out_origin) = (outer.pick(table, &at), outer.offsets.offset(&at, 1usize));
         let mut items = Items {
@@ -179,6 +189,7 @@ impl Items {
             slice_weights: Sequence::<Real>::new(),
             addresses: Sequence::<usize>::new(),
             wanted: Sequence::<bool>::new(),
+            operands: Sequence::<usize>::new(),
         };
         if filters {
             let taps = comptime!(config.taps[2]);
@@ -211,6 +222,10 @@ impl Items {
             }
             items.addresses.push(out_origin + line.offsets.offset(&place, 1usize));
             items.wanted.push(unit + j * strips.unit_count < line.count);
+            #[unroll]
+            for which in OPERANDS..comptime!(line.offsets.outputs) {
+                items.operands.push(outer.offsets.offset(&at, which) + line.offsets.offset(&place, which));
+            }
         }
         items
     }
@@ -234,13 +249,13 @@ impl Items {
         }
     }
 
-    /// Fills the last line of `window` from the `values` of the loads. Unless `careful`, all of them are finite.
+    /// Fills the last line of `window` from the `values` of the loads. `finite` says that all of them are.
     fn filter(
         &self,
         values: &Sequence<Real>,
         window: &mut Array<Real>,
         #[comptime] width: usize,
-        #[comptime] careful: bool,
+        #[comptime] finite: bool,
         #[comptime] config: Config,
     ) {
         let loads = comptime!(config.loads(width).1);
@@ -255,16 +270,10 @@ impl Items {
                 for load in 0..loads {
                     let weight = self.weights[j / width * loads + load];
                     let value = values[comptime!((group * loads + load) * width + j % width)];
-                    sum = if careful { weigh(sum, weight, value) } else { sum + weight * value };
+                    sum = weigh(sum, weight, value, finite);
                 }
                 let weight = self.slice_weights[slice];
-                total = if comptime!(config.taps[2] == 1) {
-                    weight * sum
-                } else if careful {
-                    weigh(total, weight, sum)
-                } else {
-                    total + weight * sum
-                };
+                total = if comptime!(config.taps[2] == 1) { weight * sum } else { weigh(total, weight, sum, finite) };
             }
             window[comptime!((config.taps[1] - 1) * config.items + j)] = total;
         }
@@ -289,10 +298,39 @@ impl Items {
             }
         }
         if comptime!(!x.format.dtype.is_float()) || is_finite(Bits::reinterpret(check), comptime!(x.format.dtype)) {
-            self.filter(&values, window, comptime!(x.width), false, config);
-        } else {
             self.filter(&values, window, comptime!(x.width), true, config);
+        } else {
+            self.filter(&values, window, comptime!(x.width), false, config);
         }
+    }
+
+    /// The values of the epilogue's operands in output line `row`. Those that lines share come from `shared`, unless that
+    /// is empty.
+    fn operand_values(
+        &self,
+        epilogue: &Epilogue,
+        shared: &Sequence<Value>,
+        row: usize,
+        #[comptime] width: usize,
+        #[comptime] items: usize,
+    ) -> Sequence<Value> {
+        let (each, known) = (epilogue.operands.len().comptime(), shared.len().comptime());
+        let mut values = Sequence::<Value>::new();
+        #[unroll]
+        for i in 0..comptime!(items * each) {
+            let (j, which) = (comptime!(i / each), comptime!(i % each));
+            let operand = &epilogue.operands[which];
+            if comptime!(known > 0 && !operand.varies[1]) {
+                values.push(shared[i].copied());
+            } else if comptime!(j > 0 && !operand.varies[0]) {
+                let value = values[which].copied();
+                values.push(value);
+            } else {
+                let first = self.operands[comptime!(j / width * each + which)] + row * operand.along;
+                epilogue.load(&mut values, which, first + comptime!(j % width) * operand.inner);
+            }
+        }
+        values
     }
 
     fn write(&self, out: &mut Writer, offset: usize, line: &Array<u32>, #[comptime] config: Config) {
@@ -333,6 +371,7 @@ pub struct SlidingWindow {
     pub line: Grid,
     pub strips: Strips,
     pub outer: Grid,
+    pub epilogue: Epilogue,
     #[cube(comptime)]
     pub config: Config,
 }
@@ -350,7 +389,7 @@ impl Kernel for SlidingWindow {
         if realigning == 0 && slice >= outer.count {
             terminate!();
         }
-        let filters = comptime!(config.output.is_some());
+        let filters = comptime!(!config.picks);
         let size = comptime!(x.format.dtype.size());
         compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
         let items = Items::new(x, table, (line, outer), strips, unit, min(slice, outer.count - 1), config);
@@ -363,6 +402,8 @@ impl Kernel for SlidingWindow {
         let mut staging = Shared::<[u32]>::new_slice(comptime!(staging_words(realigning, len)));
         let first = strip * strips.len;
         let end = min(first + strips.len, strips.results);
+        let shared =
+            items.operand_values(&self.epilogue, &Sequence::<Value>::new(), first, comptime!(x.width), config.items);
         // The input line after the last one in the window.
         let mut next = strips.start(table, first);
         if config.ahead {
@@ -389,8 +430,9 @@ impl Kernel for SlidingWindow {
                 }
             }
             if filters {
-                let mixed = strips.mix(&window, table, row, config);
-                copy_words(&round(&mixed, config.items, comptime!(config.output.unwrap())), &mut result, len);
+                let mixed = strips.mix(&window, table, row, comptime!(!x.format.dtype.is_float()), config);
+                let values = items.operand_values(&self.epilogue, &shared, row, comptime!(x.width), config.items);
+                copy_words(&self.epilogue.apply(&mixed, &values, config.items), &mut result, len);
             }
             if realigning == 0 {
                 items.write(out, row * strips.out_stride, &result, config);

@@ -34,11 +34,13 @@ pub struct Capabilities {
     pub narrow_shared: bool,
     /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
     pub rounds_halves: bool,
+    /// `fma` rounds only once, which WGSL does not promise.
+    pub fused_multiply_add: bool,
     /// 64-bit integers.
     pub int64: bool,
     /// `f64` arithmetic.
     pub float64: bool,
-    /// `exp`, `pow` and their kin in `f64`.
+    /// `pow` and `atan2` in `f64`.
     pub float64_functions: bool,
     /// 64-bit addresses, for tensors of 2^31 elements and more.
     pub wide_addresses: bool,
@@ -77,6 +79,7 @@ impl Capabilities {
             narrow_shared: cuda,
             // Vulkan lets a driver round toward zero instead.
             rounds_halves: nvidia && has(DType::F16),
+            fused_multiply_add: nvidia,
             int64: has(DType::U64) && has(DType::I64),
             float64: has(DType::F64),
             float64_functions: has(DType::F64) && (cuda || client.name() == "hip"),
@@ -97,7 +100,7 @@ impl Capabilities {
         if !self.computes(dtype) {
             Err(Error::Unsupported { op, dtype, needs: "64-bit arithmetic" })
         } else if functions && dtype == DType::F64 && !self.float64_functions {
-            Err(Error::Unsupported { op, dtype, needs: "exp, pow and their kin" })
+            Err(Error::Unsupported { op, dtype, needs: "pow and atan2" })
         } else {
             Ok(())
         }
@@ -105,6 +108,17 @@ impl Capabilities {
 
     pub(crate) fn format(&self, dtype: DType) -> Format {
         Format { dtype, native: dtype == DType::F16 && self.narrow && self.rounds_halves }
+    }
+
+    /// The buffers that a kernel's own arguments may bind.
+    pub(crate) fn bindings(&self) -> usize {
+        // The checked mode's report has a bit for each.
+        if self.checked { self.max_bindings.min(31) as usize - 1 } else { self.max_bindings as usize }
+    }
+
+    /// The most buffers that one output takes.
+    pub(crate) fn bindings_of_output(&self) -> usize {
+        1 + usize::from(self.aliasing)
     }
 
     /// Units in a cube, where a kernel has no reason for another number. Every conforming device has 256.

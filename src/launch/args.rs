@@ -8,11 +8,16 @@ use crate::{DType, Tensor};
 
 /// A walk over `axes`, whose offsets start at `origins`.
 pub(crate) fn offset_calculator<const N: usize>(axes: &[Axis<N>], origins: [usize; N]) -> OffsetCalculatorLaunch {
+    first_offsets(axes, &origins)
+}
+
+/// As [`offset_calculator`], for only as many offsets as there are `origins`.
+pub(crate) fn first_offsets<const N: usize>(axes: &[Axis<N>], origins: &[usize]) -> OffsetCalculatorLaunch {
     let extents = axes.iter().take(axes.len().saturating_sub(1)).map(|axis| axis.extent.max(1)).collect();
     // The stride of an axis that is never stepped along may be any number, even one that no address can hold.
     let strides = |which: usize| axes.iter().map(move |axis| if axis.extent > 1 { axis.strides[which] } else { 0 });
-    let terms = (0..N).flat_map(|which| [origins[which]].into_iter().chain(strides(which))).collect();
-    OffsetCalculatorLaunch { extents, terms, rank: axes.len(), outputs: N }
+    let terms = (0..origins.len()).flat_map(|which| [origins[which]].into_iter().chain(strides(which))).collect();
+    OffsetCalculatorLaunch { extents, terms, rank: axes.len(), outputs: origins.len() }
 }
 
 /// A number in the float type that `dtype` is computed in.

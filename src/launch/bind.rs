@@ -108,6 +108,13 @@ impl Launch<'_> {
         ReaderLaunch { binding: self.bind(x, item, false), access, size }
     }
 
+    /// As [`reader_of`](Self::reader_of). Without a tensor, each element reads as its own offset.
+    pub fn operand(&mut self, x: Option<&Tensor>, size: usize, access: Access, width: usize) -> ReaderLaunch {
+        x.map_or(ReaderLaunch { binding: BindingArgs::Offsets, access, size }, |x| {
+            self.reader_of(x, size, access, width)
+        })
+    }
+
     /// A table that is read, as a `[u32]`.
     pub fn words(&mut self, table: &Tensor) -> BufferArg {
         slot(self.add(table, Item::WORD, false))

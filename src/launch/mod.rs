@@ -25,7 +25,7 @@ use cubecl::prelude::{
 };
 use smallvec::SmallVec;
 
-pub(crate) use self::args::{number, offset_calculator};
+pub(crate) use self::args::{first_offsets, number, offset_calculator};
 use self::bind::Slot;
 use self::checked::Report;
 use self::kernel::{Declaration, Signature, Specialised, name_of};

@@ -52,24 +52,26 @@ impl Tensor {
     /// Refuses an activation that the tensor's type or device does not have.
     pub(crate) fn expect_activation(&self, op: Text, name: Text, activation: Option<Activation>) -> Result<()> {
         let Some(activation) = activation else { return Ok(()) };
-        let function = activation.is_smooth();
         self.expect_type(op, name, self.dtype != DType::Bool, "a number to take an activation")?;
-        self.expect_type(op, name, self.dtype.is_float() || !function, "a float to take this activation")?;
-        self.capabilities().require(op, self.dtype, function)
+        self.expect_type(
+            op,
+            name,
+            self.dtype.is_float() || !activation.is_smooth(),
+            "a float to take this activation",
+        )?;
+        self.capabilities().require(op, self.dtype, false)
     }
 
-    /// Whether the byte ranges of two views meet.
+    /// Whether two views may have a byte in common.
     pub(crate) fn meets(&self, other: &Self) -> bool {
-        self.shares_allocation(other) && !self.is_empty() && !other.is_empty() && {
-            let (a, b) = (self.byte_range(), other.byte_range());
-            a.start < b.end && b.start < a.end
-        }
+        let bytes = |x: &'_ Self| (x.byte_range().start as usize, x.stored_size());
+        self.shares_allocation(other) && self.layout.meets(bytes(self), &other.layout, bytes(other))
     }
 
     /// Whether two views have the same elements in the same places.
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {
         self.shares_allocation(other)
-            && self.dtype == other.dtype
+            && self.stored_size() == other.stored_size()
             && self.shape() == other.shape()
             && self.byte_range() == other.byte_range()
             && self.layout.same_strides(&other.layout)

@@ -51,6 +51,15 @@ impl Layout {
         count(&self.shape)
     }
 
+    /// Its elements, less those that it repeats.
+    pub fn distinct(&self) -> usize {
+        self.shape
+            .iter()
+            .zip(&self.strides)
+            .map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent })
+            .product()
+    }
+
     /// One past the last element's index, or 0 if there is none. Saturates.
     pub fn end(&self) -> usize {
         if self.len() == 0 {
@@ -114,30 +123,22 @@ impl Layout {
         Ok(Self { shape: shape.into(), strides, offset: self.offset })
     }
 
-    /// Whether two elements may share a place. An interleaving too tangled to settle quickly counts as overlap.
-    pub fn overlaps_itself(&self) -> bool {
+    /// The same elements in row-major order as another shape, if strides can express that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let mut view = Self { offset: self.offset, ..Self::contiguous(shape) };
         if self.len() == 0 {
-            return false;
+            return Some(view);
         }
-        let mut axes: SmallVec<[(usize, usize); MAX_RANK]> =
-            self.strides.iter().copied().zip(self.shape.iter().copied()).filter(|&(_, extent)| extent > 1).collect();
-        axes.sort_unstable();
-        axes.first().is_some_and(|&(stride, _)| stride == 0) || returns(&axes, 0, false, &mut 1_000_000)
+        // Each new axis must lie within one of the merged old ones.
+        let mut old = merge((0..self.shape.len()).rev().map(|axis| Axis::of([self], axis))).into_iter();
+        let mut rest = Axis { extent: 1, strides: [1] };
+        for axis in (0..shape.len()).rev() {
+            rest = if rest.extent == 1 && shape[axis] > 1 { old.next()? } else { rest };
+            view.strides[axis] = rest.extent.is_multiple_of(shape[axis]).then_some(rest.strides[0])?;
+            rest = Axis { extent: rest.extent / shape[axis], strides: [rest.strides[0].saturating_mul(shape[axis])] };
+        }
+        Some(view)
     }
-}
-
-/// Whether steps along `axes`, back or forth, can undo a move by `gap`. If `moved` is false, one must be taken.
-fn returns(axes: &[(usize, usize)], gap: usize, moved: bool, budget: &mut usize) -> bool {
-    let Some((&(stride, extent), inner)) = axes.split_last() else {
-        return moved && gap == 0;
-    };
-    let reach: usize = inner.iter().map(|(stride, extent)| stride * (extent - 1)).sum();
-    let (gap, reach, stride, most) = (gap as i64, reach as i64, stride as i64, extent as i64 - 1);
-    let first = (gap - reach + stride - 1).div_euclid(stride).max(if moved { -most } else { 0 });
-    (first..=((gap + reach) / stride).min(most)).any(|steps| {
-        *budget = budget.saturating_sub(1);
-        *budget == 0 || returns(inner, gap.abs_diff(steps * stride) as usize, moved || steps != 0, budget)
-    })
 }
 
 /// The elements of a shape. Saturates.
@@ -226,22 +227,7 @@ pub(crate) fn volume<const N: usize>(axes: &[Axis<N>]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
-
-    use proptest::prelude::*;
-
     use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded(20_000))]
-
-        #[test]
-        fn self_overlap_is_exact_for_small_views(shape in [1..5usize, 1..5, 1..5], strides in [0..7usize, 0..7, 0..7]) {
-            let at = |i| i % shape[0] * strides[0] + i / shape[0] % shape[1] * strides[1] + i / shape[0] / shape[1] * strides[2];
-            let view = Layout { shape: shape[..].into(), strides: strides[..].into(), offset: 0 };
-            prop_assert_eq!(view.overlaps_itself(), HashSet::<usize>::from_iter((0..view.len()).map(at)).len() < view.len());
-        }
-    }
 
     #[test]
     fn merging_drops_unit_axes_and_joins_what_every_view_allows() {

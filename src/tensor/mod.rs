@@ -1,8 +1,11 @@
 //! [`Tensor`]: a view of a CubeCL buffer.
 
 mod buffer;
+mod display;
 pub(crate) mod layout;
+mod overlap;
 mod read;
+pub(crate) mod views;
 mod window;
 
 use std::borrow::Cow;
@@ -13,10 +16,11 @@ use std::sync::{Arc, atomic::AtomicBool};
 use cubecl::bytes::Bytes;
 
 use self::buffer::Buffer;
-use self::layout::{Layout, count, resolve_axes, resolve_permutation};
-use crate::error::{expect_option, expect_within};
+use self::layout::{Layout, count};
+use crate::error::expect_within;
 use crate::kernels::io::VEC128_BYTES;
-use crate::{Capabilities, Client, DType, Element, Error, MAX_RANK, Result, Tuning};
+use crate::ops::elementwise::fill;
+use crate::{Capabilities, Client, DType, Element, Error, Expr, MAX_RANK, Result, Scalar, Tuning};
 
 /// A client, and what plans may assume of it.
 #[derive(Clone)]
@@ -92,6 +96,25 @@ impl Tensor {
         Self::assuming(client, Capabilities::of(client), dtype, shape.as_ref())
     }
 
+    /// A row-major tensor of zeros. Like [`full`](Self::full) and [`arange`](Self::arange), it is filled on the device.
+    pub fn zeros(client: &Client, dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::full(client, dtype, shape, 0)
+    }
+
+    /// A row-major tensor of one `value`, which a float type rounds and any other must hold.
+    pub fn full(client: &Client, dtype: DType, shape: impl AsRef<[usize]>, value: impl Into<Scalar>) -> Result<Self> {
+        let (x, value) = (Self::empty(client, dtype, shape)?, value.into());
+        fill(&x, value.to_bits(dtype).ok_or(Error::Scalar { op: "full", value, dtype })?, &x).map(|()| x)
+    }
+
+    /// The numbers from 0 to `len - 1`, which a float type rounds and any other must hold.
+    pub fn arange(client: &Client, dtype: DType, len: usize) -> Result<Self> {
+        let value = Scalar::from(len.saturating_sub(1));
+        value.to_bits(dtype).ok_or(Error::Scalar { op: "arange", value, dtype })?;
+        let x = Self::empty(client, dtype, [len])?;
+        Expr::index(0).cast(dtype).eval_into(&x).map(|()| x)
+    }
+
     /// Uploads row-major elements.
     pub fn from_slice<T: Element>(client: &Client, data: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::from_bytes(client, bytemuck::cast_slice(data).to_vec(), T::DTYPE, shape)
@@ -108,40 +131,6 @@ impl Tensor {
         let buffer = Buffer::new(client.create(Bytes::from_bytes_vec(bytes)));
         buffer.allocation.history.note_write();
         Ok(Self::of(context, buffer, dtype, layout))
-    }
-
-    /// Any view of the same buffer. `offset` counts from the buffer's start.
-    pub fn view(&self, shape: impl AsRef<[usize]>, strides: impl AsRef<[usize]>, offset: usize) -> Result<Self> {
-        self.checked_view("view", Layout { shape: shape.as_ref().into(), strides: strides.as_ref().into(), offset })
-    }
-
-    /// A range of one axis.
-    pub fn slice(&self, axis: isize, range: Range<usize>) -> Result<Self> {
-        let axis = resolve_axes("slice", &[axis], self.rank())?[0];
-        let within = range.start <= range.end && range.end <= self.shape()[axis];
-        expect_option("slice", "range", &range, within, "within the axis")?;
-        Ok(self.with(self.layout.narrow(axis, range.start, range.len())).trimmed())
-    }
-
-    /// The view whose axis `i` is this one's `axes[i]`. [`permute`](crate::permute) also moves the data.
-    pub fn permuted(&self, axes: &[isize]) -> Result<Self> {
-        Ok(self.with(self.layout.select(resolve_permutation("permuted", axes, self.rank())?)))
-    }
-
-    /// The view repeated to `shape`, by NumPy's rules.
-    pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let layout = self.layout.broadcast("broadcast_to", shape.as_ref())?;
-        self.checked_view("broadcast_to", Layout { offset: self.offset(), ..layout })
-    }
-
-    /// A contiguous tensor's elements in another shape.
-    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let (op, shape) = ("reshape", shape.as_ref());
-        expect_option(op, "strides", self.strides(), self.is_contiguous(), "row-major")?;
-        if count(shape) != self.len() {
-            return Err(Error::ShapeMismatch { op, name: "x", shape: self.shape().to_vec(), expected: shape.to_vec() });
-        }
-        self.checked_view(op, Layout { offset: self.offset(), ..Layout::contiguous(shape) })
     }
 
     /// This view, planned for with another tuning. An operation follows its first tensor operand, and its results
@@ -238,6 +227,11 @@ impl Tensor {
         Self { context: lead.context.clone(), ..self }
     }
 
+    /// The same bits, as another type of the same size.
+    pub(crate) fn retyped(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
+    }
+
     /// Undoes [`for_arithmetic`](Self::for_arithmetic).
     pub(crate) fn as_stored(&self) -> Self {
         Self { dtype: if self.converts { DType::F16 } else { self.dtype }, converts: false, ..self.clone() }
@@ -265,6 +259,11 @@ impl Tensor {
     /// A new tensor on the same device, with a dense layout.
     pub(crate) fn allocate_as(&self, op: &'static str, dtype: DType, layout: Layout) -> Result<Self> {
         self.context.clone().allocate(op, dtype, layout)
+    }
+
+    /// Refuses a shape that no view on the device may have.
+    pub(crate) fn check_shape(&self, op: &'static str, shape: &[usize]) -> Result<()> {
+        self.context.check_shape(op, shape)
     }
 
     /// Refuses a dense tensor that the device could not hold.

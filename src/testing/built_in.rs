@@ -3,7 +3,7 @@
 //! Nearly every entry compiles a kernel, so each operator and mode appears about once and the types take turns.
 
 use super::workload::{Input, Workload};
-use crate::{Activation, BinaryOp, DType, ReduceOp};
+use crate::{Activation, BinaryOp, DType, ReduceOp, Scalar};
 use serde_json::{Value, json};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
@@ -11,7 +11,9 @@ const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DTy
 
 pub fn workloads() -> Vec<Workload> {
     let mut suite = Suite(Vec::new());
-    [Suite::binary, Suite::resize, Suite::layout, Suite::sort, Suite::reduce].iter().for_each(|add| add(&mut suite));
+    [Suite::binary, Suite::map, Suite::resize, Suite::layout, Suite::sort, Suite::reduce]
+        .iter()
+        .for_each(|add| add(&mut suite));
     suite.0
 }
 
@@ -20,7 +22,7 @@ struct Suite(Vec<Workload>);
 /// Integers are few and of both signs, so that ties, zero divisors and wild shift counts all come up.
 fn input(dtype: DType, shape: &[usize]) -> Input {
     let range = dtype.is_integer().then_some(if dtype.is_signed() { [-40, 41] } else { [0, 81] });
-    Input { range, ..Input::dense(dtype, shape) }
+    Input { range: range.map(|range| range.map(Scalar::Int)), ..Input::dense(dtype, shape) }
 }
 
 fn strided(dtype: DType, shape: &[usize], strides: &[usize]) -> Input {
@@ -28,7 +30,7 @@ fn strided(dtype: DType, shape: &[usize], strides: &[usize]) -> Input {
 }
 
 fn in_range(low: i128, high: i128, shape: &[usize]) -> Input {
-    Input { range: Some([low, high]), ..Input::dense(DType::U32, shape) }
+    Input { range: Some([low, high].map(Scalar::Int)), ..Input::dense(DType::U32, shape) }
 }
 
 impl Suite {
@@ -61,6 +63,40 @@ impl Suite {
         self.add(
             json!({"op": "binary", "kind": "less", "result": "i32"}),
             [("a", input(DType::F32, &[70, 90])), ("b", strided(DType::F32, &[70, 90], &[1, 70]))],
+        );
+    }
+
+    fn map(&mut self) {
+        let positive = |dtype: DType| Input { range: Some([0.1, 9.0].map(Scalar::Float)), ..input(dtype, &[5, 67]) };
+        let functions =
+            [["exp", "log", "floor"], ["sin", "rsqrt", "round"], ["erf", "log1p", "sqrt"], ["cos", "expm1", "sign"]];
+        for ([f, g, h], dtype) in functions.into_iter().zip(FLOATS.into_iter().cycle()) {
+            self.add(
+                json!({"op": "map", "outputs": {"f": [f, "x"], "g": [g, "x"], "h": [h, "x"]}}),
+                [("x", positive(dtype))],
+            );
+        }
+        let causal = json!(["less_equal", ["index", -1], ["index", -2]]);
+        self.add(
+            json!({"op": "map", "outputs": {"out": ["where", ["and", "keep", causal], ["mul", "x", 0.125], -1e4]}}),
+            [("x", input(DType::F16, &[2, 19, 19])), ("keep", input(DType::Bool, &[19]))],
+        );
+        let normalised = |x: Value| json!(["cast", "f16", ["sub", ["div", x, 255], "mean"]]);
+        let picture = || {
+            [("x", strided(DType::U8, &[1, 3, 40, 48], &[5760, 1, 144, 3])), ("mean", input(DType::F32, &[3, 1, 1]))]
+        };
+        self.add(
+            json!({"op": "map", "outputs": {"out": normalised(json!(["cast", "f32", "x"]))}, "row_major": true}),
+            picture(),
+        );
+        for (size, antialias) in [([50, 64], false), ([9, 11], true)] {
+            let then = normalised(json!("y"));
+            let op = json!({"op": "interpolate", "mode": "bilinear", "size": size, "antialias": antialias, "then": then, "row_major": true});
+            self.add(op, picture());
+        }
+        self.add(
+            json!({"op": "reduce", "kind": "mean", "axes": [0, 1], "of": ["abs", ["sub", ["cast", "f32", "a"], "b"]]}),
+            [("a", input(DType::BF16, &[300, 77])), ("b", input(DType::F32, &[77]))],
         );
     }
 

@@ -10,7 +10,7 @@ use super::job::{Job, Operand};
 use super::op::Op;
 use super::reference::{Array, Tolerance};
 use crate::DType;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
@@ -24,16 +24,10 @@ pub struct Case {
     pub refused: bool,
 }
 
-/// A case with a tensor that the device cannot hold.
+/// A case that must be refused, and is as soon as it is read.
 #[derive(Debug, thiserror::Error)]
-#[error("`{name}` has {bytes} bytes, which is past the limit of {limit} in a buffer")]
-pub struct Oversized {
-    name: String,
-    bytes: usize,
-    limit: u64,
-    /// Whether the case is one that must be refused.
-    pub refused: bool,
-}
+#[error("refused, as its metadata expects")]
+pub struct Refused;
 
 const INVALID: &str = "not a valid safetensors file";
 /// The format's own limit.
@@ -60,12 +54,15 @@ impl Case {
         ensure!(file.len() - header.data_len() as u64 <= 8 + MAX_HEADER, "{INVALID}: it goes on past its tensors");
         let metadata = header.metadata().clone().unwrap_or_default();
         let refused = metadata.contains_key("refused");
+        let refusal = |error: anyhow::Error| if refused { error.context(Refused) } else { error };
         let sizes = header.tensors().into_iter().map(|(name, info)| (info.data_offsets.1 - info.data_offsets.0, name));
         if let Some((bytes, name)) = sizes.max().filter(|&(bytes, _)| bytes as u64 > max_buffer) {
-            bail!(Oversized { name, bytes, limit: max_buffer, refused });
+            return Err(refusal(anyhow!(
+                "`{name}` has {bytes} bytes, which is past the limit of {max_buffer} in a buffer"
+            )));
         }
 
-        let op = match metadata.get("op") {
+        let op: Op = match metadata.get("op") {
             Some(json) => serde_json::from_str(json).context("metadata `op`")?,
             None => fallback.cloned().context("the metadata has no `op` (`run` takes one from --op)")?,
         };
@@ -93,7 +90,10 @@ impl Case {
             (None, None) => None,
             (rtol, atol) => Some(Tolerance { rtol: rtol.unwrap_or(0.0), atol: atol.unwrap_or(0.0) }),
         };
-        Ok(Self { job: Job { operands: op.in_order(operands)?, op }, answers, tolerance, refused })
+        // The names in an expression are arguments. Those of any other operation are part of the format.
+        let operands =
+            op.in_order(operands).map_err(|error| if op.formulas().is_empty() { error } else { refusal(error) })?;
+        Ok(Self { job: Job { operands, op }, answers, tolerance, refused })
     }
 }
 

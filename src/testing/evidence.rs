@@ -46,8 +46,8 @@ impl Evidence {
             Op::TopK(top) => Some(Sort { axis: top.axis, descending: top.largest, ..Sort::default() }),
             _ => None,
         };
-        let x = job.operands[0].view();
-        Ok(match sort.filter(|sort| x.shape()[resolve(sort.axis, x.shape().len())] > LONG_ROW) {
+        let row = |sort: &Sort| job.views()[0].shape()[resolve(sort.axis, results[0].rank())];
+        Ok(match sort.filter(|sort| row(sort) > LONG_ROW) {
             Some(options) => Self::Sorted { options, values: download(&results[0])?, indices: download(&results[1])? },
             None => Self::Samples(results.iter().map(sample).collect::<crate::Result<_>>()?),
         })
@@ -59,7 +59,7 @@ impl Evidence {
         let expected = job.op.reference(&operands);
         match self {
             Self::Samples(samples) => {
-                (0..names.len()).try_for_each(|i| agree(&job.op, &operands, names[i], &samples[i], &expected[i]))
+                (0..names.len()).try_for_each(|i| agree(&job.op, &operands, names[i], &samples[i], (i, &expected[i])))
             }
             Self::Sorted { options, values, indices } => {
                 for ((name, got), want) in names.iter().zip([values, indices]).zip(&expected) {
@@ -102,7 +102,7 @@ fn sample(result: &Tensor) -> crate::Result<Sample> {
     Ok(Sample { dtype, shape, elements })
 }
 
-fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, result: &Expected<'_>) -> Result<()> {
+fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, (k, result): (usize, &Expected<'_>)) -> Result<()> {
     form(name, (got.dtype, &got.shape), (result.dtype, &result.shape))?;
     let affordable = (BUDGET / terms(op, operands, result)).max(1);
     let step = (got.elements.len() / affordable) | 1;
@@ -110,7 +110,7 @@ fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, result: &Expected
     chosen.dedup();
     chosen.into_par_iter().try_for_each(|(i, got)| {
         let want = result.bits(i);
-        ensure!(passes(op, operands, result, i, [got, want]), mismatch(name, result.dtype, i, got, want));
+        ensure!(passes(op, operands, (k, result), i, [got, want]), mismatch(name, result.dtype, i, got, want));
         Ok(())
     })
 }

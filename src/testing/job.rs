@@ -74,7 +74,7 @@ impl Job {
     /// The results of the allocating form. An operation that works in place does so in the very view that it was given.
     pub fn run(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
         let operands = self.upload(client)?;
-        let Some(which) = self.op.in_place() else { return self.op.allocate(&operands) };
+        let Some(which) = self.op.in_place() else { return self.op.allocate(client, &operands) };
         self.op.write(&operands, &operands[which..]).map(|()| vec![operands[which].clone()])
     }
 }

@@ -6,11 +6,15 @@
 pub mod built_in;
 pub mod case;
 pub mod evidence;
+#[warn(missing_docs)]
+mod formula;
+pub mod fused;
 pub mod job;
 pub mod op;
 #[warn(missing_docs)]
 pub mod reference;
 pub mod shrink;
+mod spread;
 pub mod tolerance;
 pub mod workload;
 

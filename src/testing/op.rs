@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::reference::{self, Expected, View};
+use super::fused::Map;
+use super::reference::{self, Expected, Formula, View};
 use super::tolerance::Arithmetic;
 use crate::{
-    Activation, Binary, Dense, Interpolate, InterpolateMode, Reduce, Resize, ResizeMode, Result, Sort, SortIndices,
-    Tensor, TopK, Untile, Upsample, UpsampleMode,
+    Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Reduce, Resize, ResizeMode, Result, Sort,
+    SortIndices, Tensor, TopK, Untile, Upsample, UpsampleMode,
 };
 
 /// An operation and its options.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(remote = "Self", tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Op {
     Binary(Binary),
     Upsample(Upsample),
@@ -24,11 +25,16 @@ pub enum Op {
     UpsampleBackward(Backward<Upsample>),
     ResizeBackward(Backward<Resize>),
     InterpolateBackward(Backward<Interpolate>),
-    Permute { axes: Vec<isize>, activation: Option<Activation> },
+    Permute {
+        axes: Vec<isize>,
+        activation: Option<Activation>,
+    },
     // The braces matter: a unit variant would let unknown fields through.
     Contiguous {},
     PackNc4hw4 {},
-    UnpackNc4hw4 { channels: usize },
+    UnpackNc4hw4 {
+        channels: usize,
+    },
     Tile4x4 {},
     Untile4x4(Untile),
     Sort(Sort),
@@ -39,11 +45,26 @@ pub enum Op {
     SortIndices(SortIndices),
     Reduce(Reduce),
     Dense(Dense),
+    Map(Map),
+    #[serde(skip)]
+    ReduceOf {
+        options: Reduce,
+        of: Formula,
+    },
+    /// A resize, and then an expression of its result `y`.
+    #[serde(skip)]
+    Then {
+        resize: Box<Op>,
+        then: Formula,
+    },
+    /// An operation whose results are row-major, whatever its operands are.
+    #[serde(skip)]
+    RowMajor(Box<Op>),
 }
 
 /// The options of a resize, and the shape of the input whose gradient is wanted.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(try_from = "Map<String, Value>", bound(deserialize = "T: DeserializeOwned"))]
+#[serde(try_from = "serde_json::Map<String, Value>", bound(deserialize = "T: DeserializeOwned"))]
 pub struct Backward<T> {
     pub input_shape: Vec<usize>,
     #[serde(flatten)]
@@ -51,10 +72,10 @@ pub struct Backward<T> {
 }
 
 // In reading, `#[serde(flatten)]` would let unknown fields through.
-impl<T: DeserializeOwned> TryFrom<Map<String, Value>> for Backward<T> {
+impl<T: DeserializeOwned> TryFrom<serde_json::Map<String, Value>> for Backward<T> {
     type Error = serde_json::Error;
 
-    fn try_from(mut fields: Map<String, Value>) -> Result<Self, Self::Error> {
+    fn try_from(mut fields: serde_json::Map<String, Value>) -> Result<Self, Self::Error> {
         let missing = || <serde_json::Error as serde::de::Error>::missing_field("input_shape");
         let input_shape = serde_json::from_value(fields.remove("input_shape").ok_or_else(missing)?)?;
         Ok(Self { input_shape, options: serde_json::from_value(Value::Object(fields))? })
@@ -62,15 +83,16 @@ impl<T: DeserializeOwned> TryFrom<Map<String, Value>> for Backward<T> {
 }
 
 /// The names of an operation's operands, in the order of its function's arguments, and of its results.
-pub struct Signature {
-    pub operands: &'static [&'static str],
+pub struct Signature<'a> {
+    pub operands: Vec<&'a str>,
     /// The operands after so many are optional.
     pub required: usize,
-    pub results: &'static [&'static str],
+    pub results: Vec<&'a str>,
 }
 
 impl Op {
-    pub fn signature(&self) -> Signature {
+    pub fn signature(&self) -> Signature<'_> {
+        let names = self.names();
         let (operands, required, results): (&[&str], _, &[&str]) = match self {
             Self::Binary(_) => (&["a", "b"], 2, &["out"]),
             Self::Permute { .. } | Self::Untile4x4(_) => (&["x", "bias"], 1, &["out"]),
@@ -80,14 +102,19 @@ impl Op {
             Self::SortPairs(_) => (&["x", "payload"], 2, &["values", "payload"]),
             Self::SortIndices(_) => (&["keys", "indices", "counter"], 2, &["indices"]),
             Self::Dense(_) => (&["x", "weights", "bias"], 2, &["out"]),
+            Self::Map(map) => (&names, names.len(), &Vec::from_iter(map.outputs.keys().map(String::as_str))),
+            Self::ReduceOf { .. } => (&names, names.len(), &["out"]),
+            Self::Then { .. } => (&[&["x"], &names[1..]].concat(), names.len(), &["out"]),
+            Self::RowMajor(op) => return op.signature(),
             _ => (&["x"], 1, &["out"]),
         };
-        Signature { operands, required, results }
+        Signature { operands: operands.to_vec(), required, results: results.to_vec() }
     }
 
     /// Named operands in their order. Refuses one that the operation does not take, and the lack of one that it needs.
     pub fn in_order<T>(&self, mut named: BTreeMap<String, T>) -> anyhow::Result<Vec<T>> {
         let Signature { operands, required, .. } = self.signature();
+        self.formulas().into_iter().flat_map(Formula::parts).try_for_each(Formula::expect_valid)?;
         for name in named.keys() {
             ensure!(operands.contains(&name.as_str()), "unknown operand `{name}`, expected {}", operands.join(", "));
         }
@@ -114,95 +141,120 @@ impl Op {
             Self::Sort(_) | Self::SortValues(_) | Self::Argsort(_) | Self::SortPairs(_) => Arithmetic::None,
             Self::Tile4x4 {} | Self::TopK(_) | Self::SortIndices(_) => Arithmetic::None,
             Self::Reduce(options) if options.axes.is_empty() => Arithmetic::Cast,
-            Self::Reduce(options) => Arithmetic::Reduce(options.kind),
+            Self::Map(_) | Self::Then { .. } => Arithmetic::Expression,
+            Self::RowMajor(op) => op.arithmetic(operands),
+            Self::Reduce(options) | Self::ReduceOf { options, .. } => Arithmetic::Reduce(options.kind),
             Self::Dense(options) => Arithmetic::Dense(*options),
         }
     }
 
     /// The types, shapes and elements of the right results. The library must take the operands.
     pub fn reference<'a>(&self, operands: &[View<'a>]) -> Vec<Expected<'a>> {
-        let (x, second, third) = (operands[0].clone(), operands.get(1).cloned(), operands.get(2).cloned());
-        let other = || operands[1].clone();
+        let (second, third) = (operands.get(1).cloned(), operands.get(2).cloned());
+        let (x, other) = (|| operands[0].clone(), || operands[1].clone());
         vec![match self {
-            Self::Binary(op) => reference::binary(*op, x, other()),
-            Self::Upsample(options) => reference::upsample(x, options),
-            Self::Resize(options) => reference::resize(x, options),
-            Self::Interpolate(options) => reference::interpolate(x, options),
-            Self::UpsampleBackward(of) => reference::upsample_backward(x, &of.input_shape, &of.options),
-            Self::ResizeBackward(of) => reference::resize_backward(x, &of.input_shape, &of.options),
-            Self::InterpolateBackward(of) => reference::interpolate_backward(x, &of.input_shape, &of.options),
-            Self::Permute { axes, activation } => reference::permute(x, axes, second, *activation),
-            Self::Contiguous {} => x.into(),
-            Self::PackNc4hw4 {} => reference::pack_nc4hw4(x),
-            Self::UnpackNc4hw4 { channels } => reference::unpack_nc4hw4(x, *channels),
-            Self::Tile4x4 {} => reference::tile4x4(x),
-            Self::Untile4x4(options) => reference::untile4x4(x, second, *options),
-            Self::Sort(options) => return both(reference::sort(x, *options)),
-            Self::SortValues(options) => reference::sort(x, *options).0,
-            Self::Argsort(options) => reference::sort(x, *options).1,
-            Self::SortPairs(options) => return both(reference::sort_pairs(x, other(), *options)),
-            Self::TopK(options) => return both(reference::top_k(x, *options)),
-            Self::SortIndices(options) => reference::sort_indices(x, other(), third, *options),
-            Self::Reduce(options) => reference::reduce(x, options),
-            Self::Dense(options) => reference::dense(x, other(), third, *options),
+            Self::Binary(op) => reference::binary(*op, x(), other()),
+            Self::Upsample(options) => reference::upsample(x(), options),
+            Self::Resize(options) => reference::resize(x(), options),
+            Self::Interpolate(options) => reference::interpolate(x(), options),
+            Self::UpsampleBackward(of) => reference::upsample_backward(x(), &of.input_shape, &of.options),
+            Self::ResizeBackward(of) => reference::resize_backward(x(), &of.input_shape, &of.options),
+            Self::InterpolateBackward(of) => reference::interpolate_backward(x(), &of.input_shape, &of.options),
+            Self::Permute { axes, activation } => reference::permute(x(), axes, second, *activation),
+            Self::Contiguous {} => x().into(),
+            Self::PackNc4hw4 {} => reference::pack_nc4hw4(x()),
+            Self::UnpackNc4hw4 { channels } => reference::unpack_nc4hw4(x(), *channels),
+            Self::Tile4x4 {} => reference::tile4x4(x()),
+            Self::Untile4x4(options) => reference::untile4x4(x(), second, *options),
+            Self::Sort(options) => return both(reference::sort(x(), *options)),
+            Self::SortValues(options) => reference::sort(x(), *options).0,
+            Self::Argsort(options) => reference::sort(x(), *options).1,
+            Self::SortPairs(options) => return both(reference::sort_pairs(x(), other(), *options)),
+            Self::TopK(options) => return both(reference::top_k(x(), *options)),
+            Self::SortIndices(options) => reference::sort_indices(x(), other(), third, *options),
+            Self::Reduce(options) => reference::reduce(x(), options),
+            Self::Dense(options) => reference::dense(x(), other(), third, *options),
+            Self::Map(_) | Self::Then { .. } => return self.terms(operands).into_iter().map(Expected::from).collect(),
+            Self::ReduceOf { options, of } => reference::reduce_of(
+                of,
+                self.names().into_iter().zip(operands.iter().cloned().map(Expected::from)).collect(),
+                options,
+            ),
+            Self::RowMajor(op) => return op.reference(operands),
         }]
     }
 
     /// Calls the allocating form. An operation that works in place gets a copy.
-    pub fn allocate(&self, operands: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (x, second, third) = (&operands[0], operands.get(1), operands.get(2));
+    pub fn allocate(&self, client: &Client, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (x, second, third) = (|| &operands[0], operands.get(1), operands.get(2));
         Ok(vec![match self {
-            Self::Binary(op) => crate::binary(*op, x, &operands[1]),
-            Self::Upsample(options) => crate::upsample(x, options),
-            Self::Resize(options) => crate::resize(x, options),
-            Self::Interpolate(options) => crate::interpolate(x, options),
-            Self::UpsampleBackward(of) => crate::upsample_backward(x, &of.input_shape, &of.options),
-            Self::ResizeBackward(of) => crate::resize_backward(x, &of.input_shape, &of.options),
-            Self::InterpolateBackward(of) => crate::interpolate_backward(x, &of.input_shape, &of.options),
-            Self::Permute { axes, activation: None } if second.is_none() => crate::permute(x, axes),
-            Self::Permute { axes, activation } => crate::permute_fused(x, axes, second, *activation),
-            Self::Contiguous {} => crate::contiguous(x),
-            Self::PackNc4hw4 {} => crate::pack_nc4hw4(x),
-            Self::UnpackNc4hw4 { channels } => crate::unpack_nc4hw4(x, *channels),
-            Self::Tile4x4 {} => crate::tile4x4(x),
-            Self::Untile4x4(options) => crate::untile4x4(x, second, *options),
-            Self::Sort(options) => return crate::sort(x, *options).map(both),
-            Self::SortValues(options) => crate::sort_values(x, *options),
-            Self::Argsort(options) => crate::argsort(x, *options),
-            Self::SortPairs(options) => return crate::sort_pairs(x, &operands[1], *options).map(both),
-            Self::TopK(options) => return crate::top_k(x, *options).map(both),
+            Self::Binary(op) => crate::binary(*op, x(), &operands[1]),
+            Self::Upsample(options) => crate::upsample(x(), options),
+            Self::Resize(options) => crate::resize(x(), options),
+            Self::Interpolate(options) => crate::interpolate(x(), options),
+            Self::UpsampleBackward(of) => crate::upsample_backward(x(), &of.input_shape, &of.options),
+            Self::ResizeBackward(of) => crate::resize_backward(x(), &of.input_shape, &of.options),
+            Self::InterpolateBackward(of) => crate::interpolate_backward(x(), &of.input_shape, &of.options),
+            Self::Permute { axes, activation: None } if second.is_none() => crate::permute(x(), axes),
+            Self::Permute { axes, activation } => crate::permute_fused(x(), axes, second, *activation),
+            Self::Contiguous {} => crate::contiguous(x()),
+            Self::PackNc4hw4 {} => crate::pack_nc4hw4(x()),
+            Self::UnpackNc4hw4 { channels } => crate::unpack_nc4hw4(x(), *channels),
+            Self::Tile4x4 {} => crate::tile4x4(x()),
+            Self::Untile4x4(options) => crate::untile4x4(x(), second, *options),
+            Self::Sort(options) => return crate::sort(x(), *options).map(both),
+            Self::SortValues(options) => crate::sort_values(x(), *options),
+            Self::Argsort(options) => crate::argsort(x(), *options),
+            Self::SortPairs(options) => return crate::sort_pairs(x(), &operands[1], *options).map(both),
+            Self::TopK(options) => return crate::top_k(x(), *options).map(both),
             Self::SortIndices(options) => crate::contiguous(&operands[1])
-                .and_then(|list| crate::sort_indices(x, &list, third, *options).map(|()| list)),
-            Self::Reduce(options) => crate::reduce(x, options),
-            Self::Dense(options) => crate::dense(x, &operands[1], third, *options),
+                .and_then(|list| crate::sort_indices(x(), &list, third, *options).map(|()| list)),
+            Self::Reduce(options) => crate::reduce(x(), options),
+            Self::Dense(options) => crate::dense(x(), &operands[1], third, *options),
+            Self::Map(_) | Self::Then { .. } => return self.evaluate(client, operands),
+            Self::ReduceOf { options, .. } => crate::reduce(&self.expressions(operands)?[0], options),
+            Self::RowMajor(op) => {
+                let like = |result: Tensor| result.allocate("row_major", result.dtype(), result.shape());
+                let outputs = super::record(false, || op.allocate(client, operands))
+                    .0?
+                    .into_iter()
+                    .map(like)
+                    .collect::<Result<Vec<_>>>()?;
+                return op.write(operands, &outputs).map(|()| outputs);
+            }
         }?])
     }
 
     /// Calls the `_into` form, with one output for each result.
     pub fn write(&self, operands: &[Tensor], outputs: &[Tensor]) -> Result<()> {
-        let (x, second, third, out) = (&operands[0], operands.get(1), operands.get(2), &outputs[0]);
+        let (x, second, third, out) = (|| &operands[0], operands.get(1), operands.get(2), &outputs[0]);
         match self {
-            Self::Binary(op) => crate::binary_into(*op, x, &operands[1], out),
-            Self::Upsample(options) => crate::upsample_into(x, options, out),
-            Self::Resize(options) => crate::resize_into(x, options, out),
-            Self::Interpolate(options) => crate::interpolate_into(x, options, out),
-            Self::UpsampleBackward(of) => crate::upsample_backward_into(x, &of.options, out),
-            Self::ResizeBackward(of) => crate::resize_backward_into(x, &of.options, out),
-            Self::InterpolateBackward(of) => crate::interpolate_backward_into(x, &of.options, out),
-            Self::Permute { axes, activation: None } if second.is_none() => crate::permute_into(x, axes, out),
-            Self::Permute { axes, activation } => crate::permute_fused_into(x, axes, second, *activation, out),
-            Self::Contiguous {} => crate::copy_into(x, out),
-            Self::PackNc4hw4 {} => crate::pack_nc4hw4_into(x, out),
-            Self::UnpackNc4hw4 { channels } => crate::unpack_nc4hw4_into(x, *channels, out),
-            Self::Tile4x4 {} => crate::tile4x4_into(x, out),
-            Self::Untile4x4(options) => crate::untile4x4_into(x, second, *options, out),
-            Self::Sort(options) | Self::SortValues(options) => crate::sort_into(x, *options, Some(out), outputs.get(1)),
-            Self::Argsort(options) => crate::sort_into(x, *options, None, Some(out)),
-            Self::SortPairs(options) => crate::sort_pairs_into(x, &operands[1], *options, out, &outputs[1]),
-            Self::TopK(options) => crate::top_k_into(x, *options, Some(out), outputs.get(1)),
-            Self::SortIndices(options) => crate::sort_indices(x, out, third, *options),
-            Self::Reduce(options) => crate::reduce_into(x, options, out),
-            Self::Dense(options) => crate::dense_into(x, &operands[1], third, *options, out),
+            Self::Binary(op) => crate::binary_into(*op, x(), &operands[1], out),
+            Self::Upsample(options) => crate::upsample_into(x(), options, out),
+            Self::Resize(options) => crate::resize_into(x(), options, out),
+            Self::Interpolate(options) => crate::interpolate_into(x(), options, out),
+            Self::UpsampleBackward(of) => crate::upsample_backward_into(x(), &of.options, out),
+            Self::ResizeBackward(of) => crate::resize_backward_into(x(), &of.options, out),
+            Self::InterpolateBackward(of) => crate::interpolate_backward_into(x(), &of.options, out),
+            Self::Permute { axes, activation: None } if second.is_none() => crate::permute_into(x(), axes, out),
+            Self::Permute { axes, activation } => crate::permute_fused_into(x(), axes, second, *activation, out),
+            Self::Contiguous {} => crate::copy_into(x(), out),
+            Self::PackNc4hw4 {} => crate::pack_nc4hw4_into(x(), out),
+            Self::UnpackNc4hw4 { channels } => crate::unpack_nc4hw4_into(x(), *channels, out),
+            Self::Tile4x4 {} => crate::tile4x4_into(x(), out),
+            Self::Untile4x4(options) => crate::untile4x4_into(x(), second, *options, out),
+            Self::Sort(options) | Self::SortValues(options) => {
+                crate::sort_into(x(), *options, Some(out), outputs.get(1))
+            }
+            Self::Argsort(options) => crate::sort_into(x(), *options, None, Some(out)),
+            Self::SortPairs(options) => crate::sort_pairs_into(x(), &operands[1], *options, out, &outputs[1]),
+            Self::TopK(options) => crate::top_k_into(x(), *options, Some(out), outputs.get(1)),
+            Self::SortIndices(options) => crate::sort_indices(x(), out, third, *options),
+            Self::Reduce(options) => crate::reduce_into(x(), options, out),
+            Self::Dense(options) => crate::dense_into(x(), &operands[1], third, *options, out),
+            Self::Map(_) | Self::Then { .. } => self.evaluate_into(operands, outputs),
+            Self::ReduceOf { options, .. } => crate::reduce_into(&self.expressions(operands)?[0], options, out),
+            Self::RowMajor(op) => op.write(operands, outputs),
         }
     }
 

@@ -10,7 +10,7 @@ use super::record;
 use super::reference::resolve;
 use super::workload::{Input, Workload};
 use crate::tensor::layout::{Layout, count};
-use crate::{Capabilities, Client, Error, Resize, Tensor};
+use crate::{Capabilities, Client, DType, Error, Resize, Scalar, Tensor};
 
 /// The axes of tiles and of packed channels, 4 long, must stay whole.
 const MIN_CAP: usize = 4;
@@ -18,8 +18,8 @@ const MIN_CAP: usize = 4;
 /// A workload whose inputs and results have at most about `elements` each: a power of two. One that is refused stays
 /// so.
 pub fn shrink(workload: &Workload, elements: usize, client: &Client) -> Workload {
-    let too_large = |workload: &Workload| match largest(workload, elements, client) {
-        Ok(len) => len > elements,
+    let too_large = |workload: &Workload| match tensors(&workload.op, &workload.inputs, elements, client) {
+        Ok(tensors) => tensors.iter().any(|tensor| tensor.len() > elements),
         Err(error) => matches!(error, Error::TooLarge { .. }),
     };
     let (mut small, mut cap) = (workload.clone(), elements);
@@ -28,14 +28,28 @@ pub fn shrink(workload: &Workload, elements: usize, client: &Client) -> Workload
             inputs: workload.inputs.iter().map(|(name, input)| (name.clone(), capped(input, cap))).collect(),
             ..workload.clone()
         };
-        follow(&mut small.op, &workload.inputs, &mut small.inputs);
+        let op = if let Op::RowMajor(op) = &mut small.op { op } else { &mut small.op };
+        match op {
+            Op::Map(map) => map.shape = capped(&Input::dense(DType::U8, &map.shape), cap).shape,
+            Op::Then { resize, .. } => {
+                follow(resize, &workload.inputs, &mut small.inputs);
+                // The other operands broadcast to the result.
+                let resized =
+                    tensors(resize, &small.inputs, elements, client).ok().and_then(|mut tensors| tensors.pop());
+                for (_, input) in small.inputs.iter_mut().filter(|(name, _)| *name != "x") {
+                    let extents = input.shape.iter_mut().rev().zip(resized.iter().flat_map(|y| y.shape().iter().rev()));
+                    extents.filter(|(own, _)| **own > 1).for_each(|(own, &extent)| *own = extent);
+                }
+            }
+            op => follow(op, &workload.inputs, &mut small.inputs),
+        }
         cap /= 2;
     }
     small
 }
 
-/// The elements of the largest input or result, from a call that launches nothing and may allocate little.
-fn largest(workload: &Workload, elements: usize, client: &Client) -> crate::Result<usize> {
+/// The operands and then the results, from a call that launches nothing and may allocate little.
+fn tensors(op: &Op, inputs: &BTreeMap<String, Input>, elements: usize, client: &Client) -> crate::Result<Vec<Tensor>> {
     let (max_buffer, own) = (16 * elements as u64, Capabilities::of(client));
     let capabilities = Capabilities { max_buffer, int64: true, float64: true, float64_functions: true, ..own };
     let repeated = |input: &Input| {
@@ -43,10 +57,10 @@ fn largest(workload: &Workload, elements: usize, client: &Client) -> crate::Resu
         unsafe { Tensor::empty(client, input.dtype, [])?.with_capabilities(capabilities.clone()) }
             .broadcast_to(&input.shape)
     };
-    let inputs = workload.op.signature().operands.iter().filter_map(|name| workload.inputs.get(*name));
+    let inputs = op.signature().operands.into_iter().filter_map(|name| inputs.get(name));
     let operands = inputs.map(repeated).collect::<crate::Result<Vec<_>>>()?;
-    let results = record(false, || workload.op.allocate(&operands)).0?;
-    Ok(operands.iter().chain(&results).map(Tensor::len).fold(0, usize::max))
+    let results = record(false, || op.allocate(client, &operands)).0?;
+    Ok([operands, results].concat())
 }
 
 /// The axis that a resize's size or scale number `i` is for.
@@ -140,7 +154,7 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
         }
         Op::SortIndices(options) => {
             // The counter needs no change: it is clamped on the device.
-            if let Some(Input { range: Some([low, high]), .. }) = new.get_mut("indices") {
+            if let Some(Input { range: Some([Scalar::Int(low), Scalar::Int(high)]), .. }) = new.get_mut("indices") {
                 let shrunk = |bound: i128| usize::try_from(bound).map_or(bound, |bound| scaled(bound, 0) as i128);
                 (*low, *high) = (shrunk(*low).min(shrunk(*high) - 1), shrunk(*high));
             }

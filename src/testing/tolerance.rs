@@ -2,6 +2,7 @@
 
 use super::Op;
 use super::reference::{self, Array, Expected, Tolerance, View, decode, matches, to_f64};
+use super::spread::spread;
 use crate::{Activation, Binary, BinaryOp, DType, Dense, Pool, ReduceOp, tensor::layout::count};
 
 /// The size of the floats that sums are judged for: uniform up to this, or standard normal.
@@ -19,19 +20,38 @@ pub enum Arithmetic {
     Cast,
     Reduce(ReduceOp),
     Dense(Dense),
+    Expression,
 }
 
 /// About how many input elements one element of a result rests on.
 pub fn terms(op: &Op, operands: &[View], result: &Expected) -> usize {
     match op {
-        Op::Binary(_) | Op::SortIndices(_) => 1,
+        Op::Binary(_) | Op::SortIndices(_) | Op::Map(_) => 1,
+        Op::RowMajor(op) => terms(op, operands, result),
+        Op::ReduceOf { .. } => (count(&op.terms(operands)[0].shape) / result.len().max(1)).max(1),
         Op::Dense(_) => operands[0].shape()[1].max(1),
         _ => (count(operands[0].shape()) / result.len().max(1)).max(1),
     }
 }
 
-/// Whether the bits `got` may stand for the element at row-major index `i` of a `result`, which has the bits `want`.
-pub fn passes(op: &Op, operands: &[View], result: &Expected, i: usize, [got, want]: [u64; 2]) -> bool {
+/// The error that element `i` of result `k` of an expression may have. It is infinite if any value may be right.
+pub fn expression_error(op: &Op, operands: &[View], k: usize, i: usize) -> f64 {
+    let resized = match op {
+        Op::RowMajor(op) => return expression_error(op, operands, k, i),
+        Op::Then { .. } if operands[0].dtype().is_float() => 26e-6 * MAGNITUDE,
+        Op::Then { .. } => 2e-6 * 2f64.powi(operands[0].dtype().bits() as i32),
+        _ => 0.0,
+    };
+    spread(&op.terms(operands)[k], i, resized)
+}
+
+/// Whether the bits `got` may stand for the element at row-major index `i` of `result` number `k`, which has the bits
+/// `want`.
+pub fn passes(op: &Op, operands: &[View], (k, result): (usize, &Expected), i: usize, [got, want]: [u64; 2]) -> bool {
+    if got == want {
+        return true;
+    }
+    let op = if let Op::RowMajor(op) = op { op } else { op };
     let (dtype, terms) = (result.dtype, terms(op, operands, result) as f64);
     let within = |relative, absolute| matches(dtype, got, want, Some(rounding(dtype, relative, absolute)));
     // The roundings of a long sum mostly cancel, so it must also be within a bound that grows with the root of its
@@ -40,7 +60,15 @@ pub fn passes(op: &Op, operands: &[View], result: &Expected, i: usize, [got, wan
         within(relative, each * terms * scale) && within(20.0, 20.0 * (terms.sqrt() * scale + 0.1))
     };
     match op.arithmetic(operands.len()) {
-        _ if got == want => true,
+        Arithmetic::Expression => {
+            let (error, Tolerance { rtol, atol }) = (expression_error(op, operands, k, i), rounding(dtype, 1e-9, 0.0));
+            let tolerance = if error > 0.0 {
+                Tolerance { rtol, atol: atol + error * (1.0 + rtol) }
+            } else {
+                Tolerance { rtol: 0.0, atol: 0.0 }
+            };
+            error == f64::INFINITY || matches(dtype, got, want, Some(tolerance))
+        }
         Arithmetic::Filter if dtype.is_integer() => is_near_tie(op, &operands[0], i, got),
         _ if !dtype.is_float() => false,
         Arithmetic::None => false,
@@ -57,6 +85,9 @@ pub fn passes(op: &Op, operands: &[View], result: &Expected, i: usize, [got, wan
         Arithmetic::Reduce(ReduceOp::Sum) => sum(1.0, MAGNITUDE, 1.0),
         Arithmetic::Reduce(ReduceOp::Mean) => sum(1.0, MAGNITUDE, 1.0 / terms),
         Arithmetic::Reduce(ReduceOp::Prod) => within(1.0 + terms / 8.0, 0.0),
+        Arithmetic::Reduce(ReduceOp::Var) => within(16.0, 1e-9),
+        Arithmetic::Reduce(ReduceOp::LogSumExp) => within(1.0, 4.0),
+        Arithmetic::Reduce(_) if matches!(op, Op::ReduceOf { .. }) => within(16.0, MAGNITUDE),
         Arithmetic::Reduce(_) => matches(dtype, got, want, None),
         Arithmetic::Dense(dense) => {
             sum(16.0, MAGNITUDE * MAGNITUDE, if dense.reduce == Pool::Mean { 1.0 / terms } else { 1.0 })
@@ -88,6 +119,7 @@ fn binary_passes(binary: Binary, dtype: DType, [a, b]: [f64; 2], got: u64) -> bo
     let mut tolerance = match binary.kind {
         kind if kind.is_comparison() => return false,
         Pow => rounding(dtype, 16.0, 0.0),
+        _ if binary.activation == Some(Activation::GeluTanh) => rounding(dtype, 100.0, 0.0),
         _ if smooth => rounding(dtype, 16.0, 0.0),
         Min | Max | Rem | Mod => return passes(a, b, None),
         Add | Sub | Mul => rounding(dtype, 0.0, 0.0),

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use super::formula::scalar;
 use super::job::{Job, Layout, Operand};
 use super::op::Op;
-use super::reference::{Array, encode};
+use super::reference::{Array, encode, to_f64};
 use crate::tensor::layout::{self, count};
 use crate::{DType, Scalar};
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 /// Elements drawn from one seed. Fixed, so that the data does not depend on the number of threads.
 const CHUNK: usize = 1 << 16;
@@ -27,15 +28,28 @@ pub struct Workload {
     pub inputs: BTreeMap<String, Input>,
 }
 
-/// A random tensor: normal for floats, uniform for integers.
+/// A random tensor: uniform within its range. Without one, floats are normal and integers positive.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub strides: Option<Vec<usize>>,
-    /// `[low, high]`, without `high`. The default is the positive values.
-    pub range: Option<[i128; 2]>,
+    /// `[low, high]`, without `high`.
+    #[serde(default, deserialize_with = "bounds")]
+    pub range: Option<[Scalar; 2]>,
+}
+
+fn bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[Scalar; 2]>, D::Error> {
+    Ok(Option::<[serde_json::Number; 2]>::deserialize(deserializer)?.map(|range| range.each_ref().map(scalar)))
+}
+
+/// A bound of a range of integers.
+fn whole(bound: Scalar) -> Option<i128> {
+    match bound {
+        Scalar::Int(value) => Some(value),
+        Scalar::Float(value) => (value.fract() == 0.0).then_some(value as i128),
+    }
 }
 
 /// The workloads of `benches/workloads.json`.
@@ -78,10 +92,22 @@ impl Input {
             ensure!(strides.len() == self.shape.len(), "`strides` {strides:?} do not match `shape` {:?}", self.shape);
         }
         if let Some([low, high]) = self.range {
-            ensure!(!self.dtype.is_float(), "`range` is for integers, not {}", self.dtype);
+            if self.dtype.is_float() {
+                let width = to_f64(high) - to_f64(low);
+                ensure!(
+                    width > 0.0 && width.is_finite(),
+                    "`range` is [{low}, {high}], but must rise by a finite amount"
+                );
+                return Ok(());
+            }
             let [least, end] = values(self.dtype);
-            let valid = least <= low && low < high && high <= end;
-            ensure!(valid, "`range` is [{low}, {high}], but must rise within [{least}, {end}] for {}", self.dtype);
+            let valid =
+                whole(low).zip(whole(high)).is_some_and(|(low, high)| least <= low && low < high && high <= end);
+            ensure!(
+                valid,
+                "`range` is [{low}, {high}], but must be whole and rise within [{least}, {end}] for {}",
+                self.dtype
+            );
         }
         Ok(())
     }
@@ -95,15 +121,18 @@ impl Input {
 
     pub fn generate(&self, seed: u64) -> Operand {
         let (dtype, len) = (self.dtype, self.stored());
-        let [low, high] = self.range.unwrap_or_else(|| [i128::from(dtype != DType::Bool), values(dtype)[1]]);
+        let [low, high] = self.range.map_or_else(
+            || [i128::from(dtype != DType::Bool), values(dtype)[1]],
+            |range| range.map(|bound| whole(bound).unwrap_or(0)),
+        );
         let mut bytes = vec![0_u8; len * dtype.size()];
         bytes.par_chunks_mut(CHUNK * dtype.size()).enumerate().for_each(|(chunk, bytes)| {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64((seed << 32) | chunk as u64);
             for element in bytes.chunks_exact_mut(dtype.size()) {
-                let value = if dtype.is_float() {
-                    Scalar::Float(rng.sample(StandardNormal))
-                } else {
-                    Scalar::Int(rng.random_range(low..high))
+                let value = match self.range {
+                    _ if !dtype.is_float() => Scalar::Int(rng.random_range(low..high)),
+                    Some([low, high]) => Scalar::Float(rng.random_range(to_f64(low)..to_f64(high))),
+                    None => Scalar::Float(rng.sample(StandardNormal)),
                 };
                 element.copy_from_slice(&encode(dtype, value).to_le_bytes()[..dtype.size()]);
             }

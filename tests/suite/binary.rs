@@ -7,26 +7,9 @@ use half::{bf16, f16};
 use rstest::rstest;
 
 use crate::harness::{
-    Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, edge_cases, numbers, sweep,
+    Mirror, Op, Placement, Profile, Trial, Values, activations, as_each, assert_refused, blank, client, edge_cases,
+    numbers, sweep, takes,
 };
-
-fn takes(kind: BinaryOp, dtype: DType) -> bool {
-    match kind {
-        Atan2 | MulSilu => dtype.is_float(),
-        And | Or | Xor => !dtype.is_float(),
-        ShiftLeft | ShiftRight => dtype.is_integer(),
-        _ => kind.is_comparison() || dtype != DType::Bool,
-    }
-}
-
-/// The activations that a type takes.
-pub fn activations(dtype: DType) -> &'static [Activation] {
-    match dtype {
-        DType::Bool => &[],
-        _ if dtype.is_float() => &Activation::ALL,
-        _ => &[Activation::Relu, Activation::Relu6],
-    }
-}
 
 /// An operator that takes this type, now and then with an activation or a result type.
 fn any_operator(t: &mut Trial, dtype: DType) -> Binary {

@@ -40,7 +40,7 @@ fn a_failure_reaches_every_result_and_a_rewrite_mends_it() {
         for (op, operands) in every_operation(t, 1 << 15) {
             let mut bad = t.tensors(&operands);
             bad[0] = t.profiled(&failed(bad[0].dtype(), bad[0].shape()));
-            op.allocate(&bad).unwrap().iter().for_each(assert_failed);
+            op.allocate(client(), &bad).unwrap().iter().for_each(assert_failed);
 
             let outputs = t.outputs(&op, &operands, Placement::Whole);
             op.write(&bad, &t.tensors(&outputs)).unwrap();

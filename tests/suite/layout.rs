@@ -5,10 +5,9 @@ use std::slice;
 use cubeops::{Activation, BinaryOp, DType, Tensor, Untile};
 use rstest::rstest;
 
-use crate::binary::activations;
 use crate::harness::{
-    Layout, Mirror, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, numbers, permute, sweep,
-    sweep_as,
+    Layout, Mirror, Op, Placement, Profile, Trial, Values, activations, assert_refused, blank, client, numbers,
+    permute, sweep, sweep_as,
 };
 
 /// One type of each size: moving data depends on nothing else.

@@ -6,9 +6,11 @@
 mod accuracy;
 mod binary;
 mod failures;
+mod fused;
 mod fuzz;
 mod harness;
 mod layout;
+mod map;
 mod reduce;
 mod resize;
 mod robustness;

@@ -5,15 +5,14 @@ use cubeops::reference::{Array, encode};
 use cubeops::{Activation, Combine, DType, Dense, Pool, Reduce, Scalar, Strategy, Tensor};
 use rstest::rstest;
 
-use crate::binary::activations;
 use crate::harness::{
-    FLOATS, Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, edge_cases, numbers,
-    sweep, sweep_as,
+    FLOATS, Mirror, Op, Placement, Profile, Trial, Values, activations, as_each, assert_refused, blank, client,
+    edge_cases, numbers, sweep, sweep_as,
 };
 
 fn takes(kind: ReduceOp, dtype: DType) -> bool {
     match kind {
-        Mean => dtype.is_float(),
+        Mean | Var | LogSumExp => dtype.is_float(),
         Prod => dtype != DType::Bool,
         _ => true,
     }
@@ -29,7 +28,7 @@ fn operand(t: &mut Trial, kind: ReduceOp, dtype: DType, shape: &[usize], placeme
             (size * t.pick(&[1.0, -1.0])).into()
         }),
         Prod => Array::from_bits(dtype, shape, |_| t.bits() | 1),
-        Sum | Mean => t.array(dtype, shape, Values::Ordinary),
+        Sum | Mean | Var | LogSumExp => t.array(dtype, shape, Values::Ordinary),
         _ => {
             let values = t.pick(&[Values::Ordinary, Values::Ordinary, Values::Edges]);
             t.array(dtype, shape, if dtype == DType::Bool { Values::Ordinary } else { values })
@@ -39,7 +38,7 @@ fn operand(t: &mut Trial, kind: ReduceOp, dtype: DType, shape: &[usize], placeme
 }
 
 #[rstest]
-fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] kind: ReduceOp) {
+fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax, Var, LogSumExp)] kind: ReduceOp) {
     sweep(kind, DType::ALL, |t, dtype| {
         if !takes(kind, dtype) {
             return assert_refused!(cubeops::reduce(&blank(dtype, &[4]), kind.over([0])), Type);
@@ -49,10 +48,16 @@ fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax)] k
         axes.truncate(if kind.is_arg() { 1 } else { t.within(1..=shape.len()) });
         let over_nothing = axes.iter().any(|&axis| shape[axis] == 0);
         let axes = axes.into_iter().map(|axis| t.spell(axis, shape.len())).collect();
-        let options = Reduce { kind, axes, keep_dims: t.one_in(2), dtype: None };
+        let options = Reduce {
+            kind,
+            axes,
+            keep_dims: t.one_in(2),
+            dtype: None,
+            correction: usize::from(kind == Var && t.one_in(2)),
+        };
         let placement = if t.one_in(8) { Placement::Broadcast } else { t.placement() };
         let x = operand(t, kind, dtype, &shape, placement);
-        if over_nothing && !matches!(kind, Sum | Mean | Prod) {
+        if over_nothing && matches!(kind, Min | Max | ArgMin | ArgMax) {
             assert_refused!(cubeops::reduce(&x.tensor, &options), Shape | Axes);
         } else {
             t.check(&Op::Reduce(options), &[x]);
@@ -113,7 +118,7 @@ fn the_first_winner_and_any_nan_wins() {
 
 #[test]
 fn no_axes_and_no_elements() {
-    sweep("nothing", [Sum, Mean, Prod], |t, kind| {
+    sweep("nothing", [Sum, Mean, Prod, Var, LogSumExp], |t, kind| {
         for (shape, axes) in [(&[4, 0][..], &[1][..]), (&[0, 4], &[1]), (&[3, 5], &[]), (&[], &[])] {
             let x = t.input(DType::F16, shape, Values::Ordinary);
             t.check(&Op::Reduce(kind.over(axes)), &[x]);
@@ -250,7 +255,7 @@ fn repeats_give_the_same_bits() {
             shapes.iter().map(|shape| t.placed(DType::F32, shape, Values::Ordinary, Placement::Dense)).collect();
         for profile in [Profile::Planes, Profile::Parallel] {
             t.set_profile(profile);
-            let run = || op.allocate(&t.tensors(&inputs)).unwrap()[0].to_bytes().unwrap();
+            let run = || op.allocate(client(), &t.tensors(&inputs)).unwrap()[0].to_bytes().unwrap();
             let first = run();
             assert!((0..5).all(|_| run() == first), "{op:?}");
         }
@@ -309,7 +314,7 @@ fn dense_with_weights_in_columns() {
 fn dense_layers(#[case] options: Dense, #[case] x: &[usize], #[case] weights: &[usize]) {
     sweep_as((x, weights), Profile::PLANES, [Strategy::Fused, Strategy::Staged], |t, strategy| {
         t.check_ordinary(&Op::Dense(Dense { strategy, ..options }), DType::F32, &[x, weights], Placement::Dense);
-        t.expect(if strategy == Strategy::Staged && x[1] > 0 { "Reduce Partials" } else { "Reduce Combined" });
+        t.expect(if strategy == Strategy::Staged && x[1] > 0 { "Reduce Partials" } else { "Reduce Terms" });
     });
 }
 

@@ -102,7 +102,7 @@ pub fn any_case(t: &mut Trial) -> Case {
     }
 }
 
-fn output_shape(resizing: &Op, shape: &[usize]) -> Vec<usize> {
+pub fn output_shape(resizing: &Op, shape: &[usize]) -> Vec<usize> {
     resizing.reference(&[Array::from_bits(DType::F32, shape, |_| 0).view()]).remove(0).shape
 }
 
@@ -235,7 +235,7 @@ fn each_gradient_is_the_adjoint_of_its_forward_and_repeats_its_bits() {
         }
         let x = t.placed(DType::F32, &shape, Values::Ordinary, Placement::Dense).tensor;
         let grad = t.placed(DType::F32, &output_shape(&resizing, &shape), Values::Ordinary, Placement::Dense).tensor;
-        let run = |op: &Op, input| op.allocate(slice::from_ref(input)).unwrap()[0].to_vec::<f32>().unwrap();
+        let run = |op: &Op, input| op.allocate(client(), slice::from_ref(input)).unwrap()[0].to_vec::<f32>().unwrap();
         let (forward, backward) = (resizing.clone(), resizing.backward(shape));
         let (y, pulled) = (run(&forward, &x), run(&backward, &grad));
         assert_eq!(pulled, run(&backward, &grad), "{backward:?}");

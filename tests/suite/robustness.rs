@@ -145,7 +145,7 @@ fn memory_stays_flat_over_10000_calls() {
         let mut run = |count: usize| {
             for done in 0..count {
                 let (op, operands) = &calls[if count == calls.len() { done } else { t.within(0..=calls.len() - 1) }];
-                let results = op.allocate(&t.tensors(operands)).unwrap();
+                let results = op.allocate(client(), &t.tensors(operands)).unwrap();
                 if done % 50 == 0 || done == count - 1 {
                     results[0].sync().unwrap();
                 }

@@ -56,6 +56,66 @@ fn views_select_the_right_elements() {
 }
 
 #[test]
+fn axes_are_added_dropped_swapped_and_stepped() -> cubeops::Result<()> {
+    let x = counting();
+    assert_eq!(read(x.select(0, -1)?.select(-1, 2)), [14, 18, 22]);
+    assert_eq!(read(x.select(0, 0)?.slice_step(0, .., 2)?.slice_step(1, 1.., 2)), [1, 3, 9, 11]);
+    assert_eq!(read(x.slice(1, ..=0)?.squeeze(1)?.slice(1, 2..)?.transpose(0, -1)), [2, 14, 3, 15]);
+    assert_eq!(read(x.slice(2, 2..)?.reshape([6, 1, 2])?.slice(0, 4..)), [18, 19, 22, 23]);
+    assert_eq!((x.unsqueeze(-1)?.shape(), x.unsqueeze(1)?.shape()), (&[2, 3, 4, 1][..], &[2, 1, 3, 4][..]));
+    for refused in
+        [x.select(1, 3), x.select(1, -4), x.slice(0, ..=2), x.slice_step(0, .., 0), x.slice(2, 2..)?.reshape([12])]
+    {
+        assert_refused!(refused, Option);
+    }
+    assert_refused!(x.squeeze(0), Shape);
+    assert_refused!(x.unsqueeze(4), Axes);
+    assert!(x.transpose(0, 1)?.reshape([24]).unwrap_err().to_string().contains("`contiguous`"));
+    Ok(())
+}
+
+#[test]
+fn tensors_are_filled_on_the_device() -> cubeops::Result<()> {
+    assert_eq!(Tensor::zeros(client(), DType::F64, [3])?.to_vec::<f64>()?, [0.0; 3]);
+    assert_eq!(Tensor::full(client(), DType::F16, [5], 0.1)?.to_vec::<f16>()?, [f16::from_f32(0.1); 5]);
+    assert_eq!(Tensor::full(client(), DType::I64, [], usize::MAX >> 1)?.to_vec::<i64>()?, [i64::MAX]);
+    assert_eq!(Tensor::arange(client(), DType::U8, 256)?.to_vec::<u8>()?, Vec::from_iter(0..=255));
+    assert_eq!(Tensor::arange(client(), DType::I64, 1001)?.to_vec::<i64>()?, Vec::from_iter(0..1001));
+    assert!(Tensor::arange(client(), DType::F32, 0)?.is_empty());
+    assert_refused!(Tensor::arange(client(), DType::U8, 257), Scalar);
+    assert_refused!(Tensor::full(client(), DType::I32, [1], 0.5), Scalar);
+    Ok(())
+}
+
+#[test]
+fn parts_are_joined_along_any_axis() -> cubeops::Result<()> {
+    let x = counting();
+    for axis in 0..3 {
+        assert_eq!(
+            read(cubeops::concat(&[x.slice(axis, ..1)?, x.slice(axis, 1..1)?, x.slice(axis, 1..)?], axis)),
+            read(Ok(x.clone()))
+        );
+    }
+    assert_refused!(cubeops::concat(&[&x, &x.slice(1, 1..)?], 0), ShapeMismatch);
+    assert_refused!(cubeops::concat(&[&x, &blank(DType::F32, &[2, 3, 4])], 0), TypeMismatch);
+    assert_refused!(cubeops::concat_into(&[&x], 0, &x), Overlap);
+    assert_refused!(cubeops::concat(&[] as &[Tensor], 0), Option);
+    Ok(())
+}
+
+#[test]
+fn a_tensor_prints_its_values() -> cubeops::Result<()> {
+    let halves = Tensor::from_slice(client(), &[0.1, -2.0, f32::NAN, 1e4].map(f16::from_f32), [2, 1, 2])?;
+    assert_eq!(format!("{halves:.1}"), "f16[2, 1, 2]\n[[[    0.1,    -2.0]],\n\n [[    NaN, 10000.0]]]");
+    let long = Tensor::arange(client(), DType::U16, 2000)?.reshape([1000, 2])?.transpose(0, 1)?;
+    let rows = "[[   0,    2,    4, ..., 1994, 1996, 1998],\n [   1,    3,    5, ..., 1995, 1997, 1999]]";
+    assert_eq!(long.to_string(), format!("u16[2, 1000]\n{rows}"));
+    assert_eq!(Tensor::full(client(), DType::Bool, [], true)?.to_string(), "bool[]\ntrue");
+    assert_eq!(blank(DType::F32, &[2, 0]).to_string(), "f32[2, 0]\n[]");
+    Ok(())
+}
+
+#[test]
 fn one_part_of_a_buffer_may_be_written_from_another() {
     as_each("parts", &[Profile::Native, Profile::Minimum], |t| {
         let x = t.profiled(&counting());

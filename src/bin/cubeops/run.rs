@@ -88,7 +88,7 @@ fn results(path: &Path, op: Option<&Op>, device: &Device) -> Result<Vec<u8>> {
     let job = Case::read(path, op, device.max_buffer())?.job;
     let results = job.run(&device.client)?;
     let arrays = results.iter().map(download).collect::<cubeops::Result<Vec<_>>>()?;
-    case::serialize(job.op.signature().results, &arrays)
+    case::serialize(&job.op.signature().results, &arrays)
 }
 
 /// Removes an earlier run's result, which would pass for that of a case that failed with `error`.

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use crate::devices::Device;
 use crate::text;
-use cubeops::testing::case::{Case, Oversized};
+use cubeops::testing::case::{Case, Refused};
 use cubeops::testing::evidence::{self, Evidence};
 use cubeops::testing::job::{Job, POISON, download, is_unsupported};
 use cubeops::testing::{built_in, workload::Workload};
@@ -59,7 +59,7 @@ fn tally(cases: impl ExactSizeIterator<Item = (String, Result<()>)>) -> Result<b
         progress.set_message(name.clone());
         match outcome {
             Ok(()) => passed += 1,
-            Err(error) if error.downcast_ref::<Oversized>().is_some_and(|case| case.refused) => passed += 1,
+            Err(error) if error.is::<Refused>() => passed += 1,
             Err(error) if is_unsupported(&error) => unsupported += 1,
             Err(error) => {
                 failed += 1;

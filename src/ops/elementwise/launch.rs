@@ -1,15 +1,19 @@
 //! Launching the element-wise kernels as a plan says.
 
-use super::plan::{OUT, POSITION, Plan, Problem, Read, Slots};
+use cubecl::prelude::SequenceArg;
+use smallvec::SmallVec;
+
+use super::Call;
+use super::plan::{OUT, OWN, POSITION, Plan, Problem, Read, Slots, View};
 use super::tiling::Tiling;
-use super::{Call, Input};
 use crate::Result;
 use crate::kernels::{
     elementwise::*,
-    io::{Access, VEC128_BYTES, WriterLaunch},
+    expr::ExpressionLaunch,
+    io::{Access, VEC128_BYTES},
 };
 use crate::launch::{Grid, Launch, offset_calculator};
-use crate::tensor::layout::{Axis, Dims, merge, volume};
+use crate::tensor::layout::{Axes, Axis, Dims, merge, volume};
 
 impl Slots {
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
@@ -29,78 +33,109 @@ impl Slots {
 }
 
 impl Call<'_> {
-    pub(super) fn launch(&self, problem: &Problem, plan: &Plan) -> Result<()> {
+    pub(super) fn launch(&self, expression: ExpressionLaunch, problem: &Problem, plan: &Plan) -> Result<()> {
         match plan {
             &Plan::Stream { ref reads, ref slots, ref across, batch } => {
                 let mut launch = Launch::new(self.lead);
-                let [a, b] = [0, 1].map(|which| self.input(&mut launch, which, &reads[which], problem));
-                let job =
-                    JobLaunch { a, b, rows: slots.args(across, [problem.offsets[OUT], 0]), function: self.function };
-                let out = self.writer(&mut launch, slots.width, slots.scalars > 0);
+                let inputs = self.inputs(&mut launch, (problem, reads), None, |_, _| None);
+                let job = JobLaunch { inputs, expression, rows: slots.args(across, [problem.out().offsets[OUT], 0]) };
+                let outputs = self.outputs(&mut launch, reads, problem, slots.scalars > 0);
                 let grid = Grid::covering(slots.total().div_ceil(batch), self.lead.capabilities().units());
                 // SAFETY: every view was checked against its buffer, only the elements that it has are read, and a slot
                 // past a row's vectors or past the last row does nothing.
-                unsafe { launch.run::<Stream>(grid, StreamLaunch { job, out, batch }) }
+                unsafe { launch.run::<Stream>(grid, StreamLaunch { job, outputs, batch }) }
             }
-            Plan::Transposed { lead, along, other } => self.transpose(problem, *lead, *along, other),
-            Plan::Tiled(plan) => self.stage(problem, plan),
+            Plan::Transposed { lead, along, reads } => self.transpose(expression, problem, *lead, *along, reads),
+            Plan::Tiled(plan) => self.stage(expression, problem, plan),
         }
     }
 
-    fn writer(&self, launch: &mut Launch, width: usize, scalars: bool) -> WriterLaunch {
-        launch.writer_of(self.out, self.function.output.size(), width, scalars)
+    /// `scalars` says that rows of the first output have them at their ends.
+    fn outputs(&self, launch: &mut Launch, reads: &[Read], problem: &Problem, scalars: bool) -> SequenceArg<Output> {
+        let reads = [None].into_iter().chain(reads[self.inputs.len()..].iter().map(Some));
+        let output = |((out, view), read): ((_, &View), Option<&Read>)| {
+            let whole_vectors = read.is_none_or(|read| read.access == Access::Aligned && read.row.is_none());
+            OutputLaunch {
+                writer: launch.writer_of(out, view.size, if whole_vectors { problem.width } else { 1 }, scalars),
+                offsets: read.map(|read| offset_calculator(&read.axes, [view.offsets[OWN]])).into(),
+                whole_vectors,
+            }
+        };
+        self.outs.iter().map(AsRef::as_ref).zip(&problem.outs).zip(reads).map(output).collect()
     }
 
-    /// Input number `which`, read where it lies.
-    fn input(&self, launch: &mut Launch, which: usize, read: &Read, problem: &Problem) -> InputArgs {
-        match self.inputs[which] {
-            Input::Absent => InputArgs::Absent,
-            Input::Scalar(bits) => InputArgs::Scalar(bits as u32, (bits >> 32) as u32),
-            Input::Single(value) => InputArgs::Single(value.to_bits()),
-            Input::Output => InputArgs::Output,
-            Input::View(tensor, _) => InputArgs::View(OperandLaunch {
-                reader: launch.reader_of(tensor, problem.size, read.access, problem.width),
-                offsets: offset_calculator(&read.axes, [problem.offsets[which]]),
-                row: read.row.into(),
-                two_values: read.two_values,
-            }),
+    /// All the inputs but one that is `left_out`. Those that are not `staged` are read where they lie.
+    fn inputs(
+        &self,
+        launch: &mut Launch,
+        (problem, reads): (&Problem, &[Read]),
+        left_out: Option<usize>,
+        mut staged: impl FnMut(&mut Launch, usize) -> Option<StagedLaunch>,
+    ) -> InputsLaunch {
+        let mut walks = SmallVec::<[&Axes<1>; 4]>::new();
+        let each = (0..self.inputs.len()).filter(|&which| Some(which) != left_out).map(|which| {
+            let (input, view, read) = (&self.inputs[which], &problem.inputs[which], &reads[which]);
+            if let Some(number) = self.in_place(input) {
+                return InputArgs::Output(WhichLaunch { number });
+            }
+            staged(launch, which).map(InputArgs::Staged).unwrap_or_else(|| {
+                let calculator = walks.iter().take_while(|&&axes| *axes != read.axes).count();
+                walks.extend((calculator == walks.len()).then_some(&read.axes));
+                InputArgs::View(OperandLaunch {
+                    reader: launch.operand(input.tensor.as_deref(), view.size, read.access, problem.width),
+                    origin: view.offsets[OWN],
+                    calculator,
+                    row: read.row.into(),
+                    two_values: read.two_values,
+                })
+            })
+        });
+        InputsLaunch {
+            each: each.collect(),
+            calculators: walks.iter().map(|axes| offset_calculator(axes, [0])).collect(),
         }
     }
 
-    fn transpose(&self, problem: &Problem, lead: usize, along: usize, other: &Read) -> Result<()> {
-        let axes = &problem.axes;
-        let Input::View(x, _) = self.inputs[lead] else { unreachable!("only a view has strides") };
+    fn transpose(
+        &self,
+        expression: ExpressionLaunch,
+        problem: &Problem,
+        lead: usize,
+        along: usize,
+        reads: &[Read],
+    ) -> Result<()> {
+        let View { ref axes, offsets, size, .. } = problem.inputs[lead];
         let others = (1..axes.len()).filter(|&axis| axis != along);
         let cubes = merge([0, along].into_iter().chain(others).map(|axis| {
             let step = if axis == 0 || axis == along { SIDE * problem.width } else { 1 };
-            let [from, address, position] = axes[axis].pick([lead, OUT, POSITION]).strides;
+            let [from, address, position] = axes[axis].strides;
             let strides = [from, address, position, usize::from(axis == 0), usize::from(axis == along)];
             Axis { extent: axes[axis].extent.div_ceil(step), strides: strides.map(|stride| stride * step) }
         }));
         let mut launch = Launch::new(self.lead);
         let arguments = TransposedLaunch {
-            x: launch.reader_of(x, problem.size, Access::Aligned, problem.width),
-            other: self.input(&mut launch, 1 - lead, other, problem),
-            out: self.writer(&mut launch, problem.width, false),
+            x: launch.operand(self.inputs[lead].tensor.as_deref(), size, Access::Aligned, problem.width),
+            others: self.inputs(&mut launch, (problem, reads), Some(lead), |_, _| None),
+            expression,
+            outputs: self.outputs(&mut launch, reads, problem, false),
             squares: SquaresLaunch {
-                grid: offset_calculator(&cubes, [problem.offsets[lead], problem.offsets[OUT], 0, 0, 0]),
+                grid: offset_calculator(&cubes, [offsets[OWN], offsets[OUT], 0, 0, 0]),
                 cubes: volume(&cubes),
                 columns: axes[0].extent,
                 rows: axes[along].extent,
-                column_stride: axes[0].strides[lead],
+                column_stride: axes[0].strides[OWN],
                 row_stride: axes[along].strides[OUT],
                 row_positions: axes[along].strides[POSITION],
             },
-            function: self.function,
             lead,
         };
         // SAFETY: both extents are whole squares, and a unit past either does nothing.
         unsafe { launch.run::<Transposed>(Grid { cubes: volume(&cubes), units: SIDE * SIDE }, arguments) }
     }
 
-    fn stage(&self, problem: &Problem, plan: &Tiling) -> Result<()> {
-        let (&Tiling { lead, units, cell, path, gaps, .. }, axes, tile, width) =
-            (plan, &problem.axes, &plan.tile, problem.width);
+    fn stage(&self, expression: ExpressionLaunch, whole: &Problem, plan: &Tiling) -> Result<()> {
+        let Tiling { reordering: ref problem, ref tile, units, cell, path, gaps, .. } = *plan;
+        let (axes, width, per_vec128) = (&problem.axes, problem.width, VEC128_BYTES / problem.size);
         let mut cuts: Dims =
             (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
         cuts.sort_by_key(|&axis| tile.step(axis) == tile.extents[axis]);
@@ -108,16 +143,15 @@ impl Call<'_> {
 
         let (in_row, row) = (tile.row_axes(problem), tile.row(problem));
         let across = merge((in_row..axes.len()).map(|axis| {
-            let [_, _, out, position] = axes[axis].strides;
+            let [_, out, position] = axes[axis].strides;
             Axis {
                 extent: tile.extents[axis],
                 strides: [out, position, tile.shared[axis], is_cut(axis, 0) | is_cut(axis, 1) << 16],
             }
         }));
         let tiles = merge(plan.order.iter().copied().map(|axis| {
-            let [a, b, out, position] = axes[axis].strides;
-            let strides =
-                [a, b, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
+            let [own, out, position] = axes[axis].strides;
+            let strides = [own, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
             Axis { extent: tile.count(problem, axis), strides }
         }));
         let aligned = tile.starts_on(problem, width);
@@ -130,18 +164,20 @@ impl Call<'_> {
 
         let depth = tile.vec128s.div_ceil(units);
         let mut launch = Launch::new(self.lead);
-        let [a, b] = [0, 1].map(|which| match self.inputs[which] {
-            Input::View(tensor, _) if plan.staged[which] => InputArgs::Staged(StagedLaunch {
-                reader: launch.reader_of(tensor, problem.size, Access::Aligned, VEC128_BYTES / problem.size),
+        let inputs = self.inputs(&mut launch, (whole, &plan.reads), None, |launch, which| {
+            let copy = plan.staged.iter().position(|&staged| staged == which)?;
+            let tensor = self.inputs[which].tensor.as_ref()?;
+            Some(StagedLaunch {
+                reader: launch.reader_of(tensor, problem.size, Access::Aligned, per_vec128),
+                first_vec128: whole.inputs[which].offsets[OWN] / per_vec128,
                 last_vec128: tensor.last_vec128(),
                 offsets: offset_calculator(&row, [0]),
                 turn: row.first().map_or(1, |axis| axis.extent),
                 gaps,
                 path,
-                base: (which - lead) * tile_words(depth, units),
+                base: copy * tile_words(depth, units),
                 cell,
-            }),
-            _ => self.input(&mut launch, which, &plan.other, problem),
+            })
         });
         let [first_cut, second_cut] = [0, 1].map(|which| match cuts.get(which) {
             Some(&axis) => {
@@ -150,9 +186,8 @@ impl Call<'_> {
             }
             None => CutLaunch { extent: 1, tile: 1, in_row: 0 },
         });
-        let [a_offset, b_offset, out_offset] = problem.offsets;
         let tiling = TilingLaunch {
-            grid: offset_calculator(&tiles, [a_offset, b_offset, out_offset, 0, 0, 0]),
+            grid: offset_calculator(&tiles, [problem.offsets[OWN] % per_vec128, problem.offsets[OUT], 0, 0, 0]),
             tiles: volume(&tiles),
             first_cut,
             second_cut,
@@ -161,14 +196,14 @@ impl Call<'_> {
             next_tile: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
             depth,
             units,
-            copies: plan.staged.iter().filter(|&&staged| staged).count(),
+            copies: plan.staged.len(),
+            size: problem.size,
             cell,
         };
         let arguments = TiledLaunch {
-            job: JobLaunch { a, b, rows: slots.args(&across, [0; 4]), function: self.function },
-            out: self.writer(&mut launch, width, slots.scalars > 0),
+            job: JobLaunch { inputs, expression, rows: slots.args(&across, [0; 4]) },
+            outputs: self.outputs(&mut launch, &plan.reads, whole, slots.scalars > 0),
             tiling,
-            lead,
         };
         // SAFETY: loads are clamped to their buffers, shared memory holds `tile.vec128s`, and rows stop at the cuts.
         unsafe { launch.run::<Tiled>(Grid { cubes: volume(&tiles), units }, arguments) }

@@ -1,7 +1,8 @@
-//! The element-wise engine behind `binary`, the layout operations, and every copy that another family needs.
+//! The element-wise engine behind expressions, the layout operations, and every copy that another family needs.
 
 pub mod binary;
 mod launch;
+pub mod map;
 mod plan;
 pub mod rearrange;
 mod tile;
@@ -9,101 +10,66 @@ mod tiling;
 
 use std::borrow::Cow;
 
-use half::f16;
+use self::plan::{Plan, Problem, View};
+use crate::expr::Input;
+use crate::kernels::expr::{ExpressionLaunch, Listing, Node, Program};
+use crate::{DType, Result, Tensor};
 
-use self::plan::{Plan, Problem};
-use crate::{Activation, BinaryOp, DType, Result, Tensor, kernels::expr::Function, tensor::layout::Layout};
-
-/// An input, of the output's shape.
+/// One validated launch.
 #[derive(Clone, Copy)]
-pub(crate) enum Input<'a> {
-    Absent,
-    /// The bits of one element.
-    Scalar(u64),
-    /// A number beside inputs of a half type, which would round it.
-    Single(f32),
-    /// The output itself.
-    Output,
-    View(&'a Tensor, &'a Layout),
-}
-
-impl<'a> From<&'a Tensor> for Input<'a> {
-    fn from(tensor: &'a Tensor) -> Self {
-        Self::View(tensor, &tensor.layout)
-    }
-}
-
-/// One validated call.
 struct Call<'a> {
     /// The operand whose capabilities count.
     lead: &'a Tensor,
-    inputs: [Input<'a>; 2],
-    out: &'a Tensor,
-    function: Function,
+    inputs: &'a [Input<'a>],
+    outs: &'a [Cow<'a, Tensor>],
 }
 
-impl<'a> Call<'a> {
-    /// A call that moves the bits of `input`.
-    fn copying(lead: &'a Tensor, input: Input<'a>, out: &'a Tensor) -> Self {
-        let function = Function {
-            op: None,
-            activation: None,
-            input: lead.capabilities().format(out.dtype),
-            single: None,
-            output: out.dtype,
+impl Call<'_> {
+    /// The output that an input is, if that is written in place.
+    fn in_place(&self, input: &Input) -> Option<usize> {
+        input.tensor.as_ref().and_then(|x| self.outs.iter().position(|out| out.is_same_view(x)))
+    }
+
+    /// For an expression of so many `nodes`.
+    fn problem(&self, nodes: usize) -> Problem {
+        let first = &self.outs[0].layout;
+        let order = first.order();
+        let input = |input: &Input| {
+            let fetched = input.tensor.as_ref().filter(|x| x.len() == first.len()).map_or(0, |x| x.stored_size());
+            let is_free = input.tensor.is_some() && self.in_place(input).is_none();
+            View { fetched, is_free, ..View::new(&input.view, first, &order, input.dtype().size()) }
         };
-        Self { lead, inputs: [input, Input::Absent], out, function }
+        let outs = self.outs.iter().map(|out| View::new(&out.layout, first, &order, out.dtype.size()));
+        Problem::new(self.inputs.iter().map(input).collect(), outs.collect(), nodes)
     }
 
-    fn problem(&self) -> Problem {
-        let views = self.inputs.map(|input| if let Input::View(_, view) = input { Some(view) } else { None });
-        Problem::new(views, &self.out.layout, self.function.input.dtype.size(), self.out.dtype.size())
-    }
-
-    fn run(mut self) -> Result<()> {
-        if self.out.is_empty() {
-            return Ok(());
-        }
-        let (capabilities, mut problem) = (self.lead.capabilities(), self.problem());
-        if self.function.is_copy() {
-            while problem.widen() {}
-            // Only the size matters, so one kernel serves every type that has it.
-            let dtype = DType::unsigned_of(problem.size);
-            (self.function.input, self.function.output) = (capabilities.format(dtype), dtype);
-        }
-        let streams = |input: &Input| matches!(input, Input::View(x, _) if !x.converts && x.len() == self.out.len());
-        self.launch(&problem, &problem.plan(self.inputs.iter().any(streams), capabilities, self.lead.tuning()))
+    fn run(&self, expression: ExpressionLaunch) -> Result<()> {
+        let problem = self.problem(expression.program.nodes.len());
+        self.launch(expression, &problem, &problem.plan(self.lead.capabilities(), self.lead.tuning()))
     }
 }
 
-/// Writes `activation(a op b)` to `out`. `lead` gives the inputs' type and the capabilities.
-pub(crate) fn map<'a>(
-    lead: &'a Tensor,
-    inputs: [Input<'a>; 2],
-    op: Option<BinaryOp>,
-    activation: Option<Activation>,
-    out: &'a Tensor,
-) -> Result<()> {
-    let capabilities = lead.capabilities();
-    let computes = op.is_some() || activation.is_some();
-    let computed = |tensor| if computes { Tensor::for_arithmetic(tensor, capabilities) } else { Cow::Borrowed(tensor) };
-    let (lead, out) = (computed(lead), computed(out));
-    let tensors = inputs.map(|input| if let Input::View(tensor, _) = input { Some(computed(tensor)) } else { None });
-    let inputs = [0, 1].map(|which| match (inputs[which], &tensors[which]) {
-        (Input::View(_, view), Some(tensor)) => Input::View(tensor, view),
-        (Input::Scalar(bits), _) if lead.converts => {
-            Input::Scalar(f16::from_bits(bits as u16).to_f32().to_bits().into())
-        }
-        (input, _) => input,
-    });
-    let single = inputs.iter().position(|input| matches!(input, Input::Single(_)));
-    let function = Function { op, activation, input: capabilities.format(lead.dtype), single, output: out.dtype };
-    Call { lead: &lead, inputs, out: &out, function }.run()
+/// The expression that only moves elements of `size` bytes: an operand's, or else these `bits`. So one kernel serves every
+/// type of that size.
+fn moving(lead: &Tensor, size: usize, bits: Option<u64>) -> ExpressionLaunch {
+    let format = lead.capabilities().format(DType::unsigned_of(size));
+    let mut listing = Listing::default();
+    listing.nodes.push((if bits.is_some() { Node::Number(0) } else { Node::Operand(0) }, format));
+    listing.operands.extend(bits.is_none().then_some(format));
+    listing.results.push((0, format));
+    let numbers = bits.into_iter().flat_map(|bits| [bits as u32, (bits >> 32) as u32]).collect();
+    ExpressionLaunch { numbers, program: Program::new(listing) }
 }
 
 /// Copies between two views of one shape and size.
 pub(crate) fn copy(x: &Tensor, out: &Tensor) -> Result<()> {
-    Call::copying(x, x.into(), out).run()
+    if out.is_empty() {
+        return Ok(());
+    }
+    let call = Call { lead: x, inputs: &[Input::whole(x)], outs: &[Cow::Borrowed(out)] };
+    let mut problem = call.problem(1);
+    while problem.widen() {}
+    call.launch(moving(x, problem.out().size, None), &problem, &problem.plan(x.capabilities(), x.tuning()))
 }
 
 /// Copies `x` to the first elements of `out`'s last axis, which has four, and zeroes the others.
@@ -112,8 +78,8 @@ pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) -> Result<()> {
         return Ok(());
     }
     if let Some(plan) = Plan::padding(&x.layout, &out.layout, x.dtype.size()) {
-        let call = Call::copying(x, x.into(), out);
-        return call.launch(&Problem { width: 4, ..call.problem() }, &plan);
+        let call = Call { lead: x, inputs: &[Input::whole(x)], outs: &[Cow::Borrowed(out)] };
+        return call.launch(moving(x, x.dtype.size(), None), &Problem { width: 4, ..call.problem(1) }, &plan);
     }
     let (last, present) = (x.rank() - 1, x.shape()[x.rank() - 1]);
     copy(x, &out.with(out.layout.narrow(last, 0, present)))?;
@@ -122,5 +88,8 @@ pub(crate) fn copy_and_pad(x: &Tensor, out: &Tensor) -> Result<()> {
 
 /// Gives every element of `out` the same bits. `lead` gives the capabilities.
 pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) -> Result<()> {
-    Call::copying(lead, Input::Scalar(bits), out).run()
+    if out.is_empty() {
+        return Ok(());
+    }
+    Call { lead, inputs: &[], outs: &[Cow::Borrowed(out)] }.run(moving(lead, out.dtype.size(), Some(bits)))
 }

@@ -1,5 +1,7 @@
 //! Which kernel an element-wise call takes, and how it reads each input.
 
+use smallvec::SmallVec;
+
 use super::tiling::Tiling;
 use crate::kernels::{
     elementwise::SIDE,
@@ -8,60 +10,91 @@ use crate::kernels::{
 use crate::tensor::layout::{Axes, Axis, Layout, merge, volume};
 use crate::{Capabilities, Tuning};
 
-/// The views' numbers within an [`Axis`]. `POSITION` is the flat index in the output's memory order.
-pub(super) const OUT: usize = 2;
-pub(super) const POSITION: usize = 3;
+/// The offsets of a [`View`]'s axes: its own, the first output's, and the flat index in that output's memory order.
+pub(super) const OWN: usize = 0;
+pub(super) const OUT: usize = 1;
+pub(super) const POSITION: usize = 2;
 
-/// The merged axes of `a`, `b` and the output, in the output's memory order: all that plans depend on.
+/// The most nodes that a vector's elements take between them. More would compile slowly, and gain nothing.
+const MAX_UNROLLED: usize = 512;
+
+/// An input or an output, as it lies beside the first output.
+#[derive(Clone, Debug)]
+pub(super) struct View {
+    /// Merged, in that output's memory order. There is at least one.
+    pub axes: Axes<3>,
+    pub offsets: [usize; 2],
+    /// Bytes in an element, and those that come from memory for each result.
+    pub size: usize,
+    pub fetched: usize,
+    /// It is an input that may be read in any order: a tensor that is not written in place.
+    pub is_free: bool,
+}
+
+impl View {
+    pub fn new(own: &Layout, out: &Layout, order: &[usize], size: usize) -> Self {
+        let mut position = 1;
+        let mut axes = merge(order.iter().map(|&axis| {
+            let strides = [own.strides[axis], out.strides[axis], position];
+            position *= out.shape[axis];
+            Axis { extent: out.shape[axis], strides }
+        }));
+        if axes.is_empty() {
+            axes.push(Axis { extent: 1, strides: [0, 1, 1] });
+        }
+        Self { axes, offsets: [own.offset, out.offset], size, fetched: 0, is_free: false }
+    }
+}
+
+/// All that plans depend on.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
-    pub axes: Axes<4>,
-    pub offsets: [usize; 3],
-    /// Bytes in an element of the inputs, and of the output.
-    pub size: usize,
-    pub out_size: usize,
+    pub inputs: SmallVec<[View; 2]>,
+    pub outs: SmallVec<[View; 1]>,
+    /// The nodes of the expression.
+    pub nodes: usize,
     /// Elements in a vector.
     pub width: usize,
 }
 
 impl Problem {
-    pub fn new(views: [Option<&Layout>; 2], out: &Layout, size: usize, out_size: usize) -> Self {
-        let stride = |view: Option<&Layout>, axis: usize| view.map_or(0, |view| view.strides[axis]);
-        let mut position = 1;
-        let mut axes = merge(out.order().into_iter().map(|axis| {
-            let strides = [stride(views[0], axis), stride(views[1], axis), out.strides[axis], position];
-            position *= out.shape[axis];
-            Axis { extent: out.shape[axis], strides }
-        }));
-        if axes.is_empty() {
-            axes.push(Axis { extent: 1, strides: [0, 0, 1, 1] });
-        }
-        // A vector is a `Vec128` of the wider type, but never less than a word of the output.
-        let width = if axes[0].strides[OUT] == 1 { (VEC128_BYTES / size.max(out_size)).max(4 / out_size) } else { 1 };
-        let offset = |view: Option<&Layout>| view.map_or(0, |view| view.offset);
-        Self { axes, offsets: [offset(views[0]), offset(views[1]), out.offset], size, out_size, width }
+    pub fn new(inputs: SmallVec<[View; 2]>, outs: SmallVec<[View; 1]>, nodes: usize) -> Self {
+        // A vector is a `Vec128` of the widest type that moves along it, but never less than a word of an output.
+        let moving = inputs.iter().filter(|view| view.axes[0].strides[OWN] > 0);
+        let widest = moving.chain(&outs).map(|view| view.size).fold(1, usize::max);
+        let most = (VEC128_BYTES / widest).min(1 << (MAX_UNROLLED / nodes).max(1).ilog2());
+        let width = outs.iter().map(|out| 4 / out.size).fold(most, usize::max);
+        Self { width: if outs[0].axes[0].strides[OUT] == 1 { width } else { 1 }, inputs, outs, nodes }
     }
 
-    /// The output's contiguous row, and the axes across its rows.
+    /// The first output.
+    pub fn out(&self) -> &View {
+        &self.outs[0]
+    }
+
+    /// Its contiguous row, and the axes across its rows.
     pub fn rows(&self) -> (usize, Axes<2>) {
-        let mut axes = merge(self.axes.iter().map(|axis| axis.pick([OUT, POSITION])));
+        let mut axes = merge(self.out().axes.iter().map(|axis| axis.pick([OUT, POSITION])));
         let len = if axes.first().is_some_and(|axis| axis.strides[0] == 1) { axes.remove(0).extent } else { 1 };
         (len, axes)
     }
 
-    /// Whether every row of the output starts on a vector's boundary.
+    /// Whether each of its rows starts on a vector's boundary.
     pub fn rows_are_aligned(&self) -> bool {
-        self.offsets[OUT].is_multiple_of(self.width)
+        self.out().offsets[OUT].is_multiple_of(self.width)
             && self.rows().1.iter().all(|axis| axis.strides[0].is_multiple_of(self.width))
     }
 
-    /// How to read input number `which` where it lies.
-    pub fn read(&self, which: usize) -> Read {
-        let axes = merge(self.axes.iter().map(|axis| axis.pick([which])));
+    /// How to reach each input, and then each later output, where it lies.
+    pub fn reads(&self) -> Reads {
+        self.inputs.iter().chain(&self.outs[1..]).map(|view| self.read(view)).collect()
+    }
+
+    fn read(&self, view: &View) -> Read {
+        let axes = merge(view.axes.iter().map(|axis| axis.pick([OWN])));
         let inner = axes.first().unwrap_or(&Axis::UNIT);
-        let in_step = |a: usize, b: usize| a % self.width == b % self.width;
-        let aligned = in_step(self.offsets[which], self.offsets[OUT])
-            && self.axes.iter().all(|axis| in_step(axis.strides[which], axis.strides[OUT]));
+        let in_step = |pair: &[usize]| pair[OWN] % self.width == pair[OUT] % self.width;
+        let aligned = in_step(&view.offsets) && view.axes.iter().all(|axis| in_step(&axis.strides));
         let access = match inner.strides[0] {
             0 => Access::Repeated,
             1 if aligned => Access::Aligned,
@@ -75,23 +108,25 @@ impl Problem {
         Read { row: crosses.then_some(inner.extent), axes, access, two_values }
     }
 
-    /// Treats pairs of elements as one, for a copy whose views all keep them together.
+    /// Treats pairs of elements as one, for a copy whose two views keep them together.
     pub fn widen(&mut self) -> bool {
+        let x = &mut self.inputs[0];
         let even = |value: usize| value.is_multiple_of(2);
-        let (inner, outer) = (self.axes[0], &self.axes[1..]);
-        let paired = self.size < 4
-            && (inner.strides[0], inner.strides[OUT]) == (1, 1)
+        let (inner, outer) = (x.axes[0], &x.axes[1..]);
+        let paired = x.size < 4
+            && (inner.strides[OWN], inner.strides[OUT]) == (1, 1)
             && even(inner.extent)
-            && self.offsets.into_iter().chain(outer.iter().flat_map(|axis| axis.strides)).all(even);
+            && x.offsets.into_iter().chain(outer.iter().flat_map(|axis| axis.strides)).all(even);
         if paired {
-            self.axes[0].extent /= 2;
-            self.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
-            (self.offsets, self.size, self.width) =
-                (self.offsets.map(|offset| offset / 2), self.size * 2, self.width / 2);
-            self.out_size = self.size;
-            if self.axes[0].extent == 1 && self.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
-                self.axes.remove(0);
+            x.axes[0].extent /= 2;
+            x.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
+            (x.offsets, x.size, x.fetched) = (x.offsets.map(|offset| offset / 2), 2 * x.size, 2 * x.fetched);
+            if x.axes[0].extent == 1 && x.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
+                x.axes.remove(0);
             }
+            // Only its second offsets are used.
+            self.outs[0] = x.clone();
+            self.width /= 2;
         }
         paired
     }
@@ -129,7 +164,9 @@ impl Slots {
     }
 }
 
-/// How an input is read where it lies. The fields are those of the kernel's `Operand`.
+pub(super) type Reads = SmallVec<[Read; 2]>;
+
+/// How a view is reached where it lies. The fields are those of the kernel's `Operand`.
 #[derive(Debug)]
 pub(super) struct Read {
     pub axes: Axes<1>,
@@ -143,7 +180,7 @@ pub(super) struct Read {
 pub(super) enum Plan {
     /// Each unit writes `batch` vectors. `across` are the axes across the output's rows.
     Stream {
-        reads: [Read; 2],
+        reads: Reads,
         slots: Slots,
         across: Axes<2>,
         batch: usize,
@@ -152,44 +189,49 @@ pub(super) enum Plan {
     Transposed {
         lead: usize,
         along: usize,
-        other: Read,
+        reads: Reads,
     },
     Tiled(Tiling),
 }
 
 impl Problem {
-    /// `streams` says that some input brings a whole vector from memory for each of the output's.
-    pub fn plan(&self, streams: bool, capabilities: &Capabilities, tuning: Tuning) -> Plan {
+    pub fn plan(&self, capabilities: &Capabilities, tuning: Tuning) -> Plan {
         let staged = || Tiling::new(self, capabilities, tuning).map(Plan::Tiled);
         self.transposed(capabilities, tuning).or_else(staged).unwrap_or_else(|| {
             let (len, across) = self.rows();
             let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
             // One `Vec128` a unit from memory is quickest. With less than that in flight, as when only writing, take
             // two.
-            let batch = if streams || slots.total() < 2 * capabilities.units() * tuning.parallelism { 1 } else { 2 };
-            Plan::Stream { reads: [self.read(0), self.read(1)], slots, across, batch }
+            let streams = self.inputs.iter().any(|view| view.fetched * self.width >= VEC128_BYTES);
+            let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;
+            let batch = if streams || is_small || 2 * self.nodes * self.width > MAX_UNROLLED { 1 } else { 2 };
+            Plan::Stream { reads: self.reads(), slots, across, batch }
         })
     }
 
     fn transposed(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
-        let (axes, width) = (&self.axes, self.width);
+        let mut strided = (0..self.inputs.len()).filter(|&which| self.inputs[which].axes[0].strides[OWN] > 1);
+        let lead = strided.next().filter(|_| strided.next().is_none())?;
+        let (x, width) = (&self.inputs[lead], self.width);
+        let axes = &x.axes;
         // Tiles are quicker where enough of them fit, and a square of bytes would not fit in registers.
         let suits = tuning.short_of_shared
             && capabilities.units() == SIDE * SIDE
-            && self.size > 1
-            && self.size == self.out_size
-            && axes[0].strides[OUT] == 1;
-        let lead = (0..2).find(|&which| suits && axes[0].strides[which] > 1 && axes[0].strides[1 - which] <= 1)?;
-        let along = axes.iter().position(|axis| axis.strides[lead] == 1)?;
+            && x.is_free
+            && x.size > 1
+            && x.size * width == VEC128_BYTES
+            && 2 * self.out().size >= x.size
+            && (self.nodes + self.inputs.len()) * width * width <= MAX_UNROLLED;
+        let along = axes.iter().position(|axis| suits && axis.strides[OWN] == 1)?;
         let aligned = |view: usize, unit: usize| {
             let strides = (0..axes.len()).filter(|&axis| axis != unit).map(|axis| axes[axis].strides[view]);
-            strides.chain([self.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(width))
+            strides.chain([x.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(width))
         };
         let fills = |axis: usize| 8 * axes[axis].extent >= 7 * axes[axis].extent.next_multiple_of(SIDE * width);
-        (aligned(lead, along) && aligned(OUT, 0) && fills(0) && fills(along)).then(|| Plan::Transposed {
+        (aligned(OWN, along) && aligned(OUT, 0) && fills(0) && fills(along)).then(|| Plan::Transposed {
             lead,
             along,
-            other: self.read(1 - lead),
+            reads: self.reads(),
         })
     }
 }
@@ -204,16 +246,15 @@ impl Plan {
             return None;
         }
         let inner = Axis { extent: 4, strides: [if x.shape[last] > 1 { x.strides[last] } else { 0 }] };
-        let read = || {
-            let axes = [inner].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
-            Read { axes, access: Access::Partial(x.shape[last]), row: None, two_values: false }
-        };
+        let axes = [inner].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
+        let reads =
+            Reads::from_iter([Read { axes, access: Access::Partial(x.shape[last]), row: None, two_values: false }]);
         let row = |(index, axis): (usize, &Axis<2>)| Axis {
             strides: [axis.strides[1], 4 * volume(&pixels[..index])],
             ..*axis
         };
         let (slots, across) =
             (Slots::new(volume(&pixels), 4, 4, true, false), pixels.iter().enumerate().map(row).collect());
-        Some(Self::Stream { reads: [read(), read()], slots, across, batch: (VEC128_BYTES / (2 * size)).clamp(1, 4) })
+        Some(Self::Stream { reads, slots, across, batch: (VEC128_BYTES / (2 * size)).clamp(1, 4) })
     }
 }

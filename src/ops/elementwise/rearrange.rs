@@ -1,11 +1,14 @@
 //! Moving data: permutations, copies, NC4HW4 packing and 4×4 tiles. Each is a copy between two views.
 
+use std::borrow::Borrow;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Input, copy, copy_and_pad, fill, map};
+use super::{copy, copy_and_pad, fill, map::evaluate};
+use crate::expr::Graph;
 use crate::ops::validate::output;
-use crate::tensor::layout::{Dims, Layout, resolve_permutation};
-use crate::{Activation, BinaryOp, MAX_RANK, Result, Tensor};
+use crate::tensor::layout::{Dims, Layout, resolve_axes, resolve_permutation};
+use crate::{Activation, DType, Error, Expr, MAX_RANK, Result, Tensor};
 
 /// The options of [`untile4x4`](crate::untile4x4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,42 @@ pub fn copy_into(x: &Tensor, out: &Tensor) -> Result<()> {
 fn copying(op: &'static str, x: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
     let out = output(op, out, x.dtype, x.shape(), &[("x", Some(x))])?;
     copy(x, &out).map(|()| out)
+}
+
+/// A new row-major tensor with the `parts` one after another along `axis`. They agree in type and on the other axes.
+///
+/// ```
+/// # let client = cubeops::connect("auto")?;
+/// let x = cubeops::Tensor::from_slice(&client, &[1, 2, 3, 4], [2, 2])?;
+/// assert_eq!(cubeops::concat(&[&x, &x.slice(1, ..1)?], 1)?.to_vec::<i32>()?, [1, 2, 1, 3, 4, 3]);
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn concat(parts: &[impl Borrow<Tensor>], axis: isize) -> Result<Tensor> {
+    joining(parts.iter().map(Borrow::borrow).collect(), axis, None)
+}
+
+/// As [`concat()`], into `out`.
+pub fn concat_into(parts: &[impl Borrow<Tensor>], axis: isize, out: &Tensor) -> Result<()> {
+    joining(parts.iter().map(Borrow::borrow).collect(), axis, Some(out)).map(drop)
+}
+
+fn joining(parts: Vec<&Tensor>, axis: isize, out: Option<&Tensor>) -> Result<Tensor> {
+    let op = "concat";
+    let &lead = parts.first().ok_or_else(|| Error::option(op, "parts", &parts, "at least one tensor"))?;
+    let (axis, mut shape) = (resolve_axes(op, &[axis], lead.rank())?[0], lead.layout.shape.clone());
+    for part in &parts {
+        part.expect_beside(op, "a part", lead)?;
+        part.expect_dtype(op, "a part", lead.dtype)?;
+        shape[axis] = part.shape().get(axis).copied().unwrap_or(1);
+        part.expect_shape(op, "a part", &shape)?;
+    }
+    shape[axis] = parts.iter().fold(0, |len, part| len.saturating_add(part.shape()[axis]));
+    let out = output(op, out, lead.dtype, &shape, &Vec::from_iter(parts.iter().map(|&part| ("a part", Some(part)))))?;
+    parts.into_iter().try_fold(0, |start, part| {
+        let len = part.shape()[axis];
+        copy(&part.clone().planned_as(lead), &out.with(out.layout.narrow(axis, start, len))).map(|()| start + len)
+    })?;
+    Ok(out)
 }
 
 /// A new row-major tensor whose axis `i` is `x`'s `axes[i]`.
@@ -122,7 +161,7 @@ fn bias_view(op: &'static str, x: &Tensor, bias: Option<&Tensor>, shape: &[usize
     let Some(bias) = bias else { return Ok(None) };
     bias.expect_beside(op, "bias", x)?;
     bias.expect_dtype(op, "bias", x.dtype)?;
-    x.expect_type(op, "x", x.dtype != crate::DType::Bool, "a number to take a bias")?;
+    x.expect_type(op, "x", x.dtype != DType::Bool, "a number to take a bias")?;
     let view = bias.layout.broadcast(op, shape)?;
     x.capabilities().require(op, x.dtype, false)?;
     Ok(Some(view))
@@ -135,8 +174,14 @@ fn add_bias(
     activation: Option<Activation>,
     out: &Tensor,
 ) -> Result<()> {
-    let second = bias.map_or(Input::Absent, |(bias, view)| Input::View(bias, view));
-    map(x, [Input::View(x, view), second], bias.map(|_| BinaryOp::Add), activation, out)
+    let (x, bias) = (x.with(view.clone()), bias.map(|(bias, view)| bias.with(view.clone())));
+    if bias.is_none() && activation.is_none() {
+        return copy(&x, out);
+    }
+    let sum = bias.map_or_else(|| Expr::from(&x), |bias| &x + bias).then(activation);
+    let mut graph = Graph::new("permute");
+    let root = graph.add(&sum, None).map(|node| graph.root(node))?;
+    evaluate(&mut graph, &x, &[root], std::slice::from_ref(out))
 }
 
 /// A part of an axis that is grouped in fours: `groups` of them from `first`, with `slots` elements in each.

@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use super::plan::{OUT, Problem, Slots};
+use super::plan::{OUT, OWN, Slots};
 use crate::kernels::io::VEC128_BYTES;
 use crate::tensor::layout::{Axes, Axis, Dims, count, merge, volume};
 
@@ -30,7 +30,18 @@ pub(super) struct Tile {
     pub vec128s: usize,
 }
 
-impl Problem {
+/// The staged input beside the first output. The fields are those of its [`View`](super::plan::View).
+#[derive(Debug)]
+pub(super) struct Reordering {
+    pub axes: Axes<3>,
+    pub offsets: [usize; 2],
+    pub size: usize,
+    /// Bytes in an element of that output, and elements in a vector.
+    pub out_size: usize,
+    pub width: usize,
+}
+
+impl Reordering {
     /// Elements of the output in a sector, or a vector if that is more.
     pub(super) fn sector(&self) -> usize {
         (SECTOR / self.out_size).max(self.width)
@@ -38,7 +49,12 @@ impl Problem {
 }
 
 /// How many axes of `order` form one contiguous row of a tile in view number `view`.
-fn contiguous_axes(problem: &Problem, extents: &[usize], view: usize, order: impl IntoIterator<Item = usize>) -> usize {
+fn contiguous_axes(
+    problem: &Reordering,
+    extents: &[usize],
+    view: usize,
+    order: impl IntoIterator<Item = usize>,
+) -> usize {
     let mut next = Some(1);
     let continues = |axis: &usize| {
         let Axis { extent, strides } = problem.axes[*axis];
@@ -56,27 +72,27 @@ impl Tile {
     }
 
     /// Tiles along an axis.
-    pub fn count(&self, problem: &Problem, axis: usize) -> usize {
+    pub fn count(&self, problem: &Reordering, axis: usize) -> usize {
         problem.axes[axis].extent.div_ceil(self.step(axis))
     }
 
     /// Tiles in all.
-    pub fn total(&self, problem: &Problem) -> usize {
+    pub fn total(&self, problem: &Reordering) -> usize {
         (0..problem.axes.len()).map(|axis| self.count(problem, axis)).product()
     }
 
     /// How many axes form a row of the output.
-    pub fn row_axes(&self, problem: &Problem) -> usize {
+    pub fn row_axes(&self, problem: &Reordering) -> usize {
         contiguous_axes(problem, &self.extents, OUT, 0..problem.axes.len())
     }
 
     /// The merged axes of that row, with their strides in shared memory.
-    pub fn row(&self, problem: &Problem) -> Axes<1> {
+    pub fn row(&self, problem: &Reordering) -> Axes<1> {
         merge((0..self.row_axes(problem)).map(|axis| Axis { extent: self.extents[axis], strides: [self.shared[axis]] }))
     }
 
     /// Whether every row of the output starts at a multiple of `grain`.
-    pub fn starts_on(&self, problem: &Problem, grain: usize) -> bool {
+    pub fn starts_on(&self, problem: &Reordering, grain: usize) -> bool {
         let (axes, last) = (&problem.axes, self.row_axes(problem) - 1);
         let cut = (self.count(problem, last) > 1).then(|| self.step(last) * axes[last].strides[OUT]);
         let starts = axes[last + 1..].iter().map(|axis| axis.strides[OUT]).chain(cut);
@@ -87,9 +103,8 @@ impl Tile {
 /// The tiles that could serve a problem.
 #[derive(Clone, Copy)]
 pub(super) struct Choice<'a> {
-    pub problem: &'a Problem,
-    /// The staged input, and the axes that it moves along, in its memory order.
-    pub lead: usize,
+    pub problem: &'a Reordering,
+    /// The axes that the input moves along, in its memory order.
     pub order: &'a [usize],
     pub units: usize,
     /// `Vec128`s of shared memory.
@@ -160,7 +175,7 @@ impl Choice<'_> {
 
     /// The box whose rows have about `rows` elements: in the input, and in the output.
     fn tile(&self, rows: [usize; 2], overlaps: bool) -> Tile {
-        let Self { problem, lead, order, .. } = *self;
+        let Self { problem, order, .. } = *self;
         let axes = &problem.axes;
         let mut extents = Dims::from_elem(1, axes.len());
         let mut cover = |order: &mut dyn Iterator<Item = usize>, row: usize| {
@@ -202,12 +217,12 @@ impl Choice<'_> {
         }
 
         let per_vec128 = VEC128_BYTES / problem.size;
-        let stride = |axis: usize| axes[axis].strides[lead];
-        let row = &order[..contiguous_axes(problem, &extents, lead, order.iter().copied())];
+        let stride = |axis: usize| axes[axis].strides[OWN];
+        let row = &order[..contiguous_axes(problem, &extents, OWN, order.iter().copied())];
         let step = |axis: usize| if row.contains(&axis) { stride(axis) * steps[axis] } else { stride(axis) };
         let starts =
             (0..axes.len()).filter(|&axis| !row.contains(&axis) || extents[axis] < axes[axis].extent).map(step);
-        let lead_in = if starts.chain([problem.offsets[lead]]).all(|step| step.is_multiple_of(per_vec128)) {
+        let lead_in = if starts.chain([problem.offsets[OWN]]).all(|step| step.is_multiple_of(per_vec128)) {
             0
         } else {
             per_vec128 - 1

@@ -1,7 +1,7 @@
 //! The plan for inputs that lie in another order than the output, and so are staged in tiles.
 
-use super::plan::{OUT, Problem, Read};
-use super::tile::{Choice, LONG_ROW, Tile};
+use super::plan::{OUT, OWN, Problem, Reads, View};
+use super::tile::{Choice, LONG_ROW, Reordering, Tile};
 use crate::kernels::{
     elementwise::{Path, tile_words},
     io::VEC128_BYTES,
@@ -9,13 +9,15 @@ use crate::kernels::{
 use crate::tensor::layout::{Axis, Dims, volume};
 use crate::{Capabilities, Tuning};
 
+/// The most inputs that are staged. More would leave too little room for each.
+const MAX_STAGED: usize = 3;
+
 #[derive(Debug)]
 pub(super) struct Tiling {
-    /// Which inputs are staged. If both are, they have the same strides.
-    pub staged: [bool; 2],
-    pub lead: usize,
-    /// How the other input is read, unless it is staged too.
-    pub other: Read,
+    pub reordering: Reordering,
+    /// The inputs that are staged, which all lie alike.
+    pub staged: Dims,
+    pub reads: Reads,
     pub units: usize,
     pub tile: Tile,
     /// The order in which cubes take the axes.
@@ -26,14 +28,14 @@ pub(super) struct Tiling {
     pub gaps: bool,
 }
 
-/// The axes along which input `which` moves, in its memory order, if reading it in the output's order would be slow.
-fn foreign_order(problem: &Problem, which: usize) -> Option<Dims> {
-    let stride = |axis: usize| problem.axes[axis].strides[which];
-    let mut order: Dims = (0..problem.axes.len()).filter(|&axis| stride(axis) > 0).collect();
+/// The axes along which an input moves, in its memory order, if reading it in the output's order would be slow.
+fn foreign_order(x: &View) -> Option<Dims> {
+    let stride = |axis: usize| x.axes[axis].strides[OWN];
+    let mut order: Dims = (0..x.axes.len()).filter(|&axis| stride(axis) > 0).collect();
     let in_order = order.is_sorted_by_key(|&axis| stride(axis));
     order.sort_by_key(|&axis| stride(axis));
-    let straight = order.first() == Some(&0) && problem.axes[0].extent * problem.size >= LONG_ROW;
-    (!in_order && !straight && stride(0) > 0 && stride(order[0]) == 1).then_some(order)
+    let straight = order.first() == Some(&0) && x.axes[0].extent * x.size >= LONG_ROW;
+    (x.is_free && !in_order && !straight && stride(0) > 0 && stride(order[0]) == 1).then_some(order)
 }
 
 /// The way to a vector's elements along the merged axes of a `row` that locates the fewest of them by division.
@@ -52,24 +54,28 @@ fn path(row: &[Axis<1>], width: usize, aligned: bool) -> Path {
 }
 
 impl Tiling {
-    pub fn new(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
+    pub fn new(whole: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
         // One cube reads so few elements in any order, and the host is spared the planning.
-        if problem.axes[0].strides[OUT] != 1 || volume(&problem.axes) <= capabilities.units() {
+        if whole.out().axes[0].strides[OUT] != 1 || volume(&whole.out().axes) <= capabilities.units() {
             return None;
         }
-        let (lead, order) = (0..2).find_map(|which| Some((which, foreign_order(problem, which)?)))?;
-        let per_vec128 = VEC128_BYTES / problem.size;
-        let twins = problem.axes.iter().all(|axis| axis.strides[0] == axis.strides[1])
-            && problem.offsets[0] % per_vec128 == problem.offsets[1] % per_vec128;
-        let staged = [lead == 0, lead == 1 || twins];
-        let copies = 1 + usize::from(twins);
+        let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x)?)));
+        let (x, order) = foreign.max_by_key(|(x, _)| x.fetched)?;
+        let phase = |view: &View| view.offsets[OWN] * view.size % VEC128_BYTES;
+        let is_twin =
+            |view: &View| view.is_free && view.axes == x.axes && view.size == x.size && phase(view) == phase(x);
+        let staged: Dims =
+            (0..whole.inputs.len()).filter(|&which| is_twin(&whole.inputs[which])).take(MAX_STAGED).collect();
+        let (out_size, width, copies) = (whole.out().size, whole.width, staged.len());
+        let reordering = Reordering { axes: x.axes.clone(), offsets: x.offsets, size: x.size, out_size, width };
+        let problem = &reordering;
 
         let units = if tuning.short_of_shared { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
         // Four `Vec128`s a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
         let depth = if problem.size == 2 && !tuning.short_of_shared { 10 } else { 5 };
         let room = units * (1..=depth).rev().find(fits)?;
-        let choice = Choice { problem, lead, order: &order, units, room };
+        let choice = Choice { problem, order: &order, units, room };
         let mut tile = choice.squarest();
         // Weighing other tiles takes the host some microseconds, which only a device that is filled many times repays.
         let tidy = tile.regular && tile.starts_on(problem, problem.width);
@@ -81,18 +87,21 @@ impl Tiling {
         let path = path(&row, problem.width, aligned);
         // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
         let is_short = matches!(path, Path::Turns(period) | Path::Cycle(period) if period < problem.width);
-        let gaps = !is_short || row[1].strides[0] * problem.size > 4;
-        let (order, other) = (tile.grid_order(problem, &order, staged), problem.read(1 - lead));
-        Some(Self { staged, lead, other, units, tile, order, cell, path, gaps })
+        // So are vectors that lie an odd number of words apart, or of pairs of words.
+        let is_spread =
+            matches!(row[..], [only] if !(only.strides[0] * problem.width * problem.size).is_multiple_of(16));
+        let gaps = if is_short { row[1].strides[0] * problem.size > 4 } else { !is_spread };
+        let streams = |which: usize| !staged.contains(&which) && whole.inputs[which].axes[0].strides[OWN] == 1;
+        let order = tile.grid_order(problem, &order, (0..whole.inputs.len()).any(streams));
+        Some(Self { reordering, staged, reads: whole.reads(), units, tile, order, cell, path, gaps })
     }
 }
 
 impl Tile {
     /// The order in which cubes take the axes. It continues the output's rows and the input's in turn, so that tiles
     /// which share a line of memory run at about the same time.
-    fn grid_order(&self, problem: &Problem, order: &[usize], staged: [bool; 2]) -> Dims {
-        // An input that streams beside the output must be read in its order.
-        let streams = (0..2).any(|which| !staged[which] && problem.axes[0].strides[which] == 1);
+    /// An input that `streams` beside the output must be read in its order.
+    fn grid_order(&self, problem: &Reordering, order: &[usize], streams: bool) -> Dims {
         let mut taken = Dims::new();
         loop {
             let count = |axis: usize| self.count(problem, axis);
@@ -109,10 +118,14 @@ mod tests {
     use super::*;
     use crate::tensor::layout::Layout;
 
+    fn tiling(x: &Layout, size: usize) -> Option<Tiling> {
+        let out = Layout::contiguous(&x.shape);
+        let view = |own| [View { is_free: true, ..View::new(own, &out, &out.order(), size) }].into_iter();
+        Tiling::new(&Problem::new(view(x).collect(), view(&out).collect(), 1), &Capabilities::minimal(), Tuning::WGPU)
+    }
+
     fn plan(shape: &[usize], axes: &[usize], size: usize) -> Option<Tiling> {
-        let x = Layout::contiguous(shape).select(axes.iter().copied());
-        let problem = Problem::new([Some(&x), None], &Layout::contiguous(&x.shape), size, size);
-        Tiling::new(&problem, &Capabilities::minimal(), Tuning::WGPU)
+        tiling(&Layout::contiguous(shape).select(axes.iter().copied()), size)
     }
 
     #[test]
@@ -123,10 +136,8 @@ mod tests {
     #[test]
     fn a_tile_stays_small_along_an_axis_that_its_input_repeats_along() {
         for len in [3001, 4095, 10_001] {
-            let out = Layout::contiguous(&[len, len, 3]);
-            let points = Layout { strides: [1, 0, len][..].into(), ..out.clone() };
-            let problem = Problem::new([Some(&points), None], &out, 4, 4);
-            let tile = Tiling::new(&problem, &Capabilities::minimal(), Tuning::WGPU).unwrap().tile;
+            let points = Layout { strides: [1, 0, len][..].into(), ..Layout::contiguous(&[len, len, 3]) };
+            let tile = tiling(&points, 4).unwrap().tile;
             assert!(tile.extents.iter().product::<usize>() <= 8 << 10, "{tile:?}");
         }
     }

@@ -2,14 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{launch::Reduction, mean_rule, total_type};
+use super::{launch::Reduction, mean_rule, plan::axis, total_type};
+use crate::expr::{Graph, Input, Root};
 use crate::kernels::{
+    expr::ExpressionLaunch,
     numeric::{Reducer, Rule},
-    reduce::Stage,
+    reduce::StageArgs,
 };
 use crate::ops::{elementwise::fill, validate::output};
 use crate::tensor::layout::{Axes, Axis};
-use crate::{Activation, BinaryOp, DType, Result, Scalar, Tensor};
+use crate::{Activation, BinaryOp, DType, Expr, Result, Scalar, Tensor};
 
 const OP: &str = "dense";
 
@@ -133,26 +135,53 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     if result.is_empty() || (n == 0 && mean) {
         return fill(x, Scalar::Float(f64::NAN).to_bits(x.dtype).unwrap_or_default(), &result).map(|()| result);
     }
-    let (capabilities, rule) = (x.capabilities(), if mean { mean_rule(x.dtype, x.dtype) } else { Rule::Sum });
+    let (capabilities, rule) = (x.capabilities(), if mean { mean_rule(x.dtype) } else { Rule::Sum });
+    let stored = x.dtype;
     let [x, weights, out] = [x, weights, &result].map(|tensor| tensor.for_arithmetic(capabilities));
     let bias = bias.map(|bias| bias.for_arithmetic(capabilities));
     let (x, weights, bias, out) = (&*x, &*weights, bias.as_deref(), &*out);
     let (w, xs, outs) = (&weights.strides()[weights.rank() - 3..], x.strides(), out.strides());
     let net = if weights.rank() == 4 { weights.strides()[0] } else { 0 };
     let biases = bias.map_or(&[0, 0][..], Tensor::strides);
-    let batch = Axis { extent: out.shape()[0], strides: [net, xs[0], outs[0], 0] };
+    let batch = axis(out.shape()[0], [outs[0], 0, net, xs[0]]);
     let mut kept = Axes::from_slice(&[
-        Axis { extent: out.shape()[2], strides: [w[2], xs[2], outs[2], biases[1]] },
-        Axis { extent: out.shape()[1], strides: [w[0], 0, outs[1], biases[0]] },
+        axis(out.shape()[2], [outs[2], biases[1], w[2], xs[2]]),
+        axis(out.shape()[1], [outs[1], biases[0], w[0], 0]),
     ]);
     let shares_weights = net == 0 && batch.extent > 1;
     kept.extend((!shares_weights).then_some(batch));
-    let reduced = Axes::from_slice(&[Axis { extent: n, strides: [w[1], xs[1]] }]);
+    let reduced = Axes::from_slice(&[axis(n, [0, 0, w[1], xs[1]])]);
     let batch = if shares_weights { batch } else { Axis::UNIT };
 
-    let stage = Stage::Combined(if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul });
-    let (divisor, activation) = (mean.then_some(n), options.activation);
-    let reduction = Reduction { op: OP, lead: x, stage, a: weights, b: Some(x), divisor, bias, activation, out };
-    reduction.run(&reduction.plan(kept, reduced, batch, Reducer { rule, dtype: out.dtype }, options.strategy))?;
+    // The kernel supplies each operand of both expressions.
+    let total = total_type(stored);
+    let operand = |dtype: DType| Expr::supplied(if dtype.is_float() { total } else { dtype }).cast(total);
+    let combine = if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul };
+    let terms = compile(x, &operand(stored).binary(combine, operand(stored)), &[weights.dtype, x.dtype])?;
+    let biased = bias.map_or_else(|| operand(total), |bias| operand(total) + operand(bias.dtype));
+    let wrapped = if total.is_float() { biased } else { biased.cast(dtype) };
+    let types = Vec::from_iter([total].into_iter().chain(bias.map(Tensor::dtype)));
+    let then =
+        (bias.is_some() || options.activation.is_some()).then(|| compile(x, &wrapped.then(options.activation), &types));
+
+    let (reducer, operands) = (Reducer { rule, dtype: out.dtype }, &[Input::whole(weights), Input::whole(x)]);
+    let reduction =
+        Reduction { op: OP, lead: x, reducer, operands, divisor: mean.then_some(n), bias, means: None, out };
+    reduction.run(
+        &reduction.plan(kept, reduced, batch, options.strategy),
+        StageArgs::Terms(terms),
+        then.transpose()?,
+    )?;
     Ok(result)
+}
+
+/// An expression of supplied values, which are stored as these `types`.
+fn compile(lead: &Tensor, expr: &Expr, types: &[DType]) -> Result<ExpressionLaunch> {
+    let mut graph = Graph::new(OP);
+    let node = graph.add(expr, None)?;
+    Ok(graph.compile(
+        types.iter().copied().enumerate(),
+        [Root { node, stored: graph.dtype(node) }],
+        lead.capabilities(),
+    ))
 }

@@ -3,22 +3,21 @@
 mod dense;
 mod launch;
 mod plan;
+mod terms;
 
-pub use self::dense::{Combine, Dense, Pool, Strategy, dense, dense_into};
 use std::borrow::Borrow;
 
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use self::launch::Reduction;
-use crate::kernels::{
-    numeric::{Reducer, Rule},
-    reduce::Stage,
-};
-use crate::ops::elementwise::{copy, fill};
+pub use self::dense::{Combine, Dense, Pool, Strategy, dense, dense_into};
+use self::terms::Terms;
+use crate::error::{expect_option, expect_within};
+use crate::kernels::numeric::Rule;
+use crate::ops::elementwise::fill;
 use crate::ops::validate::output;
-use crate::tensor::layout::{Axis, Dims, count, resolve_axes};
-use crate::{DType, Error, Result, Scalar, Tensor};
+use crate::tensor::layout::{Dims, count, resolve_axes};
+use crate::{DType, Error, Expr, Result, Scalar, Tensor};
 
 const OP: &str = "reduce";
 
@@ -41,6 +40,10 @@ pub enum ReduceOp {
     ArgMin,
     /// The position of the first greatest element, along one axis.
     ArgMax,
+    /// The squared deviations from the mean, over their number less [`correction`](Reduce::correction). For floats.
+    Var,
+    /// The logarithm of the sum of the exponentials, for floats: -inf over no elements.
+    LogSumExp,
 }
 
 impl ReduceOp {
@@ -49,7 +52,7 @@ impl ReduceOp {
 
     /// This reduction over `axes`, which are dropped from the shape.
     pub fn over(self, axes: impl Into<Vec<isize>>) -> Reduce {
-        Reduce { kind: self, axes: axes.into(), keep_dims: false, dtype: None }
+        Reduce { kind: self, axes: axes.into(), keep_dims: false, dtype: None, correction: 0 }
     }
 
     /// Whether the result is a position.
@@ -69,9 +72,12 @@ pub struct Reduce {
     /// Keep each reduced axis, with extent 1.
     #[serde(default)]
     pub keep_dims: bool,
-    /// For `Sum`, `Prod` and `Mean`: the result's type, to which each element is cast first.
+    /// For all but the extremes and their positions: the result's type, to which each element is cast first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dtype: Option<DType>,
+    /// For `Var`: what to take from the number of elements. 1 gives the sample variance, which is PyTorch's default.
+    #[serde(default, skip_serializing_if = "num_traits::Zero::is_zero")]
+    pub correction: usize,
 }
 
 impl Reduce {
@@ -80,14 +86,19 @@ impl Reduce {
         Self { keep_dims: true, ..self }
     }
 
+    /// Divides a variance by the number of elements less this.
+    pub fn correction(self, correction: usize) -> Self {
+        Self { correction, ..self }
+    }
+
     /// Casts each element to `dtype`, and gives the result in that type.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }
 }
 
-/// Reduces `x` over some axes. Half types accumulate in `f32`, sums and products of narrow integers have 32 bits,
-/// and repeated runs give the same bits.
+/// Reduces a tensor over some axes, or an [`Expr`] in the same pass. Half types accumulate in `f32`, sums and products of
+/// narrow integers have 32 bits, and repeated runs give the same bits.
 ///
 /// ```
 /// use cubeops::{ReduceOp, Tensor, reduce};
@@ -95,25 +106,76 @@ impl Reduce {
 /// let x = Tensor::from_slice(&client, &[1.0f32, 5.0, 3.0, 8.0, 2.0, 2.0], [2, 3])?;
 /// assert_eq!(reduce(&x, ReduceOp::Mean.over([1]))?.to_vec::<f32>()?, [3.0, 4.0]);
 /// assert_eq!(reduce(&x, ReduceOp::ArgMax.over([-1]))?.to_vec::<u32>()?, [1, 0]);
+/// assert_eq!(reduce((&x - 2.0).square(), ReduceOp::Sum.over([1]))?.to_vec::<f32>()?, [11.0, 36.0]);
 /// # Ok::<(), cubeops::Error>(())
 /// ```
-pub fn reduce(x: &Tensor, options: impl Borrow<Reduce>) -> Result<Tensor> {
-    reducing(x, options.borrow(), None)
+pub fn reduce(x: impl Into<Expr>, options: impl Borrow<Reduce>) -> Result<Tensor> {
+    reducing(&x.into(), options.borrow(), None, None).map(|results| results.0)
 }
 
 /// As [`reduce`], into `out`. The arg kinds write `u32`, `i32` or `i64`. A sum or a product of narrow integers wraps
 /// into an `out` of their own type.
-pub fn reduce_into(x: &Tensor, options: impl Borrow<Reduce>, out: &Tensor) -> Result<()> {
-    reducing(x, options.borrow(), Some(out)).map(drop)
+pub fn reduce_into(x: impl Into<Expr>, options: impl Borrow<Reduce>, out: &Tensor) -> Result<()> {
+    reducing(&x.into(), options.borrow(), Some(out), None).map(drop)
 }
 
-fn reducing(x: &Tensor, options: &Reduce, out: Option<&Tensor>) -> Result<Tensor> {
-    let (axes, shape, dtype) = validate(x, options)?;
-    let positions = out.filter(|_| options.kind.is_arg());
-    positions.map_or(Ok(()), |out| out.expect_index_type(OP, "out", x.shape()[axes[0]]))?;
-    let wrapped = out.filter(|out| options.dtype.is_none() && x.dtype.is_integer() && out.dtype == x.dtype);
-    let out = output(OP, out, positions.or(wrapped).map_or(dtype, Tensor::dtype), &shape, &[("x", Some(x))])?;
-    run(x, options.kind, &axes, &out).map(|()| out)
+/// The variance and the mean, in one pass. The options are those of [`ReduceOp::Var`].
+///
+/// ```
+/// use cubeops::{ReduceOp, Tensor};
+/// # let client = cubeops::connect("auto")?;
+/// let x = Tensor::from_slice(&client, &[1.0f32, 3.0, 10.0, 20.0], [2, 2])?;
+/// let (var, mean) = cubeops::var_mean(&x, ReduceOp::Var.over([1]))?;
+/// assert_eq!((var.to_vec::<f32>()?, mean.to_vec::<f32>()?), (vec![1.0, 25.0], vec![2.0, 15.0]));
+/// # Ok::<(), cubeops::Error>(())
+/// ```
+pub fn var_mean(x: impl Into<Expr>, options: impl Borrow<Reduce>) -> Result<(Tensor, Tensor)> {
+    let (var, mean) = reducing(&x.into(), options.borrow(), None, Some(None))?;
+    Ok((var, mean.expect("the mean was asked for")))
+}
+
+/// As [`var_mean`], into `var` and `mean`.
+pub fn var_mean_into(x: impl Into<Expr>, options: impl Borrow<Reduce>, var: &Tensor, mean: &Tensor) -> Result<()> {
+    reducing(&x.into(), options.borrow(), Some(var), Some(Some(mean))).map(drop)
+}
+
+/// `mean` is present if the means are wanted too, with their output if the caller gives one.
+fn reducing(
+    x: &Expr,
+    options: &Reduce,
+    out: Option<&Tensor>,
+    mean: Option<Option<&Tensor>>,
+) -> Result<(Tensor, Option<Tensor>)> {
+    let (kind, terms) = (options.kind, Terms::new(OP, x)?);
+    expect_option(OP, "kind", kind, mean.is_none() || kind == ReduceOp::Var, "`Var` to have the mean too")?;
+    let (axes, shape, dtype) = validate(&terms, options)?;
+    let positions = out.filter(|_| kind.is_arg());
+    positions.map_or(Ok(()), |out| out.expect_index_type(OP, "out", terms.shape()[axes[0]]))?;
+    let wrapped = out.filter(|out| options.dtype.is_none() && out.dtype.is_integer() && out.dtype == terms.dtype());
+    let (dtype, others) = (positions.or(wrapped).map_or(dtype, Tensor::dtype), terms.tensors());
+    let out = output(OP, out, dtype, &shape, &others)?;
+    let mean = mean.map(|mean| output(OP, mean, dtype, &shape, &others)).transpose()?;
+    mean.iter().try_for_each(|mean| mean.expect_writable(OP, "mean", &[("`var`", Some(&out))]))?;
+
+    let len = count(&Dims::from_iter(axes.iter().map(|&axis| terms.shape()[axis])));
+    let (rule, divisor, nothing) = match kind {
+        ReduceOp::Sum => (Rule::Sum, None, 0.0),
+        ReduceOp::Mean => (mean_rule(terms.held_by(dtype)), Some(len), f64::NAN),
+        ReduceOp::Prod => (if dtype.is_float() { Rule::ScaledProduct } else { Rule::Product }, None, 1.0),
+        ReduceOp::Min | ReduceOp::Max => (Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true }, None, 0.0),
+        ReduceOp::ArgMin | ReduceOp::ArgMax => (Rule::Winner { greatest: kind == ReduceOp::ArgMax }, None, 0.0),
+        ReduceOp::Var => (Rule::Moments, Some(len.saturating_sub(options.correction)), f64::NAN),
+        ReduceOp::LogSumExp => (Rule::LogSumExp, None, f64::NEG_INFINITY),
+    };
+    if len == 0 || out.is_empty() {
+        let bits = Scalar::Float(nothing).to_bits(dtype).unwrap_or_default();
+        mean.iter().chain([&out]).try_for_each(|out| fill(terms.lead(), bits, out))?;
+    } else if axes.is_empty() && kind != ReduceOp::Var {
+        terms.write(&out)?;
+    } else {
+        terms.reduce(rule, divisor, &axes, &out, mean.as_ref())?;
+    }
+    Ok((out, mean))
 }
 
 /// The type of a sum or a product.
@@ -121,87 +183,65 @@ fn total_type(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { dtype.widened() }
 }
 
-/// The rule for a mean of `x` in `dtype`. Sums of integers or of `f16` cannot overflow.
-fn mean_rule(x: DType, dtype: DType) -> Rule {
-    if x.is_float() && x != DType::F16 && dtype != DType::F16 { Rule::GuardedSum } else { Rule::Sum }
+/// The rule for a mean of terms that this type holds. Sums of integers or of `f16` cannot overflow.
+fn mean_rule(x: DType) -> Rule {
+    if x.is_float() && x != DType::F16 { Rule::GuardedSum } else { Rule::Sum }
 }
 
 /// The reduced axes, and the result's shape and type.
-fn validate(x: &Tensor, options: &Reduce) -> Result<(Dims, Dims, DType)> {
-    let axes = resolve_axes(OP, &options.axes, x.rank())?;
+fn validate(terms: &Terms, options: &Reduce) -> Result<(Dims, Dims, DType)> {
+    use ReduceOp::*;
+    let (from, shape, capabilities) = (terms.dtype(), terms.shape(), terms.lead().capabilities());
+    let axes = resolve_axes(OP, &options.axes, shape.len())?;
+    let refused = |expected| Err(Error::Type { op: OP, name: "x", dtype: from, expected });
     let dtype = match (options.kind, options.dtype) {
-        (ReduceOp::Mean, None) => {
-            x.expect_type(OP, "x", x.dtype.is_float(), "a float to have a mean, unless `dtype` names one")?;
-            x.dtype
-        }
-        (ReduceOp::Prod, None) if x.dtype == DType::Bool => {
-            return Err(Error::Type { op: OP, name: "x", dtype: x.dtype, expected: "a number" });
-        }
-        (ReduceOp::Sum | ReduceOp::Prod, None) => total_type(x.dtype),
-        (ReduceOp::Mean, Some(dtype)) if dtype.is_float() => dtype,
-        (ReduceOp::Sum | ReduceOp::Prod, Some(dtype)) if dtype != DType::Bool => dtype,
+        (Mean | Var | LogSumExp, None) if from.is_float() => from,
+        (Mean | Var | LogSumExp, None) => return refused("a float for this reduction, unless `dtype` names one"),
+        (Prod, None) if from == DType::Bool => return refused("a number"),
+        (Sum | Prod, None) => total_type(from),
+        (Mean | Var | LogSumExp, Some(dtype)) if dtype.is_float() => dtype,
+        (Sum | Prod, Some(dtype)) if dtype != DType::Bool => dtype,
         (_, Some(dtype)) => {
-            let expected = "a number for a sum or a product, a float for a mean, and otherwise absent";
+            let expected = "a number for a sum or a product, absent for an extreme, and otherwise a float";
             return Err(Error::option(OP, "dtype", format_args!("{dtype}"), expected));
         }
-        (kind, None) => {
-            x.expect_form(OP, "x", axes.iter().all(|&axis| x.shape()[axis] > 0), "non-empty along the reduced axes")?;
-            if kind.is_arg() { DType::U32 } else { x.dtype }
+        (_, None) if axes.iter().any(|&axis| shape[axis] == 0) => {
+            return Err(Error::Shape {
+                op: OP,
+                name: "x",
+                shape: shape.to_vec(),
+                expected: "non-empty along the reduced axes",
+            });
+        }
+        (Min | Max, None) => from,
+        (ArgMin | ArgMax, None) => {
+            let [axis] = axes[..] else {
+                return Err(Error::Axes {
+                    op: OP,
+                    axes: options.axes.clone(),
+                    rank: shape.len(),
+                    expected: "exactly one",
+                });
+            };
+            expect_within(OP, shape[axis] as u128, "elements along the axis", u32::MAX.into())?;
+            DType::U32
         }
     };
-    if options.kind.is_arg() {
-        if axes.len() != 1 {
-            return Err(Error::Axes { op: OP, axes: options.axes.clone(), rank: x.rank(), expected: "exactly one" });
-        }
-        x.expect_positions(OP, axes[0])?;
-    }
-    x.capabilities().require(OP, x.dtype, false)?;
-    x.capabilities().require(OP, dtype, false)?;
-    let extent =
-        |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(x.shape()[axis]) };
-    let shape = (0..x.rank()).filter_map(extent).collect();
-    Ok((axes, shape, dtype))
+    expect_option(
+        OP,
+        "correction",
+        options.correction,
+        options.correction == 0 || options.kind == Var,
+        "0 unless the kind is `Var`",
+    )?;
+    capabilities.require(OP, from, false)?;
+    capabilities.require(OP, dtype, false)?;
+    let extent = |axis: usize| if axes.contains(&axis) { options.keep_dims.then_some(1) } else { Some(shape[axis]) };
+    let kept = (0..shape.len()).filter_map(extent).collect();
+    Ok((axes, kept, dtype))
 }
 
-fn run(x: &Tensor, kind: ReduceOp, axes: &[usize], out: &Tensor) -> Result<()> {
-    if axes.is_empty() && x.dtype == out.dtype {
-        return copy(x, out);
-    }
-    if x.is_empty() {
-        let value = if kind == ReduceOp::Mean { Scalar::Float(f64::NAN) } else { (kind == ReduceOp::Prod).into() };
-        return fill(x, value.to_bits(out.dtype).unwrap_or_default(), out);
-    }
-    let rule = match kind {
-        ReduceOp::Sum => Rule::Sum,
-        ReduceOp::Mean => mean_rule(x.dtype, out.dtype),
-        ReduceOp::Prod if out.dtype.is_float() => Rule::ScaledProduct,
-        ReduceOp::Prod => Rule::Product,
-        ReduceOp::Min | ReduceOp::Max => Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true },
-        ReduceOp::ArgMin | ReduceOp::ArgMax => Rule::Winner { greatest: kind == ReduceOp::ArgMax },
-    };
-    let divisor = (kind == ReduceOp::Mean).then(|| count(&x.layout.select(axes.iter().copied()).shape));
-    reduce_with(OP, x, rule, divisor, axes, out)
-}
-
-/// Combines a tensor that is not empty over `axes`, in the type of `out` unless that holds positions. `out` has all the
-/// other axes, and either all of these or none.
-pub(crate) fn reduce_with(
-    op: &'static str,
-    x: &Tensor,
-    rule: Rule,
-    divisor: Option<usize>,
-    axes: &[usize],
-    out: &Tensor,
-) -> Result<()> {
-    let cast = (!matches!(rule, Rule::Winner { .. }) && out.dtype != x.dtype).then_some(out.dtype);
-    let (x, out) = (&*x.for_arithmetic(x.capabilities()), &*out.for_arithmetic(x.capabilities()));
-    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).enumerate().map(|(index, axis)| {
-        let out_axis = if out.rank() == x.rank() { axis } else { index };
-        Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0, out.strides()[out_axis], 0] }
-    });
-    let reduced = axes.iter().map(|&axis| Axis { extent: x.shape()[axis], strides: [x.strides()[axis], 0] });
-    let reducer = Reducer { rule, dtype: if cast.is_some() { out.dtype } else { x.dtype } };
-    let stage = Stage::Values(x.capabilities().format(cast.unwrap_or(x.dtype)));
-    let reduction = Reduction { op, lead: x, stage, a: x, b: None, divisor, bias: None, activation: None, out };
-    reduction.run(&reduction.plan(kept.collect(), reduced.collect(), Axis::UNIT, reducer, Strategy::Auto))
+/// Combines a tensor that is not empty over `axes`, into `out`, which has its type and all its other axes.
+pub(crate) fn reduce_with(op: &'static str, x: &Tensor, rule: Rule, axes: &[usize], out: &Tensor) -> Result<()> {
+    Terms::new(op, &x.into())?.reduce(rule, None, axes, out, None)
 }

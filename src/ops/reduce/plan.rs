@@ -1,9 +1,11 @@
 //! How a reduction is shared among units, cubes and launches.
 
+use smallvec::SmallVec;
+
 use crate::kernels::collective::ReductionGroup;
 use crate::kernels::io::{Access, VEC128_BYTES};
 use crate::kernels::numeric::{Reducer, Rule};
-use crate::kernels::reduce::{A, B, BIAS, OUT};
+use crate::kernels::reduce::{A, OUT, SIDE};
 use crate::tensor::layout::{Axes, Axis, merge, volume};
 use crate::{Capabilities, Strategy, Tuning};
 
@@ -16,23 +18,40 @@ const MAX_STATES: usize = 32;
 /// Outputs that share each vector of a batch.
 const STACK: usize = 4;
 
-/// The axes of a reduction, with the strides of `a`, `b`, and for kept ones the output and the bias.
+/// The most operands of an expression that is reduced in the same pass.
+pub(super) const MAX_OPERANDS: usize = 6;
+/// The views that an axis has strides for, and the operand after `a`.
+pub(super) const VIEWS: usize = A + MAX_OPERANDS;
+pub(super) const B: usize = A + 1;
+
+/// The axes of a reduction.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
-    pub kept: Axes<4>,
-    pub reduced: Axes<2>,
+    pub kept: Axes<VIEWS>,
+    pub reduced: Axes<VIEWS>,
     /// A kept axis along which `a` repeats, so that one read of it can serve several outputs.
-    pub batch: Axis<4>,
-    /// Where `a`, `b`, the output and the bias start.
-    pub offsets: [usize; 4],
-    /// Bytes in an element of `a`, as the kernel sees it.
-    pub size: usize,
-    /// The same in memory, which is less if the device converts it.
+    pub batch: Axis<VIEWS>,
+    /// Where each view starts.
+    pub offsets: [usize; VIEWS],
+    /// Bytes in an element of each operand, as the kernel sees it.
+    pub sizes: SmallVec<[usize; MAX_OPERANDS]>,
+    /// Those of `a` in memory, which are less if the device converts it.
     pub stored: usize,
     pub reducer: Reducer,
 }
 
+/// An axis with the strides of the first views. Those of the others are 0.
+pub(super) fn axis(extent: usize, strides: impl IntoIterator<Item = usize>) -> Axis<VIEWS> {
+    let mut strides = strides.into_iter().fuse();
+    Axis { extent, strides: std::array::from_fn(|_| strides.next().unwrap_or(0)) }
+}
+
 impl Problem {
+    /// The views that are operands.
+    pub fn operands(&self) -> std::ops::Range<usize> {
+        A..A + self.sizes.len()
+    }
+
     /// With its axes merged, in the memory order of `a`.
     fn ordered(mut self) -> Self {
         self.kept.sort_by_key(|axis| axis.strides[A].wrapping_sub(1));
@@ -47,15 +66,15 @@ impl Problem {
     /// problem of combining them.
     fn split(&mut self, chunks: usize) -> Self {
         let (mut kept, mut states) = (Axes::new(), 1);
-        for axis in self.kept.iter_mut().chain([&mut self.batch]) {
-            kept.push(Axis { strides: [states, states, axis.strides[OUT], axis.strides[BIAS]], ..*axis });
-            axis.strides[OUT] = states;
-            states *= axis.extent;
+        for own in self.kept.iter_mut().chain([&mut self.batch]) {
+            kept.push(axis(own.extent, [own.strides[OUT], own.strides[SIDE], states]));
+            own.strides[OUT] = states;
+            states *= own.extent;
         }
-        let reduced = Axes::from_slice(&[Axis { extent: chunks, strides: [states; 2] }]);
-        let offsets = [0, 0, std::mem::take(&mut self.offsets[OUT]), self.offsets[BIAS]];
-        let size = self.reducer.dtype.widened().size();
-        Self { kept, reduced, batch: Axis::UNIT, offsets, size, stored: size, reducer: self.reducer }
+        let reduced = Axes::from_slice(&[axis(chunks, [0, 0, states])]);
+        let offsets = axis(0, [std::mem::take(&mut self.offsets[OUT]), self.offsets[SIDE]]).strides;
+        let (stored, reducer) = (self.reducer.dtype.widened().size(), self.reducer);
+        Self { kept, reduced, batch: Axis::UNIT, offsets, sizes: [stored][..].into(), stored, reducer }
     }
 
     /// The outputs, or the partial states of a chunk.
@@ -74,8 +93,8 @@ impl Problem {
 pub(super) struct Plan {
     pub problem: Problem,
     pub partition: Partition,
-    /// How `a` and `b` are read.
-    pub reads: [Read; 2],
+    /// How each operand is read.
+    pub reads: SmallVec<[Read; 2]>,
     /// A group's outputs are one aligned vector.
     pub whole_vectors: bool,
     pub rest: Option<Box<Plan>>,
@@ -104,9 +123,14 @@ impl Plan {
             .map(|axis| axis.strides[OUT])
             .chain([problem.offsets[OUT], problem.kept[0].extent])
             .all(|start| start.is_multiple_of(items));
-        let whole_vectors =
-            problem.kept[0].strides[OUT] == 1 && !(chunks > 1 && problem.reducer.has_extras()) && aligned;
-        Self { reads: [A, B].map(|which| partition.read(&problem, which)), problem, partition, whole_vectors, rest }
+        let whole_vectors = problem.kept[0].strides[OUT] == 1 && aligned;
+        Self {
+            reads: problem.operands().map(|which| partition.read(&problem, which)).collect(),
+            problem,
+            partition,
+            whole_vectors,
+            rest,
+        }
     }
 }
 
@@ -120,8 +144,8 @@ pub(super) struct Partition {
     pub unroll: usize,
     pub group: ReductionGroup,
     /// The kept axes over groups of items, and the reduced ones over steps.
-    pub groups: Axes<4>,
-    pub steps: Axes<2>,
+    pub groups: Axes<VIEWS>,
+    pub steps: Axes<VIEWS>,
     /// Steps in a chunk.
     pub chunk: usize,
     pub chunks: usize,
@@ -141,11 +165,14 @@ fn floor_power(value: usize) -> usize {
 impl Partition {
     fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
-        let widest = VEC128_BYTES / problem.size;
+        // A vector is a `Vec128` of the widest operand that moves along it.
+        let inner = if reduced.strides[A] == 1 { reduced } else { kept };
+        let moving = problem.operands().filter(|&input| inner.strides[input] > 0).map(|input| problem.sizes[input - A]);
+        let widest = VEC128_BYTES / moving.fold(problem.sizes[0], usize::max);
         // A few interleaved items, such as RGBA, leave room in a vector for several of their steps.
         let interleaved = kept.extent < widest
             && kept.extent.is_power_of_two()
-            && [A, B].iter().all(|&input| reduced.strides[input] == kept.strides[input] * kept.extent)
+            && problem.operands().all(|input| reduced.strides[input] == kept.strides[input] * kept.extent)
             && (reduced.extent * kept.extent).is_multiple_of(widest);
         // With a batch, converting `b` costs more than reading `a`, unless several outputs share that work too.
         let stacks = problem.batch.extent > 1 && reduced.strides[A] == 1 && kept.strides[B] == 0;
@@ -271,10 +298,10 @@ mod tests {
     use super::*;
     use crate::{DType, seeded};
 
-    fn problem(kept: &[Axis<4>], reduced: Axis<2>, batch: Axis<4>) -> Problem {
+    fn problem(kept: &[Axis<VIEWS>], reduced: Axis<VIEWS>, batch: Axis<VIEWS>) -> Problem {
         let (kept, reduced) = (Axes::from_slice(kept), Axes::from_slice(&[reduced]));
         let reducer = Reducer { rule: Rule::Sum, dtype: DType::F32 };
-        Problem { kept, reduced, batch, offsets: [0; 4], size: 4, stored: 4, reducer }
+        Problem { kept, reduced, batch, offsets: [0; VIEWS], sizes: [4, 4][..].into(), stored: 4, reducer }
     }
 
     fn partition(problem: Problem, strategy: Strategy) -> Partition {
@@ -286,8 +313,8 @@ mod tests {
         let total = 1 << 26;
         for length in [4, 12, 1 << 10, 1 << 16, 1 << 22, total] {
             for (output, input) in [(length, 1), (1, total / length)] {
-                let kept = [Axis { extent: total / length, strides: [output, 0, 1, 0] }];
-                let problem = problem(&kept, Axis { extent: length, strides: [input, 0] }, Axis::UNIT);
+                let kept = [axis(total / length, [1, 0, output, 0])];
+                let problem = problem(&kept, axis(length, [0, 0, input, 0]), Axis::UNIT);
                 let [auto, fused] =
                     [Strategy::Auto, Strategy::Fused].map(|strategy| partition(problem.clone(), strategy));
                 assert!(auto.cubes() * auto.chunks >= 512, "{auto:?}");
@@ -298,9 +325,8 @@ mod tests {
 
     #[test]
     fn a_batch_with_few_chunks_takes_more_cubes() {
-        let (kept, batch) =
-            ([Axis { extent: 1000, strides: [1, 0, 1, 0] }], Axis { extent: 64, strides: [0, 3000, 1000, 0] });
-        let plan = partition(problem(&kept, Axis { extent: 3000, strides: [1000, 1] }, batch), Strategy::Auto);
+        let (kept, batch) = ([axis(1000, [1, 0, 1, 0])], axis(64, [1000, 0, 0, 3000]));
+        let plan = partition(problem(&kept, axis(3000, [0, 0, 1000, 1]), batch), Strategy::Auto);
         assert!(plan.cubes() * plan.chunks * 64 / plan.batch >= 256, "{plan:?}");
     }
 
@@ -318,12 +344,12 @@ mod tests {
             in_rows: bool,
         ) {
             let (output, input) = if in_rows { (inputs * items, items) } else { (items, outputs * items) };
-            let channels = Axis { extent: items, strides: [1, 1, 1, 0] };
-            let kept = [channels, Axis { extent: outputs, strides: [output, 0, items, 0] }];
-            let rows = Axis { extent: batch, strides: [0, inputs * items, outputs * items, 0] };
-            let layer = problem(&kept, Axis { extent: inputs, strides: [input, items] }, rows);
+            let channels = axis(items, [1, 0, 1, 1]);
+            let kept = [channels, axis(outputs, [items, 0, output, 0])];
+            let rows = axis(batch, [outputs * items, 0, 0, inputs * items]);
+            let layer = problem(&kept, axis(inputs, [0, 0, input, items]), rows);
             let reducer = Reducer { rule: if dtype.is_float() { Rule::GuardedSum } else { Rule::Sum }, dtype };
-            let plan = partition(Problem { size: dtype.size(), stored, reducer, ..layer }, strategy);
+            let plan = partition(Problem { sizes: [dtype.size(); 2][..].into(), stored, reducer, ..layer }, strategy);
             prop_assert!(plan.chunks <= spared || 20 * plan.chunks * reducer.state_size() * batch <= inputs * stored);
             prop_assert!(plan.group.size * plan.group.stride <= plan.group.units);
         }

@@ -13,6 +13,7 @@ use crate::{
 };
 
 /// What a resize does to a shape.
+#[derive(Clone)]
 pub(super) struct Mapping {
     pub shape: Dims,
     /// For each axis, its filter unless it stays as it is. It makes the outputs in the axis's `window`.

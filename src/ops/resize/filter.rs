@@ -217,7 +217,7 @@ impl Filter {
     }
 
     pub fn shrinks(&self) -> bool {
-        self.extents().1 < self.extents().0
+        if self.transposed { self.inputs < self.outputs } else { self.outputs < self.inputs }
     }
 
     /// The kernel's argument, for tensors of `dtype`.

@@ -1,9 +1,10 @@
 //! One pass of a resize: its table of taps, and its launch.
 
 use super::filter::Filter;
-use super::plan::{Dim, Plan, Problem, extent};
-use crate::kernels::{io::Access, resize::*};
-use crate::launch::{Grid, Launch, offset_calculator};
+use super::plan::{Dim, Plan, Problem, VIEWS, extent};
+use crate::expr::Input;
+use crate::kernels::{expr::ExpressionLaunch, io::Access, resize::*};
+use crate::launch::{Grid, Launch, first_offsets};
 use crate::tensor::layout::Axis;
 use crate::{DType, Result, Tensor};
 
@@ -11,20 +12,29 @@ pub(super) struct Pass<'a> {
     op: &'static str,
     x: &'a Tensor,
     out: &'a Tensor,
+    /// Those of an expression, beside the resized value.
+    operands: &'a [Input<'a>],
     problem: Problem<'a>,
     plan: Plan,
 }
 
 impl<'a> Pass<'a> {
+    /// `operands` are present if an expression follows.
     pub fn new(
         op: &'static str,
         x: &'a Tensor,
         filters: &[Option<&'a Filter>],
         parts: Option<usize>,
         out: &'a Tensor,
+        operands: Option<&'a [Input<'a>]>,
     ) -> Self {
-        let problem = Problem::new([&x.layout, &out.layout], [x.dtype, out.dtype], filters, parts);
-        Self { op, x, out, plan: problem.plan(x.capabilities(), x.tuning()), problem }
+        let types = ([x.dtype, out.dtype], x.dtype == out.dtype && operands.is_none());
+        let operands = operands.unwrap_or_default();
+        let views =
+            Vec::from_iter([&x.layout, &out.layout].into_iter().chain(operands.iter().map(|operand| &operand.view)));
+        let in_order_of = |model| Problem::new(&views, model, types, filters, parts);
+        let (problem, plan) = Problem::plan(in_order_of, x.capabilities(), x.tuning());
+        Self { op, x, out, operands, problem, plan }
     }
 
     /// Whether every span in the table is as long as its axis's taps.
@@ -49,15 +59,11 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// The axes from `first` up to `end`, with the innermost in vectors of `width`. Those that reach the last have the
-    /// offsets.
-    fn grid(&self, first: usize, end: usize, width: usize, offsets: [usize; 2]) -> GridLaunch {
+    /// The axes from `first` up to `end`, with the innermost in vectors of `width`. The outer ones have the offsets.
+    fn grid(&self, first: usize, end: usize, width: usize, is_outer: bool) -> GridLaunch {
         let dims = &self.problem.dims[first..end];
-        let walked = |dim: &Dim| Axis {
-            strides: [if dim.filter.is_some() { 0 } else { dim.axis.strides[0] }, dim.axis.strides[1]],
-            ..dim.axis
-        };
-        let mut axes: Vec<Axis<2>> = dims.iter().map(walked).collect();
+        let mut axes: Vec<Axis<VIEWS>> = dims.iter().map(|dim| dim.axis).collect();
+        axes.iter_mut().zip(dims).filter(|(_, dim)| dim.filter.is_some()).for_each(|(axis, _)| axis.strides[0] = 0);
         if let Some(inner) = axes.first_mut() {
             *inner = Axis { extent: inner.extent / width, strides: inner.strides.map(|stride| stride * width) };
         }
@@ -69,7 +75,8 @@ impl<'a> Pass<'a> {
             Some(ResizedLaunch { taps, stride: dim.axis.strides[0], axis, unroll })
         });
         let parts = self.problem.parts.map(|_| dims.len() - 1);
-        let offsets = offset_calculator(&axes, offsets);
+        let origins = self.problem.offsets.iter().map(|&offset| if is_outer { offset } else { 0 });
+        let offsets = first_offsets(&axes, &Vec::from_iter(origins));
         GridLaunch { offsets, count: extent(dims) / width, resized: resized.collect(), parts }
     }
 
@@ -77,6 +84,22 @@ impl<'a> Pass<'a> {
         let x = self.x;
         let format = self.x.capabilities().format(if self.problem.picks { x.dtype.unsigned() } else { x.dtype });
         SourceLaunch { reader: launch.reader(x, access, width), format, width }
+    }
+
+    /// For a kernel that walks axis number `along` itself.
+    fn epilogue(&self, launch: &mut Launch, expression: Option<ExpressionLaunch>, along: usize) -> EpilogueLaunch {
+        let dims = &self.problem.dims;
+        let operands = self.operands.iter().zip(OPERANDS..).map(|(operand, view)| {
+            let stride = |dim: &Dim| dim.axis.strides[view];
+            OperandLaunch {
+                reader: launch.operand(operand.tensor.as_deref(), operand.dtype().size(), Access::Strided, 1),
+                inner: stride(&dims[0]),
+                along: stride(&dims[along]),
+                varies: [dims[..along].iter().any(|dim| stride(dim) > 0), stride(&dims[along]) > 0],
+            }
+        });
+        let format = self.x.capabilities().format(self.out.dtype);
+        EpilogueLaunch { expression: expression.into(), operands: operands.collect(), format }
     }
 
     /// The table of taps, which is empty if they are worked out where they are needed.
@@ -99,21 +122,19 @@ impl<'a> Pass<'a> {
         Ok(table)
     }
 
-    pub fn launch(&self) -> Result<()> {
+    pub fn launch(&self, expression: Option<ExpressionLaunch>) -> Result<()> {
         let (capabilities, problem) = (self.x.capabilities(), &self.problem);
         let (dims, units) = (&problem.dims, capabilities.units());
         let mut launch = Launch::counting(self.x, extent(dims) * 2);
         let table = launch.words(&self.table()?);
-        let format = capabilities.format(self.out.dtype);
-        let output = (!problem.picks).then_some(format);
         match self.plan {
             Plan::Direct { width, access } => {
                 let arguments = DirectLaunch {
                     x: self.source(&mut launch, width, access),
                     out: launch.writer(self.out, width, false),
                     table,
-                    grid: self.grid(0, dims.len(), width, problem.offsets),
-                    output,
+                    grid: self.grid(0, dims.len(), width, true),
+                    epilogue: (!problem.picks).then(|| self.epilogue(&mut launch, expression, 0)).into(),
                 };
                 // SAFETY: spans lie within their axes, and units past the grid do nothing.
                 unsafe { launch.run::<Direct>(Grid::covering(extent(dims) / width, units), arguments) }
@@ -127,7 +148,7 @@ impl<'a> Pass<'a> {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, written, packing != Packing::Aligned),
                     table,
-                    line: self.grid(0, along, 1, [0, 0]),
+                    line: self.grid(0, along, 1, false),
                     strips: StripsLaunch {
                         taps: self.taps(along).into(),
                         inputs: filter.map_or(axis.extent, |filter| filter.extents().0),
@@ -140,8 +161,9 @@ impl<'a> Pass<'a> {
                         unit_count: per_line,
                         last_start: sharing.map_or(0, |(loads, filter)| filter.extents().0 - loads),
                     },
-                    outer: self.grid(along + 1, dims.len(), 1, problem.offsets),
-                    config: Config { output, ..config },
+                    outer: self.grid(along + 1, dims.len(), 1, true),
+                    epilogue: self.epilogue(&mut launch, expression, along),
+                    config,
                 };
                 let grid = Grid::covering(per_line * strips * extent(&dims[along + 1..]), units);
                 // SAFETY: padded spans lie within their axes, and items are clamped to the line.
@@ -154,7 +176,7 @@ impl<'a> Pass<'a> {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, 1, true),
                     table,
-                    grid: self.grid(line + 1, dims.len(), 1, problem.offsets),
+                    grid: self.grid(line + 1, dims.len(), 1, true),
                     line: LineLaunch {
                         taps: TapsArgs::Tabled(self.section(line)),
                         results: axis.extent,
@@ -178,7 +200,7 @@ impl<'a> Pass<'a> {
                         capacity,
                         together,
                     },
-                    output: format,
+                    epilogue: self.epilogue(&mut launch, expression, line),
                 };
                 let cubes = across * extent(&dims[line + 1..]).div_ceil(rows);
                 // SAFETY: the plan's footprint bounds what a patch reads, and vectors end within the last `Vec128`.

@@ -2,6 +2,7 @@
 
 mod coordinates;
 mod filter;
+mod fused;
 mod launch;
 mod options;
 mod passes;
@@ -11,6 +12,8 @@ use std::{borrow::Borrow, ops::Range};
 
 use self::coordinates::{CoordinateTransform, Mapping};
 use self::filter::Filter;
+pub use self::fused::Resized;
+pub(crate) use self::fused::{materialise, write_fused};
 pub use self::options::{
     AspectPolicy, CoordinateMode, Interpolate, InterpolateMode, NearestMode, Resize, ResizeMode, Upsample, UpsampleMode,
 };
@@ -118,22 +121,29 @@ pub fn interpolate_backward_into(grad: &Tensor, options: impl Borrow<Interpolate
     backward("interpolate_backward", grad, out.shape(), options.borrow(), Some(out)).map(drop)
 }
 
-fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out: Option<&Tensor>) -> Result<Tensor> {
+fn validate(op: &'static str, x: &Tensor, options: &impl CoordinateTransform) -> Result<Mapping> {
     let mapping = options.mapping(op, x.shape())?;
     if !mapping.picks {
         let filters = x.dtype.is_float() || (x.dtype.is_integer() && x.dtype.size() <= 2);
         x.expect_type(op, "x", filters, "a float or an 8- or 16-bit integer unless the mode is nearest")?;
         x.capabilities().require(op, x.dtype, false)?;
     }
+    Ok(mapping)
+}
+
+fn forward(op: &'static str, x: &Tensor, options: &impl CoordinateTransform, out: Option<&Tensor>) -> Result<Tensor> {
+    let mapping = validate(op, x, options)?;
     let out = output_as(op, out, x.dtype, Layout::ordered(&mapping.shape, x.layout.order()), &[("x", Some(x))])?;
+    write(op, x, &mapping, &out).map(|()| out)
+}
+
+/// `out` has the type of `x`, or the one that `x` is filtered in.
+fn write(op: &'static str, x: &Tensor, mapping: &Mapping, out: &Tensor) -> Result<()> {
     if out.is_empty() {
-        return Ok(out);
+        return Ok(());
     }
-    let inside = fill_around(x, saturated(mapping.outside, x.dtype), &mapping.windows, &out)?;
-    if !inside.is_empty() {
-        passes::run(op, x, &mapping.filters, &inside)?;
-    }
-    Ok(out)
+    let inside = fill_around(x, saturated(mapping.outside, out.dtype), &mapping.windows, out)?;
+    if inside.is_empty() { Ok(()) } else { passes::run(op, x, &mapping.filters, &inside) }
 }
 
 /// Fills `out` outside a range of each axis, and gives the view inside them.

@@ -23,10 +23,15 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
     // Half of what is allowed, since later passes take theirs while the first one's is held.
     let budget = (bytes(out).max(bytes(x) / 20) / 2).max(MIN_SCRATCH);
     let filters: Vec<Option<&Filter>> = filters.iter().map(Option::as_ref).collect();
-    if filters.iter().flatten().all(|filter| filter.picks()) {
+    if x.dtype == out.dtype && filters.iter().flatten().all(|filter| filter.picks()) {
         return passes(op, x, &filters, out, budget);
     }
     passes(op, &x.for_arithmetic(x.capabilities()), &filters, &out.for_arithmetic(x.capabilities()), budget)
+}
+
+/// Whether an output has few enough taps for one pass.
+pub(super) fn one_serves(filters: &[Option<&Filter>]) -> bool {
+    filters.iter().flatten().map(|filter| filter.taps()).fold(1, usize::saturating_mul) <= MAX_TAPS
 }
 
 /// An axis that is resized before the others: `slab` of its results at a time, with its spans in so many `parts`.
@@ -41,7 +46,7 @@ impl Split {
     /// Absent if one pass serves. `budget` counts the sums that scratch memory may hold.
     fn plan(op: &'static str, shape: &[usize], filters: &[Option<&Filter>], budget: usize) -> Result<Option<Self>> {
         let taps = |axis: usize| filters[axis].map_or(1, Filter::taps);
-        if (0..shape.len()).map(taps).fold(1, usize::saturating_mul) <= MAX_TAPS {
+        if one_serves(filters) {
             return Ok(None);
         }
         // The axis with the most taps shrinks most, so it leaves the smallest tensor behind.
@@ -58,7 +63,9 @@ impl Split {
 
 fn passes(op: &'static str, x: &Tensor, filters: &[Option<&Filter>], out: &Tensor, budget: usize) -> Result<()> {
     let split = Split::plan(op, x.shape(), filters, budget / weight_type(x.dtype).size())?;
-    let Some(Split { axis, parts, slab }) = split else { return Pass::new(op, x, filters, None, out).launch() };
+    let Some(Split { axis, parts, slab }) = split else {
+        return Pass::new(op, x, filters, None, out, None).launch(None);
+    };
     let (mut others, results) = (filters.to_vec(), out.shape()[axis]);
     let filter = others[axis].take().expect("an axis with taps has a filter");
     for first in (0..results).step_by(slab) {
@@ -77,12 +84,12 @@ fn resize_axis(op: &'static str, x: &Tensor, axis: usize, filter: &Filter, parts
     shape[axis] = filter.extents().1;
     let out = x.allocate_as(op, dtype, Layout::ordered(&shape, x.layout.order()))?;
     if parts == 1 {
-        Pass::new(op, x, &filters, None, &out).launch()?;
+        Pass::new(op, x, &filters, None, &out, None).launch(None)?;
         return Ok(out);
     }
     // Each unit sums one part of a span, and a reduction sums the parts.
     let partials = x.allocate(op, dtype, &[parts, out.len()])?;
-    Pass::new(op, x, &filters, Some(parts), &partials.with(out.layout.clone())).launch()?;
-    reduce_with(op, &partials, Rule::Sum, None, &[0], &out.with(Layout::contiguous(&[out.len()])))?;
+    Pass::new(op, x, &filters, Some(parts), &partials.with(out.layout.clone()), None).launch(None)?;
+    reduce_with(op, &partials, Rule::Sum, &[0], &out.with(Layout::contiguous(&[out.len()])))?;
     Ok(out)
 }

@@ -3,7 +3,7 @@
 use super::filter::Filter;
 use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len, words},
-    resize::{Config, Packing, section_rows},
+    resize::{Config, OPERANDS, Packing, section_rows},
 };
 use crate::tensor::layout::{Axis, Layout, merge, volume};
 use crate::{Capabilities, DType, Tuning};
@@ -16,6 +16,11 @@ const MAX_WEIGHTS: usize = 48;
 const ROWS_AT_ONCE: usize = 4;
 /// Channels inside a resized axis fill whole vectors, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
+
+/// The most operands of an expression, beside the resized value.
+pub(super) const MAX_OPERANDS: usize = 4;
+/// The views that an axis has strides for: the input, the output, and those operands.
+pub(super) const VIEWS: usize = OPERANDS + MAX_OPERANDS;
 
 /// A table of up to this many bytes is always worth having.
 const SMALL_TABLE: usize = 64 << 10;
@@ -30,10 +35,10 @@ fn rounds(taps: usize, most: usize) -> usize {
     taps.div_ceil(taps.div_ceil(most))
 }
 
-/// An axis of the output, with the input's stride and its own.
+/// An axis of the output.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Dim<'a> {
-    pub axis: Axis<2>,
+    pub axis: Axis<VIEWS>,
     pub filter: Option<&'a Filter>,
     /// At least as many as any of its results has: 1 if it is not resized.
     pub taps: usize,
@@ -44,10 +49,10 @@ pub(super) struct Dim<'a> {
 /// A pass, as far as plans care.
 #[derive(Debug)]
 pub(super) struct Problem<'a> {
-    /// In the output's memory order, innermost first, and merged where they are not resized.
+    /// In one tensor's memory order, innermost first, and merged where they are not resized.
     pub dims: Vec<Dim<'a>>,
-    /// The input's and the output's offsets, and their elements' sizes.
-    pub offsets: [usize; 2],
+    /// Each view's offset, and the sizes of the input's and the output's elements.
+    pub offsets: Vec<usize>,
     pub sizes: [usize; 2],
     /// Elements are copied, not computed.
     pub picks: bool,
@@ -85,33 +90,37 @@ pub(super) fn extent(dims: &[Dim]) -> usize {
 }
 
 impl<'a> Problem<'a> {
+    /// Its axes are in the memory order of view number `model`. `copies` says that the output has the input's elements, if
+    /// the filters pick them.
     pub fn new(
-        [x, out]: [&Layout; 2],
-        dtypes: [DType; 2],
+        views: &[&Layout],
+        model: usize,
+        (dtypes, copies): ([DType; 2], bool),
         filters: &[Option<&'a Filter>],
         parts: Option<usize>,
     ) -> Self {
-        let plain = |axis: Axis<2>| Dim { axis, filter: None, taps: 1, unroll: 1 };
+        let (x, out) = (views[0], views[1]);
+        let plain = |axis: Axis<VIEWS>| Dim { axis, filter: None, taps: 1, unroll: 1 };
         let (mut dims, mut between) = (Vec::new(), Vec::new());
-        for index in out.order() {
-            let axis = Axis { extent: out.shape[index], strides: [x.strides[index], out.strides[index]] };
+        for index in views[model].order() {
+            // An axis of one element may have any stride.
+            let stride = |view: &&Layout| if view.shape[index] > 1 { view.strides[index] } else { 0 };
+            let strides = std::array::from_fn(|which| views.get(which).map_or(0, stride));
+            let axis = Axis { extent: out.shape[index], strides };
             match filters[index] {
                 Some(filter) => {
                     dims.extend(merge(between.drain(..)).into_iter().map(plain));
-                    // An axis of one element may have any stride.
-                    let strides =
-                        [0, 1].map(|which| if [x, out][which].shape[index] > 1 { axis.strides[which] } else { 0 });
-                    let axis = Axis { strides, ..axis };
                     dims.push(Dim { axis, filter: Some(filter), taps: filter.taps(), unroll: 1 });
                 }
                 None => between.push(axis),
             }
         }
         dims.extend(merge(between).into_iter().map(plain));
-        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: [0, out.len()] })));
+        let apart = std::array::from_fn(|which| if which == 1 { out.len() } else { 0 });
+        dims.extend(parts.map(|parts| plain(Axis { extent: parts, strides: apart })));
         dims.extend(dims.is_empty().then(|| plain(Axis::UNIT)));
 
-        let picks = filters.iter().any(|filter| filter.is_some_and(Filter::picks));
+        let picks = copies && filters.iter().any(|filter| filter.is_some_and(Filter::picks));
         let weights = if picks { DType::F32 } else { weight_type(dtypes[0]) };
         let mut bases = vec![0];
         for dim in &dims {
@@ -122,16 +131,26 @@ impl<'a> Problem<'a> {
         let budget = SMALL_TABLE.max(out.len() * dtypes[1].size() / 2).max(x.len() * dtypes[0].size() / 40);
         let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
         dims.iter_mut().filter(|_| tabled).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
-        let (offsets, sizes) = ([x.offset, out.offset], dtypes.map(DType::size));
+        let (offsets, sizes) = (views.iter().map(|view| view.offset).collect(), dtypes.map(DType::size));
         Self { dims, offsets, sizes, picks, tabled, bases, weights, parts }
     }
 
-    pub fn plan(&self, capabilities: &Capabilities, tuning: Tuning) -> Plan {
-        let quick = self.tabled && !self.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
-        quick
-            .then(|| self.sliding_window(capabilities, tuning).or_else(|| self.separable(capabilities)))
-            .flatten()
-            .unwrap_or_else(|| self.direct())
+    /// The problem that `in_order_of` a view gives, and its plan.
+    pub fn plan(in_order_of: impl Fn(usize) -> Self, capabilities: &Capabilities, tuning: Tuning) -> (Self, Plan) {
+        let problem = in_order_of(1);
+        let quick = problem.tabled && !problem.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
+        if quick {
+            if let Some(plan) = problem.sliding_window(capabilities, tuning) {
+                return (problem, plan);
+            }
+            // This kernel reads whole lines and writes scalars, so it follows the input.
+            let problem = in_order_of(0);
+            if let Some(plan) = problem.separable(capabilities) {
+                return (problem, plan);
+            }
+        }
+        let plan = problem.direct();
+        (problem, plan)
     }
 
     /// Whether tensor `which` steps by whole vectors along every axis from `first` on.
@@ -143,11 +162,11 @@ impl<'a> Problem<'a> {
     /// Whether the innermost axis is whole vectors of channels in both tensors.
     fn has_channel_vectors(&self, width: usize) -> bool {
         self.dims[0].filter.is_none()
-            && self.dims[0].axis.strides == [1, 1]
+            && self.dims[0].axis.strides[..2] == [1, 1]
             && self.dims[0].axis.extent.is_multiple_of(width)
     }
 
-    pub fn direct(&self) -> Plan {
+    fn direct(&self) -> Plan {
         let mut vectors = (0..=(VEC128_BYTES / self.sizes[0].max(self.sizes[1])).ilog2()).rev().map(|bits| 1 << bits);
         let width = vectors.find(|&width| self.has_channel_vectors(width) && self.is_aligned(1, 1, width)).unwrap_or(1);
         Plan::Direct { width, access: if self.is_aligned(0, 1, width) { Access::Aligned } else { Access::Shifted } }
@@ -192,13 +211,13 @@ impl<'a> Problem<'a> {
         let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
         let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
         let along_one_axis = packing != Packing::Apart && (along == 1 || line[0].axis.extent.is_multiple_of(items));
-        let own_line = line[0].filter.filter(|_| along_one_axis && !self.picks);
+        let own_line = line[0].filter.filter(|filter| along_one_axis && !filter.picks());
         // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
         let shared = own_line
             .map(|filter| filter.shared_loads(items))
             .filter(|&loads| loads < items * taps[0] && loads * items <= MAX_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config = Config { items, packing, taps, shared, unit_stride, ahead: false, output: None };
+        let mut config = Config { items, packing, taps, shared, unit_stride, ahead: false, picks: self.picks };
         let loads = config.loads(width).1;
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);

@@ -63,7 +63,7 @@ impl Step {
                 let (x, groups, last) = (&job.keys, len / size, job.keys.rank() - 1);
                 let best = job.lead.allocate(job.op, x.dtype, &job.shape(groups))?;
                 let rule = Rule::Extreme { greatest: job.key.descending, nan_wins: job.key.descending };
-                reduce_with(job.op, &x.with(x.layout.split(last, groups, size)), rule, None, &[last + 1], &best)?;
+                reduce_with(job.op, &x.with(x.layout.split(last, groups, size)), rule, &[last + 1], &best)?;
                 let choice = Job { keys: best, ..job.clone() }.for_positions()?;
                 choose.launch(&choice)?;
                 let mut chosen = choice.positions().clone();

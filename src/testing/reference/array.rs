@@ -97,7 +97,11 @@ impl View<'_> {
 
     /// The bits of the element at a row-major index.
     pub fn bits(&self, i: usize) -> u64 {
-        self.buffer.bits(self.position(i))
+        if self.dtype == self.buffer.dtype {
+            self.buffer.bits(self.position(i))
+        } else {
+            encode(self.dtype, self.get(i))
+        }
     }
 
     /// The value of the element at a row-major index.
@@ -187,6 +191,12 @@ impl fmt::Debug for Expected<'_> {
 /// The number of elements in a shape. An empty shape's other extents may be of any size.
 pub(super) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
+/// The shape that two broadcast to.
+pub(super) fn broadcast_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
+    let padded = |shape: &[usize]| [&vec![1; a.len().max(b.len()) - shape.len()], shape].concat();
+    padded(a).into_iter().zip(padded(b)).map(|(a, b)| if a == 1 { b } else { a }).collect()
 }
 
 /// An axis that may count from the end, counted from the start. One that is out of range stays so.

@@ -1,18 +1,15 @@
 //! The binary operators and the activations.
 
 use core::cmp::Ordering;
-use core::f64::consts::FRAC_1_SQRT_2;
+use core::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use super::array::{Expected, View};
+use super::array::{Expected, View, broadcast_shape};
 use super::number::{encode, to_f64, width, working_precision, wrap};
 use crate::{Activation, Binary, BinaryOp, DType, Scalar};
 
 /// The result of [`binary`](crate::binary). A host scalar is an array of rank 0.
 pub fn binary<'a>(op: Binary, a: View<'a>, b: View<'a>) -> Expected<'a> {
-    let rank = a.shape().len().max(b.shape().len());
-    let padded = |shape: &[usize]| [&vec![1; rank - shape.len()], shape].concat();
-    let extents = padded(a.shape()).into_iter().zip(padded(b.shape()));
-    let shape: Vec<usize> = extents.map(|(a, b)| if a == 1 { b } else { a }).collect();
+    let shape = broadcast_shape(a.shape(), b.shape());
     let (a, b, dtype) = (a.broadcast(&shape), b.broadcast(&shape), a.dtype());
 
     if op.kind.is_comparison() {
@@ -32,13 +29,8 @@ pub(super) fn apply(op: BinaryOp, dtype: DType, a: Scalar, b: Scalar) -> Scalar 
 
 /// The bits of a result after its activation.
 pub(super) fn finish(dtype: DType, value: Scalar, activation: Option<Activation>) -> u64 {
-    let value = match (activation, value) {
-        (None, _) => value,
-        (Some(Activation::Relu), Scalar::Int(x)) => Scalar::Int(x.max(0)),
-        (Some(Activation::Relu6), Scalar::Int(x)) => Scalar::Int(x.clamp(0, 6)),
-        (Some(activation), _) => Scalar::Float(activate(activation, working_precision(dtype, to_f64(value)))),
-    };
-    encode(dtype, value)
+    let working = if dtype.is_float() { working_precision(dtype, to_f64(value)).into() } else { value };
+    encode(dtype, activation.map_or(value, |activation| activate(activation, working)))
 }
 
 /// Whether a comparison holds.
@@ -109,7 +101,7 @@ fn on_floats(op: BinaryOp, dtype: DType, a: f64, b: f64) -> f64 {
         Max => maximum(a, b),
         Pow => libm::pow(a, b),
         Atan2 => libm::atan2(a, b),
-        MulSilu => a * activate(Activation::Silu, b),
+        MulSilu => a * to_f64(activate(Activation::Silu, b.into())),
         And | Or | Xor | ShiftLeft | ShiftRight => panic!("{op:?} of floats"),
         Less | LessEqual | Greater | GreaterEqual | Equal | NotEqual => panic!("{op:?} is a comparison"),
     }
@@ -134,14 +126,21 @@ fn maximum(a: f64, b: f64) -> f64 {
     -minimum(-a, -b)
 }
 
-fn activate(activation: Activation, x: f64) -> f64 {
-    match activation {
+pub(super) fn activate(activation: Activation, value: Scalar) -> Scalar {
+    let x = match (activation, value) {
+        (Activation::Relu, Scalar::Int(x)) => return Scalar::Int(x.max(0)),
+        (Activation::Relu6, Scalar::Int(x)) => return Scalar::Int(x.clamp(0, 6)),
+        _ => to_f64(value),
+    };
+    Scalar::Float(match activation {
         Activation::Relu => maximum(x, 0.0),
         Activation::Relu6 => minimum(maximum(x, 0.0), 6.0),
         Activation::Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
         Activation::Tanh => libm::tanh(x),
-        Activation::Silu | Activation::Gelu if x == f64::NEG_INFINITY => -0.0,
+        Activation::Silu | Activation::Gelu | Activation::GeluTanh if x == f64::NEG_INFINITY => -0.0,
         Activation::Silu => x / (1.0 + libm::exp(-x)),
         Activation::Gelu => x * (libm::erfc(-x * FRAC_1_SQRT_2) / 2.0),
-    }
+        // 1 + tanh(z) is 2 / (1 + e^-2z), which does not cancel.
+        Activation::GeluTanh => x / (1.0 + libm::exp(-(8.0 / PI).sqrt() * (x + 0.044715 * x.powi(3)))),
+    })
 }

@@ -18,6 +18,7 @@
 mod array;
 mod binary;
 mod layout;
+mod map;
 mod number;
 mod reduce;
 mod resize;
@@ -28,4 +29,7 @@ pub(crate) use array::resolve;
 pub use array::{Array, Expected, View};
 pub use number::{Tolerance, decode, encode, matches, to_f64};
 
-pub use self::{binary::*, layout::*, reduce::*, resize::*, sort::*};
+pub use super::formula::{Formula, Operator};
+pub use crate::kernels::numeric::UnaryOp;
+
+pub use self::{binary::*, layout::*, map::*, reduce::*, resize::*, sort::*};

@@ -2,29 +2,59 @@
 
 use core::ops::Range;
 
-use super::array::{Expected, View, count, ravel, unravel};
+use super::array::{Expected, View, count, ravel, resolve, unravel};
 use super::binary::{apply, finish, holds};
 use super::number::{cast, encode, to_f64};
+use super::{Formula, Term};
 use crate::{BinaryOp, Combine, DType, Dense, Pool, Reduce, ReduceOp, Scalar};
 
 /// The result of [`reduce`](crate::reduce). The arg kinds give `u32`.
 pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
-    let (kind, axes) = (options.kind, 0..x.shape().len());
+    let copies = options.axes.is_empty() && options.kind != ReduceOp::Var;
+    let result = fold(
+        x.dtype(),
+        x.shape(),
+        {
+            let x = x.clone();
+            move |i| x.get(i)
+        },
+        options,
+    );
+    if copies && result.dtype == x.dtype() { x.into() } else { result }
+}
+
+/// As [`reduce`], of an expression over named operands.
+pub fn reduce_of<'a>(of: &Formula, operands: Vec<(&str, Expected<'a>)>, options: &Reduce) -> Expected<'a> {
+    let term = Term::all(&[of], operands, &[]).remove(0);
+    fold(term.dtype, &term.shape.clone(), move |i| term.value(i), options)
+}
+
+/// Reduces the values of type `from` that `term` gives for the row-major indices of a shape.
+fn fold<'a>(
+    from: DType,
+    whole: &[usize],
+    term: impl Fn(usize) -> Scalar + Send + Sync + 'a,
+    options: &Reduce,
+) -> Expected<'a> {
+    let Reduce { kind, keep_dims, correction, .. } = *options;
     let widens = matches!(kind, ReduceOp::Sum | ReduceOp::Prod);
-    let dtype = options.dtype.unwrap_or(if widens { total_type(x.dtype()) } else { x.dtype() });
-    if options.axes.is_empty() && dtype == x.dtype() {
-        return x.into();
-    }
-    let reduced: Vec<usize> = options.axes.iter().map(|&axis| x.axis(axis)).collect();
-    let kept: Vec<usize> = axes.clone().filter(|axis| !reduced.contains(axis)).collect();
-    let extent = |axis| if kept.contains(&axis) { Some(x.shape()[axis]) } else { options.keep_dims.then_some(1) };
-    let shape = axes.filter_map(extent).collect();
+    let dtype = options.dtype.unwrap_or(if widens { total_type(from) } else { from });
+    let reduced: Vec<usize> = options.axes.iter().map(|&axis| resolve(axis, whole.len())).collect();
+    let kept: Vec<usize> = (0..whole.len()).filter(|axis| !reduced.contains(axis)).collect();
+    let extent = |axis| if kept.contains(&axis) { Some(whole[axis]) } else { keep_dims.then_some(1) };
+    let shape = (0..whole.len()).filter_map(extent).collect();
 
     // With the reduced axes last, each result has one run of `len` elements.
-    let x = x.permuted(&[kept.as_slice(), &reduced].concat());
-    let len = count(&x.shape()[kept.len()..]);
+    let len = count(&Vec::from_iter(reduced.iter().map(|&axis| whole[axis])));
+    let axes = Vec::from_iter(kept.iter().chain(&reduced).rev().map(|&axis| (whole[axis], count(&whole[axis + 1..]))));
     Expected::new(if kind.is_arg() { DType::U32 } else { dtype }, shape, move |i| {
-        let element = |j| cast(dtype, x.get(i * len + j));
+        let element = |j| {
+            let step =
+                |(rest, index), &(extent, stride): &(usize, usize)| (rest / extent, index + rest % extent * stride);
+            let value = term(axes.iter().fold((i * len + j, 0), step).1);
+            // A computed half is rounded only to be compared.
+            if dtype == from && !kind.is_arg() { value } else { cast(dtype, value) }
+        };
         let value = match kind {
             ReduceOp::Sum => tree(BinaryOp::Add, dtype, 0..len, &element),
             ReduceOp::Mean => mean(dtype, len, &element),
@@ -32,6 +62,17 @@ pub fn reduce<'a>(x: View<'a>, options: &Reduce) -> Expected<'a> {
             ReduceOp::Prod => tree(BinaryOp::Mul, dtype, 0..len, &element),
             ReduceOp::Min => tree(BinaryOp::Min, dtype, 0..len, &element),
             ReduceOp::Max => tree(BinaryOp::Max, dtype, 0..len, &element),
+            ReduceOp::Var => {
+                let mean = to_f64(mean(dtype, len, &element));
+                let squares = tree(BinaryOp::Add, dtype, 0..len, &|j| (to_f64(element(j)) - mean).powi(2).into());
+                (to_f64(squares) / len.saturating_sub(correction) as f64).into()
+            }
+            ReduceOp::LogSumExp if len == 0 => f64::NEG_INFINITY.into(),
+            ReduceOp::LogSumExp => {
+                let top = to_f64(tree(BinaryOp::Max, dtype, 0..len, &element));
+                let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| libm::exp(to_f64(element(j)) - top).into());
+                if top.is_finite() { top + libm::log(to_f64(sum)) } else { top }.into()
+            }
             ReduceOp::ArgMin => return first_winner(BinaryOp::Less, len, element),
             ReduceOp::ArgMax => return first_winner(BinaryOp::Greater, len, element),
         };
@@ -86,19 +127,21 @@ fn product(factors: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// Combines the elements by halves, which keeps even an `f64` sum accurate.
-fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &impl Fn(usize) -> Scalar) -> Scalar {
+fn tree(op: BinaryOp, dtype: DType, range: Range<usize>, element: &(impl Fn(usize) -> Scalar + Sync)) -> Scalar {
     match range.len() {
         0 => Scalar::Int((op == BinaryOp::Mul).into()),
         1 => element(range.start),
         len => {
             let middle = range.start + len / 2;
-            let [left, right] = [range.start..middle, middle..range.end].map(|half| tree(op, dtype, half, element));
+            let (left, right) =
+                (|| tree(op, dtype, range.start..middle, element), || tree(op, dtype, middle..range.end, element));
+            let (left, right) = if len > 1 << 20 { rayon::join(left, right) } else { (left(), right()) };
             apply(op, dtype, left, right)
         }
     }
 }
 
-fn mean(dtype: DType, len: usize, element: &impl Fn(usize) -> Scalar) -> Scalar {
+fn mean(dtype: DType, len: usize, element: &(impl Fn(usize) -> Scalar + Sync)) -> Scalar {
     let scaled = |scale: f64| {
         let sum = tree(BinaryOp::Add, dtype, 0..len, &|j| Scalar::Float(to_f64(element(j)) * scale));
         to_f64(sum) / len as f64 / scale

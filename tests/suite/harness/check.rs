@@ -7,9 +7,9 @@ use cubeops::testing::evidence::{Evidence, mismatch};
 use cubeops::testing::job::{Job, Operand, download};
 use cubeops::testing::record;
 use cubeops::testing::tolerance::{Arithmetic, passes};
-use cubeops::{Activation, BinaryOp, DType, Error, Reduce, Result, Tensor};
+use cubeops::{BinaryOp, DType, Error, Reduce, Result, Tensor};
 
-use super::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused};
+use super::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, client};
 
 /// Results longer than this are sampled.
 const EXHAUSTIVE: usize = 1 << 19;
@@ -60,7 +60,7 @@ impl Trial {
     /// As that, if the call gives a result. Otherwise it returns the error.
     pub fn try_check(&mut self, op: &Op, inputs: &[Mirror]) -> Result<()> {
         self.describe(op, inputs, &[]);
-        let results = self.fitting_the_grid(&[], |t| op.allocate(&t.tensors(inputs)))?;
+        let results = self.fitting_the_grid(&[], |t| op.allocate(client(), &t.tensors(inputs)))?;
         results.iter().try_for_each(Tensor::sync)?;
         results.iter().filter(|result| !result.is_empty()).for_each(|result| assert_memory_order(op, inputs, result));
         if results[0].len() > EXHAUSTIVE {
@@ -71,10 +71,10 @@ impl Trial {
             return Ok(());
         }
         let operands = views(inputs);
-        for (expected, result) in op.reference(&operands).iter().zip(&results) {
+        for (k, (expected, result)) in op.reference(&operands).iter().zip(&results).enumerate() {
             let got = download(result)?;
             assert_eq!((got.dtype, &got.shape), (expected.dtype, &expected.shape));
-            compare_elements(op, &operands, expected, (0..got.len()).map(|i| (i, got.bits(i))));
+            compare_elements(op, &operands, (k, expected), (0..got.len()).map(|i| (i, got.bits(i))));
         }
         Ok(())
     }
@@ -86,8 +86,8 @@ impl Trial {
             return vec![self.place(&Expected::from(inputs[which].host()).to_array(), placement)];
         }
         let output = |(k, expected): (usize, &Expected)| {
-            let is_index =
-                op.signature().results[k] == "indices" || matches!(op, Op::Reduce(options) if options.kind.is_arg());
+            let is_index = op.signature().results[k] == "indices"
+                || matches!(op, Op::Reduce(options) | Op::ReduceOf { options, .. } if options.kind.is_arg());
             let dtype = if is_index { self.pick(&[DType::U32, DType::I32, DType::I64]) } else { expected.dtype };
             self.output(dtype, &expected.shape, placement)
         };
@@ -101,13 +101,13 @@ impl Trial {
     /// Asserts that the outputs hold the call's results, and that the rest of their buffers is as it was.
     pub fn compare(&mut self, op: &Op, inputs: &[Mirror], outputs: &[Mirror]) {
         let operands = views(inputs);
-        for (expected, output) in op.reference(&operands).iter().zip(outputs) {
+        for (k, (expected, output)) in op.reference(&operands).iter().zip(outputs).enumerate() {
             let (view, before) = (output.host(), &output.buffer);
             let after =
                 Array { dtype: before.dtype, shape: before.shape.clone(), bytes: output.whole.to_bytes().unwrap() };
             let (len, step) = (expected.len(), (expected.len() / EXHAUSTIVE * 128) | 1);
             let sample = (0..len).filter(|&i| i % step == 0 || i.min(len - i) < 4096);
-            compare_elements(op, &operands, expected, sample.map(|i| (i, after.bits(view.position(i)))));
+            compare_elements(op, &operands, (k, expected), sample.map(|i| (i, after.bits(view.position(i)))));
 
             let mut inside = vec![false; before.len()];
             (0..expected.len()).for_each(|i| inside[view.position(i)] = true);
@@ -145,16 +145,14 @@ impl Trial {
     }
 
     pub fn supports(&self, op: &Op, inputs: &[Mirror]) -> bool {
-        let dtype = inputs[0].tensor.dtype();
-        let (kind, activation) = match op.arithmetic(inputs.len()) {
+        let functions = match op.arithmetic(inputs.len()) {
             Arithmetic::None => return true,
-            Arithmetic::Binary(binary) => (Some(binary.kind), binary.activation),
-            Arithmetic::Bias(activation) => (None, activation),
-            Arithmetic::Dense(dense) => (None, dense.activation),
-            _ => (None, None),
+            // Tests of expressions draw only what the device computes.
+            _ if !op.formulas().is_empty() => return true,
+            Arithmetic::Binary(binary) => matches!(binary.kind, BinaryOp::Pow | BinaryOp::Atan2),
+            _ => false,
         };
-        let functions = matches!(kind, Some(BinaryOp::Pow | BinaryOp::Atan2 | BinaryOp::MulSilu))
-            || !matches!(activation, None | Some(Activation::Relu | Activation::Relu6));
+        let dtype = inputs[0].tensor.dtype();
         let result = if let Op::Reduce(Reduce { dtype: Some(result), .. }) = op { *result } else { dtype };
         [dtype, result].iter().all(|&dtype| self.capabilities.computes(dtype))
             && (self.capabilities.float64_functions || dtype != DType::F64 || !functions)
@@ -170,7 +168,12 @@ fn views(mirrors: &[Mirror]) -> Vec<View<'_>> {
 }
 
 /// `got` yields row-major indices and the bits found there.
-fn compare_elements(op: &Op, operands: &[View], expected: &Expected, got: impl Iterator<Item = (usize, u64)>) {
+fn compare_elements(
+    op: &Op,
+    operands: &[View],
+    (k, expected): (usize, &Expected),
+    got: impl Iterator<Item = (usize, u64)>,
+) {
     let report = |(i, got, want)| {
         let same_shape = operands.iter().filter(|operand| operand.shape() == expected.shape);
         let there: Vec<_> = same_shape.map(|operand| operand.get(i)).collect();
@@ -178,7 +181,7 @@ fn compare_elements(op: &Op, operands: &[View], expected: &Expected, got: impl I
     };
     let wrong = got
         .map(|(i, got)| (i, got, expected.bits(i)))
-        .filter(|&(i, got, want)| !passes(op, operands, expected, i, [got, want]));
+        .filter(|&(i, got, want)| !passes(op, operands, (k, expected), i, [got, want]));
     let first: Vec<String> = wrong.take(8).map(report).collect();
     assert!(first.is_empty(), "the first wrong elements of {expected:?}:\n{}", first.join("\n"));
 }
@@ -198,7 +201,8 @@ fn assert_memory_order(op: &Op, inputs: &[Mirror], result: &Tensor) {
 
     let mut tensors = inputs.iter().map(|input| &input.tensor);
     let model = match op {
-        Op::Binary(_) => tensors.find(|tensor| tensor.len() == result.len()),
+        Op::Then { .. } => return,
+        Op::Binary(_) | Op::Map(_) => tensors.find(|tensor| tensor.len() == result.len()),
         Op::Upsample(_) | Op::Resize(_) | Op::Interpolate(_) => tensors.next(),
         _ if op.arithmetic(1) == Arithmetic::Gradient => tensors.next(),
         _ => return assert!(result.is_contiguous(), "{result:?} is not row-major"),

@@ -29,7 +29,7 @@ pub fn measure(device: &Device, job: &Job) -> Result<(Row, Evidence)> {
     operands.iter().try_for_each(Tensor::sync)?;
 
     let started = Instant::now();
-    let outputs = op.allocate(&operands)?;
+    let outputs = op.allocate(&device.client, &operands)?;
     outputs.iter().try_for_each(Tensor::sync)?;
     let first_call_millis = started.elapsed().as_secs_f64() * 1e3;
 
