@@ -1,10 +1,10 @@
 //! An expression as the comptime value that specialises a kernel.
 
-use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use crate::kernels::numeric::{Activation, BinaryOp, Format, UnaryOp};

@@ -21,8 +21,8 @@ pub const fn words(count: usize, size: usize) -> usize {
 }
 
 /// A buffer, bound as the type that a plan accesses it by.
-#[derive(CubeType, CubeLaunch)]
-#[allow(dead_code, reason = "only its launch and expansion forms are built")]
+#[derive(CubeType)]
+#[allow(dead_code, reason = "only its expansion is built")]
 pub enum Binding {
     Absent,
     /// No buffer: each word reads as its own offset.
@@ -40,6 +40,74 @@ pub enum Binding {
     /// bits.
     FloatVec128s(Box<[HalfFloats]>),
     FloatWords(Box<[f16]>),
+}
+
+/// The variant of a [`Binding`], with the number of its buffer among the launch's.
+///
+/// That is all that arguments carry, since the door passes the buffers themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bound {
+    Absent,
+    Offsets,
+    Buffer(Item, usize),
+}
+
+/// The type that a kernel sees a buffer as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Item {
+    Vec128,
+    Pair,
+    Word,
+    Half,
+    Byte,
+    Atomic,
+    FloatVec128,
+    FloatWord,
+}
+
+impl Item {
+    /// Bytes in memory.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Vec128 => VEC128_BYTES,
+            Self::Pair | Self::FloatVec128 => 8,
+            Self::Word | Self::Atomic => 4,
+            Self::Half | Self::FloatWord => 2,
+            Self::Byte => 1,
+        }
+    }
+
+    /// The binding of a kernel's next buffer, or of the one that it already has `inplace`.
+    pub fn bind(self, inplace: Option<usize>, builder: &mut KernelBuilder) -> BindingExpand {
+        let buffer = &BufferCompilationArg { inplace };
+        match self {
+            Self::Vec128 => BindingExpand::Vec128s(<Box<[Vec128]>>::expand(buffer, builder)),
+            Self::Pair => BindingExpand::Pairs(<Box<[Pair]>>::expand(buffer, builder)),
+            Self::Word => BindingExpand::Words(<Box<[u32]>>::expand(buffer, builder)),
+            Self::Half => BindingExpand::Halves(<Box<[u16]>>::expand(buffer, builder)),
+            Self::Byte => BindingExpand::Bytes(<Box<[u8]>>::expand(buffer, builder)),
+            Self::Atomic => BindingExpand::Atomics(<Box<[Atomic<u32>]>>::expand(buffer, builder)),
+            Self::FloatVec128 => BindingExpand::FloatVec128s(<Box<[HalfFloats]>>::expand(buffer, builder)),
+            Self::FloatWord => BindingExpand::FloatWords(<Box<[f16]>>::expand(buffer, builder)),
+        }
+    }
+}
+
+impl LaunchArg for Binding {
+    type RuntimeArg = Bound;
+    type CompilationArg = Bound;
+
+    fn register(bound: Bound, _: &mut KernelLauncher) -> Bound {
+        bound
+    }
+
+    fn expand(bound: &Bound, builder: &mut KernelBuilder) -> BindingExpand {
+        match *bound {
+            Bound::Absent => BindingExpand::Absent,
+            Bound::Offsets => BindingExpand::Offsets,
+            Bound::Buffer(item, number) => item.bind(Some(number), builder),
+        }
+    }
 }
 
 /// Stops the expansion of a kernel whose plan bound a buffer as the wrong type.

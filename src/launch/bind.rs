@@ -3,36 +3,18 @@
 use cubecl::prelude::BufferArg;
 
 use super::Launch;
-use crate::kernels::io::{Access, BindingArgs, ReaderLaunch, VEC128_BYTES, WriterLaunch};
+use crate::kernels::io::{Access, Bound, Item, ReaderLaunch, VEC128_BYTES, WriterLaunch};
 use crate::ops::elementwise::copy;
 use crate::{DType, Result, Tensor};
 
-/// The type that a kernel sees a buffer as. See [`Binding`](crate::kernels::io::Binding).
-#[derive(Clone, Copy)]
-pub(super) struct Item {
-    binding: fn(BufferArg) -> BindingArgs,
-    /// Bytes in memory.
-    pub size: usize,
-    is_atomic: bool,
-}
-
-impl Item {
-    pub const WORD: Self = Self::plain(BindingArgs::Words, 4);
-    const ATOMIC: Self = Self { is_atomic: true, ..Self::plain(BindingArgs::Atomics, 4) };
-
-    const fn plain(binding: fn(BufferArg) -> BindingArgs, size: usize) -> Self {
-        Self { binding, size, is_atomic: false }
-    }
-
-    /// For aligned vectors of `bytes`. Vectors that are not aligned count as 0.
-    fn of_vectors(tensor: &Tensor, bytes: usize) -> Self {
-        match (bytes, tensor.converts) {
-            (VEC128_BYTES.., true) => Self::plain(BindingArgs::FloatVec128s, 8),
-            (_, true) => Self::plain(BindingArgs::FloatWords, 2),
-            (VEC128_BYTES.., false) => Self::plain(BindingArgs::Vec128s, VEC128_BYTES),
-            (8, false) => Self::plain(BindingArgs::Pairs, 8),
-            (_, false) => Self::WORD,
-        }
+/// For aligned vectors of `bytes`. Vectors that are not aligned count as 0.
+fn vector_item(tensor: &Tensor, bytes: usize) -> Item {
+    match (bytes, tensor.converts) {
+        (VEC128_BYTES.., true) => Item::FloatVec128,
+        (_, true) => Item::FloatWord,
+        (VEC128_BYTES.., false) => Item::Vec128,
+        (8, false) => Item::Pair,
+        (_, false) => Item::Word,
     }
 }
 
@@ -44,14 +26,14 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub fn argument(&self) -> BindingArgs {
+    pub fn argument(&self) -> BufferArg {
         // SAFETY: CubeCL takes a slice's length from the handle, and ignores this one.
-        (self.item.binding)(unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) })
+        unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) }
     }
 
     /// Whether what the buffer holds afterwards depends on what it held before. WebGPU also has no read-only atomics.
     pub fn updates(&self) -> bool {
-        self.writes && (self.item.is_atomic || !self.tensor.fills_window())
+        self.writes && (self.item == Item::Atomic || !self.tensor.fills_window())
     }
 }
 
@@ -74,16 +56,16 @@ impl Launch<'_> {
         self.slots.len() - 1
     }
 
-    fn bind(&mut self, tensor: &Tensor, item: Item, writes: bool) -> BindingArgs {
-        (item.binding)(slot(self.add(tensor, item, writes)))
+    fn bind(&mut self, tensor: &Tensor, item: Item, writes: bool) -> Bound {
+        Bound::Buffer(item, self.add(tensor, item, writes))
     }
 
     /// For scalars of `size` bytes.
     fn scalar(&self, tensor: &Tensor, size: usize) -> Item {
         match size {
-            2 if self.lead.capabilities().narrow => Item::plain(BindingArgs::Halves, 2),
-            1 if self.lead.capabilities().narrow => Item::plain(BindingArgs::Bytes, 1),
-            _ => Item::of_vectors(tensor, size),
+            2 if self.lead.capabilities().narrow => Item::Half,
+            1 if self.lead.capabilities().narrow => Item::Byte,
+            _ => vector_item(tensor, size),
         }
     }
 
@@ -101,8 +83,8 @@ impl Launch<'_> {
     pub fn reader_of(&mut self, x: &Tensor, size: usize, access: Access, width: usize) -> ReaderLaunch {
         let access = if width == 1 { Access::Strided } else { access };
         let item = match access {
-            Access::Aligned => Item::of_vectors(x, width * size),
-            Access::Shifted => Item::of_vectors(x, 0),
+            Access::Aligned => vector_item(x, width * size),
+            Access::Shifted => vector_item(x, 0),
             Access::Repeated | Access::Strided | Access::Partial(_) => self.scalar(x, size),
         };
         ReaderLaunch { binding: self.bind(x, item, false), access, size }
@@ -110,24 +92,22 @@ impl Launch<'_> {
 
     /// As [`reader_of`](Self::reader_of). Without a tensor, each element reads as its own offset.
     pub fn operand(&mut self, x: Option<&Tensor>, size: usize, access: Access, width: usize) -> ReaderLaunch {
-        x.map_or(ReaderLaunch { binding: BindingArgs::Offsets, access, size }, |x| {
-            self.reader_of(x, size, access, width)
-        })
+        x.map_or(ReaderLaunch { binding: Bound::Offsets, access, size }, |x| self.reader_of(x, size, access, width))
     }
 
     /// A table that is read, as a `[u32]`.
     pub fn words(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::WORD, false))
+        slot(self.add(table, Item::Word, false))
     }
 
     /// A table that is written, as a `[u32]`.
     pub fn words_mut(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::WORD, true))
+        slot(self.add(table, Item::Word, true))
     }
 
     /// A table that is written, as an `[Atomic<u32>]`.
     pub fn atomics(&mut self, table: &Tensor) -> BufferArg {
-        slot(self.add(table, Item::ATOMIC, true))
+        slot(self.add(table, Item::Atomic, true))
     }
 
     /// An output of aligned vectors of `width` elements, and of scalars if `scalars`.
@@ -139,16 +119,15 @@ impl Launch<'_> {
     /// written as scalars.
     pub fn writer_of(&mut self, out: &Tensor, size: usize, width: usize, scalars: bool) -> WriterLaunch {
         let capabilities = self.lead.capabilities();
-        let vectors = (width > 1 && width * size >= 4).then(|| Item::of_vectors(out, width * size));
-        let scalar = if size < 4 && !capabilities.narrow { Item::ATOMIC } else { self.scalar(out, size) };
+        let vectors = (width > 1 && width * size >= 4).then(|| vector_item(out, width * size));
+        let scalar = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.scalar(out, size) };
         let (vectors, scalars) = match vectors {
-            None => (BindingArgs::Absent, self.bind(out, scalar, true)),
-            Some(vectors) if !scalars => (self.bind(out, vectors, true), BindingArgs::Absent),
+            None => (Bound::Absent, self.bind(out, scalar, true)),
+            Some(vectors) if !scalars => (self.bind(out, vectors, true), Bound::Absent),
             Some(vectors) if capabilities.aliasing => (self.bind(out, vectors, true), self.bind(out, scalar, true)),
             Some(_) => {
-                let both = if size < 4 { Item::ATOMIC } else { scalar };
-                let number = self.add(out, both, true);
-                ((both.binding)(slot(number)), (both.binding)(slot(number)))
+                let both = self.bind(out, if size < 4 { Item::Atomic } else { scalar }, true);
+                (both, both)
             }
         };
         WriterLaunch { vectors, scalars, size }

@@ -13,7 +13,8 @@ use cubecl::prelude::{
 };
 
 use super::Launch;
-use super::bind::{Item, Slot};
+use super::bind::Slot;
+use crate::kernels::io::Item;
 use crate::kernels::launch::{Strays, StraysExpand};
 use crate::{Error, Result, Tensor};
 
@@ -30,7 +31,7 @@ impl Report {
             return Ok(None);
         }
         let word = Tensor::from_slice(launch.lead.client(), &[0u32], [1])?;
-        launch.add(&word, Item::WORD, true);
+        launch.add(&word, Item::Word, true);
         Ok(Some(Self(word)))
     }
 
@@ -47,7 +48,7 @@ impl Report {
 /// Passes the number of items in each slot. An empty one has a first, which may be read.
 pub(super) fn register_lengths(slots: &[Slot], launcher: &mut KernelLauncher) {
     for slot in slots {
-        usize::register(slot.tensor.window_len().div_ceil(slot.item.size).max(1), launcher);
+        usize::register(slot.tensor.window_len().div_ceil(slot.item.size()).max(1), launcher);
     }
 }
 

@@ -4,7 +4,6 @@
 //! a kernel's key is the hash of its description, which is worked out once.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -15,19 +14,20 @@ use cubecl::prelude::{
     KernelId, KernelMetadata, KernelSettings, LaunchArg, TargetProperties,
 };
 use cubecl_common::device::ServiceId;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::{checked::Checks, failure};
 use crate::Client;
 use crate::kernels::{
-    io::{Binding, BindingCompilationArg},
+    io::Item,
     launch::{Kernel, KernelExpand, declare_update},
 };
 
 /// The comptime part of a slot.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Declaration {
-    pub binding: BindingCompilationArg,
+    pub item: Item,
     pub updates: bool,
 }
 
@@ -147,8 +147,7 @@ impl<K: Kernel + LaunchArg> CubeKernel for Specialised<K> {
         builder.device_properties(&self.properties.0);
         builder.runtime_properties(TargetProperties::clone(&self.properties.1));
 
-        let mut bindings: Vec<_> =
-            buffers.iter().map(|buffer| Binding::expand(&buffer.binding, &mut builder)).collect();
+        let mut bindings: Vec<_> = buffers.iter().map(|buffer| buffer.item.bind(None, &mut builder)).collect();
         let checks = checked.then(|| Checks::new(buffers.len(), &mut builder));
         let mut arguments = K::expand(arguments, &mut builder);
         for (binding, _) in bindings.iter_mut().zip(buffers).filter(|(_, buffer)| buffer.updates) {

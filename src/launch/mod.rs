@@ -20,8 +20,11 @@ pub(crate) mod record;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
 
+use std::{cell::RefCell, rc::Rc, sync::Arc};
+
 use cubecl::prelude::{
-    AddressType, BufferIOAttr, CubeCount, CubeDim, ExecutionMode, KernelLauncher, KernelSettings, LaunchArg,
+    AddressType, BufferIOAttr, CubeCount, CubeDim, DeviceProperties, ExecutionMode, KernelLauncher, KernelSettings,
+    LaunchArg,
 };
 use smallvec::SmallVec;
 
@@ -32,8 +35,8 @@ use self::kernel::{Declaration, Signature, Specialised, name_of};
 use self::order::Turn;
 use crate::device::NARROW_ADDRESSES;
 use crate::error::expect_within;
-use crate::kernels::{io::Binding, launch::Kernel};
-use crate::{Capabilities, Result, Tensor};
+use crate::kernels::launch::Kernel;
+use crate::{Capabilities, Client, Result, Tensor};
 
 /// A launch in the making: the tensors that have been bound for a kernel's arguments.
 pub(crate) struct Launch<'a> {
@@ -96,10 +99,11 @@ impl<'a> Launch<'a> {
         let settings =
             KernelSettings::new(CubeDim::new_1d(grid.units as u32).into(), ExecutionMode::Unchecked, address_type);
         let mut launcher = KernelLauncher::new(settings);
-        launcher.with_scope(|scope| scope.device_properties(client.properties()));
+        launcher.with_scope(|scope| scope.state_mut().device_properties = Some(properties(client)));
         let mut declare = |slot: &Slot| {
             launcher.declare_io(if slot.writes { BufferIOAttr::ReadWrite } else { BufferIOAttr::ReadOnly });
-            Declaration { binding: Binding::register(slot.argument(), &mut launcher), updates: slot.updates() }
+            launcher.register_buffer(slot.argument(), slot.item.size());
+            Declaration { item: slot.item, updates: slot.updates() }
         };
         let buffers = self.slots.iter().map(&mut declare).collect();
         if report.is_some() {
@@ -130,4 +134,16 @@ impl<'a> Launch<'a> {
             AddressType::U32
         }
     }
+}
+
+/// A client's properties, as a launcher holds them. Copying those takes a tenth of a small call, so a thread keeps its last.
+fn properties(client: &Client) -> Rc<DeviceProperties> {
+    thread_local! {
+        static LAST: RefCell<Option<(Arc<DeviceProperties>, Rc<DeviceProperties>)>> = const { RefCell::new(None) };
+    }
+    let shared = client.properties_shared();
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|(kept, _)| !Arc::ptr_eq(kept, &shared));
+        Rc::clone(&last.get_or_insert_with(|| (shared, Rc::new(client.properties().clone()))).1)
+    })
 }

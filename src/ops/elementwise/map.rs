@@ -178,7 +178,10 @@ fn launch(graph: &Graph, lead: &Tensor, roots: &[Root], outs: &[Tensor]) -> Resu
     let capabilities = lead.capabilities();
     let leaves = graph.operands(&graph.reached(roots.iter().map(|root| root.node)));
     let written = Few::from_iter(roots.iter().zip(outs).map(|(root, out)| graph.bound(out, root.stored, capabilities)));
-    let inputs = leaves.iter().map(|&leaf| graph.operand(leaf, capabilities)).collect::<Result<SmallVec<[_; 2]>>>()?;
+    let mut inputs = SmallVec::<[_; 2]>::new();
+    for &leaf in &leaves {
+        inputs.push(graph.operand(leaf, capabilities)?);
+    }
     let operands = leaves.iter().zip(&inputs).map(|(&leaf, input)| (leaf, input.dtype()));
     let results = roots.iter().zip(&written).map(|(root, out)| Root { stored: out.dtype, ..*root });
     let expression = graph.compile(operands, results, capabilities);

@@ -35,11 +35,14 @@ impl Call<'_> {
         let first = &self.outs[0].layout;
         let order = first.order();
         let input = |input: &Input| {
-            let fetched = input.tensor.as_ref().filter(|x| x.len() == first.len()).map_or(0, |x| x.stored_size());
+            let moved = input.tensor.as_ref().filter(|x| x.len() == first.len()).map_or(0, |x| x.stored_size());
             let is_free = input.tensor.is_some() && self.in_place(input).is_none();
-            View { fetched, is_free, ..View::new(&input.view, first, &order, input.dtype().size()) }
+            View { moved, is_free, ..View::new(&input.view, first, &order, input.dtype().size()) }
         };
-        let outs = self.outs.iter().map(|out| View::new(&out.layout, first, &order, out.dtype.size()));
+        let outs = self
+            .outs
+            .iter()
+            .map(|out| View { moved: out.stored_size(), ..View::new(&out.layout, first, &order, out.dtype.size()) });
         Problem::new(self.inputs.iter().map(input).collect(), outs.collect(), nodes)
     }
 

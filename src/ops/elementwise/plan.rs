@@ -1,7 +1,5 @@
 //! Which kernel an element-wise call takes, and how it reads each input.
 
-use smallvec::SmallVec;
-
 use super::tiling::Tiling;
 use crate::kernels::{
     elementwise::SIDE,
@@ -24,9 +22,9 @@ pub(super) struct View {
     /// Merged, in that output's memory order. There is at least one.
     pub axes: Axes<3>,
     pub offsets: [usize; 2],
-    /// Bytes in an element, and those that come from memory for each result.
+    /// Bytes in an element, and those that cross from or to memory for each result.
     pub size: usize,
-    pub fetched: usize,
+    pub moved: usize,
     /// It is an input that may be read in any order: a tensor that is not written in place.
     pub is_free: bool,
 }
@@ -42,15 +40,15 @@ impl View {
         if axes.is_empty() {
             axes.push(Axis { extent: 1, strides: [0, 1, 1] });
         }
-        Self { axes, offsets: [own.offset, out.offset], size, fetched: 0, is_free: false }
+        Self { axes, offsets: [own.offset, out.offset], size, moved: size, is_free: false }
     }
 }
 
 /// All that plans depend on.
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
-    pub inputs: SmallVec<[View; 2]>,
-    pub outs: SmallVec<[View; 1]>,
+    pub inputs: Vec<View>,
+    pub outs: Vec<View>,
     /// The nodes of the expression.
     pub nodes: usize,
     /// Elements in a vector.
@@ -58,10 +56,10 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub fn new(inputs: SmallVec<[View; 2]>, outs: SmallVec<[View; 1]>, nodes: usize) -> Self {
+    pub fn new(inputs: Vec<View>, outs: Vec<View>, nodes: usize) -> Self {
         // A vector is a `Vec128` of the widest type that moves along it, but never less than a word of an output.
         let moving = inputs.iter().filter(|view| view.axes[0].strides[OWN] > 0);
-        let widest = moving.chain(&outs).map(|view| view.size).fold(1, usize::max);
+        let widest = moving.map(|view| view.size).chain(outs.iter().map(|out| out.moved)).fold(1, usize::max);
         let most = (VEC128_BYTES / widest).min(1 << (MAX_UNROLLED / nodes).max(1).ilog2());
         let width = outs.iter().map(|out| 4 / out.size).fold(most, usize::max);
         Self { width: if outs[0].axes[0].strides[OUT] == 1 { width } else { 1 }, inputs, outs, nodes }
@@ -120,7 +118,7 @@ impl Problem {
         if paired {
             x.axes[0].extent /= 2;
             x.axes[1..].iter_mut().for_each(|axis| axis.strides = axis.strides.map(|stride| stride / 2));
-            (x.offsets, x.size, x.fetched) = (x.offsets.map(|offset| offset / 2), 2 * x.size, 2 * x.fetched);
+            (x.offsets, x.size, x.moved) = (x.offsets.map(|offset| offset / 2), 2 * x.size, 2 * x.moved);
             if x.axes[0].extent == 1 && x.axes.get(1).is_some_and(|axis| axis.strides[OUT] == 1) {
                 x.axes.remove(0);
             }
@@ -164,7 +162,7 @@ impl Slots {
     }
 }
 
-pub(super) type Reads = SmallVec<[Read; 2]>;
+pub(super) type Reads = Vec<Read>;
 
 /// How a view is reached where it lies. The fields are those of the kernel's `Operand`.
 #[derive(Debug)]
@@ -200,9 +198,9 @@ impl Problem {
         self.transposed(capabilities, tuning).or_else(staged).unwrap_or_else(|| {
             let (len, across) = self.rows();
             let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
-            // One `Vec128` a unit from memory is quickest. With less than that in flight, as when only writing, take
-            // two.
-            let streams = self.inputs.iter().any(|view| view.fetched * self.width >= VEC128_BYTES);
+            // A `Vec128` a unit each way is quickest. With less than that in flight, as when only writing, take two vectors.
+            let moved: usize = self.inputs.iter().chain(&self.outs).map(|view| view.moved).sum();
+            let streams = moved * self.width >= 2 * VEC128_BYTES;
             let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;
             let batch = if streams || is_small || 2 * self.nodes * self.width > MAX_UNROLLED { 1 } else { 2 };
             Plan::Stream { reads: self.reads(), slots, across, batch }

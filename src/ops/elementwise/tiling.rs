@@ -60,7 +60,7 @@ impl Tiling {
             return None;
         }
         let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x)?)));
-        let (x, order) = foreign.max_by_key(|(x, _)| x.fetched)?;
+        let (x, order) = foreign.max_by_key(|(x, _)| x.moved)?;
         let phase = |view: &View| view.offsets[OWN] * view.size % VEC128_BYTES;
         let is_twin =
             |view: &View| view.is_free && view.axes == x.axes && view.size == x.size && phase(view) == phase(x);

@@ -243,6 +243,8 @@ impl Partition {
         // A group with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
+            // Moments are slow to cross a group.
+            _ if problem.reducer.rule == Rule::Moments => 64,
             (_, 16..) => 32,
             _ => share.max(16),
         };

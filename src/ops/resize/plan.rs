@@ -145,7 +145,7 @@ impl<'a> Problem<'a> {
             }
             // This kernel reads whole lines and writes scalars, so it follows the input.
             let problem = in_order_of(0);
-            if let Some(plan) = problem.separable(capabilities) {
+            if let Some(plan) = problem.separable(capabilities, tuning) {
                 return (problem, plan);
             }
         }
@@ -201,10 +201,12 @@ impl<'a> Problem<'a> {
         // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would
         // trade.
         let shifts = dense && !spreads && !capabilities.narrow && self.sizes[1] < 4 && extent(line) >= 4 * widest;
+        // Narrow loads far apart mostly wait, which more units with fewer items and lines hide better.
+        let sparse = spreads && !self.picks && self.sizes[0] < 4 && capabilities.narrow;
         let (packing, items) = match packed {
             Some(items) => (Packing::Aligned, items),
             None if shifts => (Packing::Shifted(capabilities.units()), widest),
-            None => (Packing::Apart, widest.min(4)),
+            None => (Packing::Apart, widest.min(if sparse { 2 } else { 4 })),
         };
         let width =
             if packed.is_some() && self.has_channel_vectors(items) && self.is_aligned(0, 1, items) { items } else { 1 };
@@ -229,7 +231,7 @@ impl<'a> Problem<'a> {
         let weights = if self.picks { 0 } else { items / width * loads * taps[2] };
         let wanted = match weights {
             _ if self.picks => 4,
-            _ if spreads || self.sizes[1] == 1 => 32,
+            _ if (spreads && !sparse) || self.sizes[1] == 1 => 32,
             ..=16 => 8,
             17..32 => 16,
             _ => 32,
@@ -241,7 +243,7 @@ impl<'a> Problem<'a> {
         Some(Plan::SlidingWindow { along, strip, width, config })
     }
 
-    fn separable(&self, capabilities: &Capabilities) -> Option<Plan> {
+    fn separable(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
         let line = *self.resized().first()?;
         let (dim, channels) = (self.dims[line], extent(&self.dims[..line]));
         let contiguous =
@@ -257,27 +259,29 @@ impl<'a> Problem<'a> {
         let widest = VEC128_BYTES / self.sizes[0];
         let width = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
         let value = self.sizes[0].max(4);
-        let capacity = [16 << 10, 8 << 10]
+        // Larger patches idle fewer units, if enough of them are left to fill the device.
+        let (lines, filter) = (extent(&self.dims[line + 1..]), dim.filter?);
+        let is_large = lines * filter.extents().0 * channels * value >= tuning.parallelism * (64 << 10);
+        let capacity = [if is_large && !tuning.short_of_shared { 32 << 10 } else { 16 << 10 }, 8 << 10]
             .map(|bytes| bytes / value)
             .into_iter()
             .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
 
         // Several lines to a patch, so that the inputs which neighbours share come from the first-level cache.
-        let filter = dim.filter?;
         let vectors = |columns: usize| (filter.footprint(columns) * channels + width - 1).div_ceil(width);
         let fitting = |rows: usize| {
             let mut parts = (0..usize::BITS).map(|halvings| dim.axis.extent.div_ceil(1 << halvings));
             parts.find(|&columns| rows * vectors(columns) * width <= capacity && rows * columns * channels <= capacity)
         };
-        let lines = extent(&self.dims[line + 1..]);
         let columns = fitting(lines.min(ROWS_AT_ONCE)).or_else(|| fitting(1))?;
         let rows = capacity / (vectors(columns) * width).max(columns * channels);
         let rows = if rows > ROWS_AT_ONCE { rows - rows % ROWS_AT_ONCE } else { rows }.min(lines);
         let vectors = vectors(columns);
         // A plane's worth of vectors at a time, unless padding a short line to that would idle most units.
         let weave = if vectors >= 64 { 32 } else { vectors };
-        // As many lines as leave every unit some work.
-        let together = 1 << (rows * columns * channels / capabilities.units()).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
+        // As many lines as leave a quarter of the units some work.
+        let together =
+            1 << (4 * rows * columns * channels / capabilities.units()).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
         let unroll = rounds(dim.taps, 6);
         Some(Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll })
     }
