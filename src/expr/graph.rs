@@ -258,7 +258,8 @@ impl<'a> Graph<'a> {
             }
             Kind::Cast(to, ref x) => {
                 let x = self.add(x, Some(to)).map(|x| self.rounded(x))?;
-                self.cast(x, to)
+                // A stored `bool` may be any byte.
+                if to == DType::Bool { self.push(Node::Cast(x), to) } else { self.cast(x, to) }
             }
             Kind::Bitcast(to, ref x) => self.add(x, None).and_then(|x| self.bitcast(x, to))?,
             Kind::Broadcast(ref shape, ref x) => {
