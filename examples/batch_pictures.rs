@@ -6,6 +6,7 @@
 //! ```
 
 use std::fs;
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -81,6 +82,8 @@ fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
             && !path.is_dir()
         {
             files.push(path);
+        } else if !is_hidden {
+            eprintln!("skipped {}", path.display());
         }
     }
     files.sort();
@@ -89,12 +92,31 @@ fn pictures_in(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// As RGB bytes, turned the way that its camera noted. Transparency is dropped, as by Pillow's `convert("RGB")`.
 fn decode(file: &Path) -> Result<RgbImage> {
-    let mut decoder = ImageReader::open(file)?.with_guessed_format()?.into_decoder()?;
+    let bytes = fs::read(file)?;
+    let format = image::guess_format(&bytes).context("it is no picture")?;
+    ensure!(format != ImageFormat::Jpeg || has_end(&bytes), "the file is cut short");
+    let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder()?;
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
     Ok(picture.into_rgb8())
+}
+
+/// Whether a JPEG's end marker follows the start of its pixels. The decoder would fill in what is missing with grey.
+fn has_end(jpeg: &[u8]) -> bool {
+    let mut rest = &jpeg[2..];
+    loop {
+        rest = match *rest {
+            [] => return false,
+            [0xff, 0xda, ..] => return rest.windows(2).any(|marker| marker == [0xff, 0xd9]),
+            // A segment, which may hold a thumbnail with markers of its own.
+            [0xff, 0xc0..=0xfe, high, low, ..] => {
+                rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
+            }
+            _ => &rest[1..],
+        };
+    }
 }
 
 #[test]
@@ -129,5 +151,8 @@ fn each_picture_is_resized_cropped_and_normalised() -> Result<()> {
             assert!((got.to_f32() - (value / 255.0 - MEAN[channel]) / STD[channel]).abs() < 2e-3, "{file:?} at {i}");
         }
     }
+    let whole = fs::read(&files[1])?;
+    fs::write(&files[1], &whole[..whole.len() - 40])?;
+    assert_eq!(decode(&files[1]).unwrap_err().to_string(), "the file is cut short");
     Ok(())
 }

@@ -53,7 +53,7 @@ pub enum Error {
     #[error("{op}: `{name}` is {dtype}, but must be {expected}")]
     Type { op: &'static str, name: &'static str, dtype: DType, expected: &'static str },
     /// An operand whose type differs from the one that the others imply.
-    #[error("{op}: `{name}` is {dtype}, but must be {expected}. No type is converted without a `cast`")]
+    #[error("{op}: `{name}` is {dtype}, but must be {expected}. No type is converted silently: `cast` one of them")]
     TypeMismatch { op: &'static str, name: &'static str, dtype: DType, expected: DType },
     /// An operand of a shape that the operation does not take.
     #[error("{op}: `{name}` has shape {shape:?}, but must be {expected}")]
@@ -70,6 +70,9 @@ pub enum Error {
     /// An option with a value that the operation does not take.
     #[error("{op}: `{name}` is {value}, but must be {expected}")]
     Option { op: &'static str, name: &'static str, value: String, expected: &'static str },
+    /// An expression that lacks what only a tensor gives.
+    #[error("{op}: {lacks}")]
+    Expression { op: &'static str, lacks: &'static str },
     /// A host scalar that the tensor's type cannot hold.
     #[error("{op}: the host number {value} is not a value of {dtype}: `cast` to a type that holds it")]
     Scalar { op: &'static str, value: Scalar, dtype: DType },

@@ -7,6 +7,23 @@ use super::output::Output;
 use super::staged::{Staged, Word};
 use crate::kernels::io::*;
 
+/// What a vector meets where it crosses the end of an operand's row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Crossing {
+    Anything,
+    /// Each row repeats one value, and rows are long enough that a vector meets two at most.
+    TwoValues,
+    /// All rows are the same so few elements, such as a value for each of interleaved channels.
+    Period(usize),
+}
+
+impl Crossing {
+    /// The elements of a vector of `count` after which it repeats.
+    fn period(self, count: usize) -> usize {
+        if let Self::Period(period) = self { period.min(count) } else { count }
+    }
+}
+
 /// A view that is indexed by position in the output's order.
 #[derive(CubeType, CubeLaunch)]
 pub struct Operand {
@@ -17,9 +34,8 @@ pub struct Operand {
     pub calculator: usize,
     /// The innermost extent of those offsets, if a vector can cross its end.
     pub row: ComptimeOption<usize>,
-    /// It repeats one value along each row, and rows are long enough that a vector meets two at most.
     #[cube(comptime)]
-    pub two_values: bool,
+    pub crossing: Crossing,
 }
 
 /// The number of an output.
@@ -55,7 +71,20 @@ impl Operand {
         match &self.row {
             ComptimeOption::None => self.read(index, step, vector, count),
             ComptimeOption::Some(row) => {
-                if comptime!(self.two_values && count > 1) {
+                if comptime!(matches!(self.crossing, Crossing::Period(_))) {
+                    let period = comptime!(self.crossing.period(count));
+                    let mut elements = Sequence::<Array<u32>>::new();
+                    #[unroll]
+                    for j in 0..count {
+                        if comptime!(j < period) {
+                            let column = at[0usize] + j;
+                            elements.push(
+                                self.reader.read(self.origin + select(column < *row, column, column - *row) * step),
+                            );
+                        }
+                        insert(vector, j, &elements[comptime!(j % period)], size);
+                    }
+                } else if comptime!(self.crossing == Crossing::TwoValues && count > 1) {
                     let first = self.reader.read(self.origin + index);
                     let second = self.reader.read(self.origin + offsets.locate(position + comptime!(count - 1)));
                     #[unroll]

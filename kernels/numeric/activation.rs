@@ -6,13 +6,27 @@ use cubecl::prelude::*;
 
 use super::convert::{Bits, Real, bits, one, real};
 use super::dtype::DType;
-use super::functions::{error_functions, exp, reduced_exp, scaled_by, scaled_tail};
+use super::functions::{error_functions, exp, reduced_exp, scaled_by};
 use super::math::{is_nan, is_negative, magnitude, ordinal, sign_bit};
 use super::operator::Activation;
 use super::series::*;
 
 /// `tanh(x) / x` in `x²`.
 const TANH: &[f64] = &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0, -1382.0 / 155_925.0];
+
+/// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the
+/// least relative error for `x` up to 14, which is 9e-8.
+const TAIL: &[f64] = &[
+    0.132_954_881,
+    0.133_575_127,
+    0.112_417_966,
+    0.119_916_216,
+    -0.053_371_645_5,
+    0.218_954_891,
+    -0.271_278_143,
+    0.129_594_758,
+    -0.022_764_004_8,
+];
 
 /// The logarithm of the normal distribution's tail past `x`, to 1e-4: a least-squares fit up to 13.7, where a `bf16`
 /// gelu underflows. It keeps falling from there.
@@ -90,7 +104,8 @@ fn gelu(x: Bits, #[comptime] dtype: DType) -> Bits {
         let upper = Real::cast_from(upper_half(f32::cast_from(distance)));
         let lower = Real::cast_from(exact::<f32>(f32::cast_from(distance - upper)));
         let (f, h) = decay(upper * upper * real(0.5f64), lower * (distance + upper) * real(0.5f64), dtype);
-        (scaled_tail(distance) * f * h, h)
+        let u = real(3.0f64) / (real(3.0f64) + distance);
+        (u * polynomial(u, TAIL) * f * h, h)
     } else {
         (polynomial(distance, LOG_TAIL).exp(), real(1.0f64))
     };
@@ -106,7 +121,7 @@ fn gelu_tanh(x: Bits, #[comptime] dtype: DType) -> Bits {
     let slope = comptime!(FRAC_2_SQRT_PI * SQRT_2);
     let z = distance * (real(slope) + real(comptime!(0.044715 * slope)) * distance * distance);
     let (f, h) = decay(z, real(0.0f64), dtype);
-    let gate = real(1.0f64) / (real(1.0f64) + f * h * h);
+    let gate = rough_reciprocal(real(1.0f64) + f * h * h, dtype);
     // As in `mul_silu`, the sign parts the two small factors.
     let below = Real::reinterpret(Bits::reinterpret(distance * f * gate * h) | (x & sign_bit(dtype))) * h;
     Bits::reinterpret(select(is_negative(x, dtype), below, Real::reinterpret(x) * gate))

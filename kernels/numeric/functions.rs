@@ -3,11 +3,11 @@
 //! Shader languages promise a few bits of these, and lack them in `f64`. So all but the roots rest on series, which
 //! have more terms in `f64`.
 
-use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2, TAU};
+use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, TAU};
 
 use cubecl::prelude::*;
 
-use super::convert::{Bits, Real, Signed, bits, one, real};
+use super::convert::{Bits, Real, Signed, bits, real};
 use super::dtype::DType;
 use super::math::{bias, infinity, is_finite, is_nan, is_negative, magnitude, mantissa, nan, sign_bit};
 use super::operator::UnaryOp;
@@ -38,23 +38,36 @@ const TURNS: [u64; 18] = [
 /// `erf(x) / x` in `x²`, but for a factor of `2 / √π`.
 const ERF: &[f64] = &[1.0, -1.0 / 3.0, 0.1, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0, 1.0 / 9360.0, -1.0 / 75_600.0];
 
-/// The normal distribution's tail past `x`, times `exp(x² / 2) / u`, in `u = 3 / (3 + x)`: the polynomial with the
-/// least relative error for `x` up to 14, which is 9e-8.
-const TAIL: &[f64] = &[
-    0.132_954_881,
-    0.133_575_127,
-    0.112_417_966,
-    0.119_916_216,
-    -0.053_371_645_5,
-    0.218_954_891,
-    -0.271_278_143,
-    0.129_594_758,
-    -0.022_764_004_8,
+/// `(log(1 + x) - x) / x²` where `1 + x` is within a factor √2 of 1, and `log(erfc(x))` from 0.75 to 4: the polynomials
+/// that give `log` and `erf` the least relative error, which is below 5e-8.
+const LOG: &[f64] = &[
+    -4.99999916e-01,
+    3.33339502e-01,
+    -2.50017553e-01,
+    1.99620719e-01,
+    -1.65705073e-01,
+    1.49179756e-01,
+    -1.43075301e-01,
+    8.73484837e-02,
+];
+const LOG_ERFC: &[f64] = &[
+    -3.18621134e-04,
+    -1.12697135e+00,
+    -6.38738987e-01,
+    -1.02213423e-01,
+    2.12233829e-02,
+    -2.74864851e-03,
+    1.62009905e-04,
 ];
 
 /// The bits of a positive constant, as the type that `dtype` is computed in.
 const fn bits_of(value: f64, dtype: DType) -> u64 {
     by_width(dtype, (value as f32).to_bits() as u64, value.to_bits())
+}
+
+/// The leading bits of a constant: so few that its product with a whole number of 12 bits is exact.
+const fn upper(value: f64, dtype: DType) -> f64 {
+    f64::from_bits(value.to_bits() & (u64::MAX << by_width(dtype, 41, 21)))
 }
 
 /// Whether a float is so small that `x + x²` is `x`.
@@ -117,7 +130,7 @@ pub fn scaled_by(x: Real, power: i32, #[comptime] dtype: DType) -> Real {
 pub fn reduced_exp(x: Real, rest: Real, #[comptime] dtype: DType) -> (i32, Real) {
     let n = (x * real(LOG2_E) + real(0.5f64)).floor();
     // The product with the upper bits of ln 2 is exact. The lower ones go on past those of an `f64`.
-    let upper = comptime!(f64::from_bits(LN_2.to_bits() & (u64::MAX << by_width(dtype, 41, 21))));
+    let upper = comptime!(upper(LN_2, dtype));
     let lower = comptime!(LN_2 - upper + 2.319_046_813_846_299_6e-17);
     let r = exact::<Real>(x - n * real(upper)) - n * real(lower) + rest;
     (i32::cast_from(n), r * polynomial(r, comptime!(&EXP[1..by_width(dtype, 8, 14)])))
@@ -139,26 +152,36 @@ pub fn exp(x: Bits, #[comptime] less_one: bool, #[comptime] dtype: DType) -> Bit
     }
 }
 
+/// The logarithm of a positive normal number over `2^lowered`. If that is near 1, `excess` is exactly how far above.
+#[cube]
+fn normal_log(x: Bits, lowered: i32, excess: Real, #[comptime] knows_excess: bool, #[comptime] dtype: DType) -> Bits {
+    // x = 2^e * (1 + t), with 1 + t within a factor √2 of 1.
+    let (point, least) = (comptime!(mantissa(dtype)), comptime!(bits_of(FRAC_1_SQRT_2, dtype)));
+    let e = i32::cast_from(Signed::reinterpret(x - bits(least)) >> Signed::reinterpret(bits(point)));
+    let m = scaled_by(Real::reinterpret(x), 0 - e, dtype);
+    let t = select(knows_excess && e == 0, excess, exact::<Real>(m - real(1.0f64)));
+    let near = if comptime!(dtype == DType::F64) {
+        let s = t / (t + real(2.0f64));
+        (s + s) * polynomial(s * s, ODD_RECIPROCALS)
+    } else {
+        t + t * t * polynomial(t, LOG)
+    };
+    Bits::reinterpret(Real::cast_from(e - lowered) * real(LN_2) + near)
+}
+
 /// The natural logarithm of `x`, or with `plus_one` of `1 + x`.
 #[cube]
 pub fn log(x: Bits, #[comptime] plus_one: bool, #[comptime] dtype: DType) -> Bits {
     let whole = if plus_one { Bits::reinterpret(Real::reinterpret(x) + real(1.0f64)) } else { x };
-    // That is 2^e * m, with m within a factor √2 of 1. A subnormal is normalised by its conversion from an integer.
-    let (point, least) = (comptime!(mantissa(dtype)), comptime!(bits_of(FRAC_1_SQRT_2, dtype)));
-    let subnormal = whole < bits(comptime!(1u64 << point));
-    let normal = select(subnormal, Bits::reinterpret(Real::cast_from(whole)), whole);
-    let shifted = normal + bits(comptime!(one(dtype.widened()) - least));
-    let zero = select(subnormal, comptime!(2 * bias(dtype) as i32 + point as i32 - 1), comptime!(bias(dtype) as i32));
-    let e = i32::cast_from(shifted >> bits(point)) - zero;
-    let m = Real::reinterpret((shifted & bits(comptime!((1u64 << point) - 1))) + bits(least));
-    let excess = select(plus_one && e == 0, Real::reinterpret(x), exact::<Real>(m - real(1.0f64)));
-    let s = excess / (excess + real(2.0f64));
-    let series = polynomial(s * s, comptime!(&ODD_RECIPROCALS[..by_width(dtype, 5, 11)]));
-    let value = Bits::reinterpret(Real::cast_from(e) * real(LN_2) + (s + s) * series);
-
-    let endless = select(whole == infinity(dtype), whole, nan(dtype));
-    let special = select(magnitude(whole, dtype) == bits(0u64), infinity(dtype) | sign_bit(dtype), endless);
-    let result = select(whole - bits(1u64) < infinity(dtype) - bits(1u64), value, special);
+    let least_normal = bits(comptime!(1u64 << mantissa(dtype)));
+    let mut result = normal_log(whole, 0i32, Real::reinterpret(x), plus_one, dtype);
+    if whole - least_normal >= infinity(dtype) - least_normal {
+        // A subnormal is normalised by its conversion from an integer.
+        let lowered = comptime!(bias(dtype) as i32 + mantissa(dtype) as i32 - 1);
+        let small = normal_log(Bits::reinterpret(Real::cast_from(whole)), lowered, real(0.0f64), false, dtype);
+        let other = select(whole < least_normal, small, select(whole == infinity(dtype), whole, nan(dtype)));
+        result = select(magnitude(whole, dtype) == bits(0u64), infinity(dtype) | sign_bit(dtype), other);
+    }
     if plus_one { select(is_tiny(x, dtype), x, result) } else { result }
 }
 
@@ -192,17 +215,11 @@ fn phase(size: Bits, #[comptime] dtype: DType) -> Bits {
     let skipped = u32::cast_from(size >> bits(point)) - comptime!(bias(dtype) as u32 + point as u32 - width);
     let mut window = Array::<Bits>::new(3usize);
     #[unroll]
-    for i in 0..3usize {
-        window[i] = bits(comptime!(turns_word(i, dtype)));
-    }
-    if skipped >= width {
+    for first in 0..comptime!(by_width(dtype, 5usize, 17)) {
+        let reaches = skipped >= comptime!(first as u32 * width);
         #[unroll]
-        for first in 1..comptime!(by_width(dtype, 5usize, 17)) {
-            let reaches = skipped >= comptime!(first as u32 * width);
-            #[unroll]
-            for i in 0..3usize {
-                window[i] = select(reaches, bits(comptime!(turns_word(first + i, dtype))), window[i]);
-            }
+        for i in 0..3usize {
+            window[i] = select(reaches, bits(comptime!(turns_word(first + i, dtype))), window[i]);
         }
     }
     let (up, down) = (Bits::cast_from(skipped % width), Bits::cast_from(comptime!(width - 1) - skipped % width));
@@ -214,25 +231,26 @@ fn phase(size: Bits, #[comptime] dtype: DType) -> Bits {
 /// The sine, or the `cosine`.
 #[cube]
 pub fn sine(x: Bits, #[comptime] cosine: bool, #[comptime] dtype: DType) -> Bits {
-    let (size, half) = (magnitude(x, dtype), bits(comptime!(bits_of(0.5, dtype))));
-    let width = comptime!(u64::from(dtype.widened().bits()));
-    let turn = select(size < half, bits(0u64), phase(max(size, half), dtype));
-    // What is left beside the nearest quarter turn.
-    let rest = Real::cast_from(Signed::reinterpret(turn << bits(2u64)));
-    let r = select(size < half, Real::reinterpret(size), rest * real(comptime!(TAU / 2f64.powi(width as i32 + 2))));
+    let (size, width) = (magnitude(x, dtype), comptime!(u64::from(dtype.widened().bits())));
+    // The nearest number of quarter turns, and what is left. The first two parts of π / 2 have exact products.
+    let (first, second) =
+        (comptime!(upper(FRAC_PI_2, dtype)), comptime!(upper(FRAC_PI_2 - upper(FRAC_PI_2, dtype), dtype)));
+    let third = comptime!(FRAC_PI_2 - first - second + 6.123_233_995_736_766e-17);
+    let n = (min(Real::reinterpret(size), real(4096.0f64)) * real(FRAC_2_PI) + real(0.5f64)).floor();
+    let mut r =
+        exact::<Real>(exact::<Real>(Real::reinterpret(size) - n * real(first)) - n * real(second)) - n * real(third);
+    let mut turn = Bits::cast_from(u32::cast_from(n)) << bits(comptime!(width - 2));
+    if size >= bits(comptime!(bits_of(4096.0, dtype))) {
+        turn = phase(size, dtype);
+        let rest = Real::cast_from(Signed::reinterpret(turn << bits(2u64)));
+        r = rest * real(comptime!(TAU / 2f64.powi(width as i32 + 2)));
+    }
     let quarters = turn + bits(comptime!((if cosine { 3u64 } else { 1u64 }) << (width - 3)));
     let odd = quarters & bits(comptime!(1u64 << (width - 2))) != bits(0u64);
     let sin = r * polynomial(-(r * r), comptime!(&SIN[..by_width(dtype, 5, 9)]));
     let cos = polynomial(-(r * r), comptime!(&COS[..by_width(dtype, 6, 9)]));
     let sign = (if cosine { quarters } else { quarters ^ x }) & sign_bit(dtype);
     select(is_finite(x, dtype), Bits::reinterpret(select(odd, cos, sin)) ^ sign, nan(dtype))
-}
-
-/// The normal distribution's tail past an `x` up to 14, times `exp(x² / 2)`, as far as `f32` shows it.
-#[cube]
-pub fn scaled_tail(x: Real) -> Real {
-    let u = real(3.0f64) / (real(3.0f64) + x);
-    u * polynomial(u, TAIL)
 }
 
 /// `erf` and `erfc` of a finite magnitude, in `f64`.
@@ -254,11 +272,11 @@ pub fn error_functions(z: Real) -> (Real, Real) {
 #[cube]
 pub fn erf(x: Bits, #[comptime] dtype: DType) -> Bits {
     // From here on it is 1 in any type.
-    let z = Real::reinterpret(min(magnitude(x, dtype), bits(comptime!(bits_of(6.0, dtype)))));
+    let z = Real::reinterpret(min(magnitude(x, dtype), bits(comptime!(bits_of(by_width(dtype, 4.0, 6.0), dtype)))));
     let size = if comptime!(dtype == DType::F64) {
         error_functions(z).0
     } else {
-        let far = real(1.0f64) - real(2.0f64) * scaled_tail(z * real(SQRT_2)) * (-(z * z)).exp();
+        let far = real(1.0f64) - polynomial(z, LOG_ERFC).exp();
         select(z < real(0.75f64), z * (real(FRAC_2_SQRT_PI) * polynomial(z * z, ERF)), far)
     };
     select(is_nan(x, dtype), x, Bits::reinterpret(size) | (x & sign_bit(dtype)))

@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use super::convert::{Bits, Real, real};
 use super::dtype::DType;
 use super::math::{is_finite, nan, refined};
-use super::series::by_width;
+use super::series::{by_width, rough_reciprocal};
 
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
@@ -63,7 +63,7 @@ impl Moments {
     pub fn merged(&self, other: Moments, #[comptime] dtype: DType) -> Moments {
         let count = self.count + other.count;
         let base = select(self.count > real(0.0f64), self.centre, other.centre);
-        let centre = base + (self.sum + other.about(base, dtype).0) / max(count, real(1.0f64));
+        let centre = base + (self.sum + other.about(base, dtype).0) * rough_reciprocal(max(count, real(1.0f64)), dtype);
         let (a, b) = (self.about(centre, dtype), other.about(centre, dtype));
         Moments { count, centre, sum: a.0 + b.0, squares: a.1 + b.1 }
     }

@@ -26,7 +26,7 @@ pub enum Rule {
     Winner {
         greatest: bool,
     },
-    /// The greatest term. Its extra is the sum of the terms' exponentials, over that of the greatest.
+    /// A term near the greatest. Its extra is the sum of the terms' exponentials, over that term's.
     LogSumExp,
     /// Four values: see [`Moments`].
     Moments,
@@ -90,6 +90,15 @@ fn from_pair(pair: (Bits, Bits), #[comptime] reducer: Reducer) -> Sequence<Bits>
     state
 }
 
+#[cube]
+fn exp(x: Real, #[comptime] dtype: DType) -> Real {
+    if comptime!(dtype == DType::F64) {
+        Real::reinterpret(functions::exp(Bits::reinterpret(x), false, dtype))
+    } else {
+        x.exp()
+    }
+}
+
 /// Two states as one.
 #[cube]
 pub fn combine(a: &Sequence<Bits>, b: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Sequence<Bits> {
@@ -112,11 +121,7 @@ fn combine_pairs(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer)
         Rule::LogSumExp => {
             // Once the greatest is not finite, the sum has no part in the result.
             let gap = select(a.0 == b.0, real(0.0f64), Real::reinterpret(a.0) - Real::reinterpret(b.0));
-            let fall = if comptime!(dtype == DType::F64) {
-                Real::reinterpret(functions::exp(Bits::reinterpret(-gap.abs()), false, dtype))
-            } else {
-                (-gap.abs()).exp()
-            };
+            let fall = exp(-gap.abs(), dtype);
             let (rises, x, y) = (gap < real(0.0f64), Real::reinterpret(a.1), Real::reinterpret(b.1));
             let takes = math::is_nan(b.0, dtype) || (rises && !math::is_nan(a.0, dtype));
             (select(takes, b.0, a.0), Bits::reinterpret(select(rises, y, x) + select(rises, x, y) * fall))
@@ -150,8 +155,28 @@ pub fn include(
     } else {
         let (own, nothing) = (lift(term, position, reducer), pair(&identity(reducer)));
         let own = (select(counts, own.0, nothing.0), select(counts, own.1, nothing.1));
-        let replaces = comptime!(opens && reducer.rule == Rule::LogSumExp);
-        if replaces { from_pair(own, reducer) } else { from_pair(combine_pairs(pair(state), own, reducer), reducer) }
+        let before = pair(state);
+        let mut value = before.0;
+        let mut extra = before.1;
+        if comptime!(reducer.rule != Rule::LogSumExp) {
+            let both = combine_pairs((value, extra), own, reducer);
+            value = both.0;
+            extra = both.1;
+        } else if opens {
+            value = own.0;
+            extra = own.1;
+        } else {
+            // Most terms are not far above the first, and only add to the sum.
+            let gap = Real::reinterpret(own.0) - Real::reinterpret(value);
+            if gap < real(8.0f64) && own.0 != value {
+                extra = Bits::reinterpret(Real::reinterpret(extra) + exp(gap, reducer.dtype));
+            } else {
+                let both = combine_pairs((value, extra), own, reducer);
+                value = both.0;
+                extra = both.1;
+            }
+        }
+        from_pair((value, extra), reducer)
     }
 }
 

@@ -62,3 +62,14 @@ pub fn upper_half(x: f32) -> f32 {
 pub fn exact<F: Float>(difference: F) -> F {
     min(difference, F::new(1e38f32))
 }
+
+/// One over a positive number. In `f32` it is a few ULP off, and far quicker than an exact division.
+#[cube]
+pub fn rough_reciprocal(x: Real, #[comptime] dtype: DType) -> Real {
+    if comptime!(dtype == DType::F64) {
+        real(1.0f64) / x
+    } else {
+        let root = x.inverse_sqrt();
+        root * root
+    }
+}

@@ -209,7 +209,7 @@ impl<'a> Graph<'a> {
 
     /// Notes a tensor that the result of `shape` rests on.
     fn meet(&mut self, x: &'a Tensor, shape: &[usize]) -> Result<()> {
-        x.expect_beside(self.op, "an operand", self.lead.get_or_insert(x))?;
+        x.expect_beside(self.op, "operand", self.lead.get_or_insert(x))?;
         self.shape = broadcast_shape(self.op, &self.shape, shape)?;
         Ok(())
     }
@@ -229,9 +229,8 @@ impl<'a> Graph<'a> {
             Kind::Supplied(dtype) => self.leaf(Source::Supplied, dtype),
             Kind::Index(axis) => self.leaf(Source::Index(axis), DType::U32),
             Kind::Number(value) => {
-                let untyped = "beside a tensor, or inside a `cast`, so that it has a type";
-                let dtype =
-                    dtype.ok_or_else(|| Error::option(self.op, "a host number", format_args!("{value}"), untyped))?;
+                let lacks = "a host number has no type. Put it beside a tensor, or inside a `cast`";
+                let dtype = dtype.ok_or(Error::Expression { op: self.op, lacks })?;
                 let fits = value.to_bits(dtype).and_then(|_| value.to_bits(dtype.widened()));
                 self.number(value, fits.ok_or(Error::Scalar { op: self.op, value, dtype })?, dtype)
             }

@@ -5,12 +5,13 @@ mod graph;
 mod methods;
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 pub(crate) use self::code::{Input, Root};
 pub(crate) use self::graph::{Graph, Leaf, Source};
 use crate::kernels::numeric::UnaryOp;
+use crate::ops::elementwise::map::{allocating, writing};
 use crate::tensor::layout::Dims;
 use crate::{Activation, BinaryOp, DType, Resized, Result, Scalar, Tensor};
 
@@ -87,7 +88,7 @@ impl Expr {
         Self(Arc::new(Term { kind, dtype, depth: MAX_NODES.min(depth + 1) }))
     }
 
-    /// Each element's position along an axis of the result, as a `u32`.
+    /// Each element's position along an axis of the result, as a `u32`. Cast it to `i32` before a subtraction, which would wrap.
     ///
     /// ```
     /// use cubeops::{DType, Expr, Tensor};
@@ -108,13 +109,13 @@ impl Expr {
 
     /// A new tensor with the expression's values, in the memory order of its first full-size operand.
     pub fn eval(&self) -> Result<Tensor> {
-        crate::map([self]).map(|[result]| result)
+        Ok(allocating("eval", None, slice::from_ref(self))?.remove(0))
     }
 
     /// As [`eval`](Self::eval), into `out`, to whose shape the operands broadcast. It may be the very view that an
     /// operand is.
     pub fn eval_into(&self, out: &Tensor) -> Result<()> {
-        crate::map_into([(self, out)])
+        writing("eval_into", slice::from_ref(self), &[out])
     }
 
     pub(crate) fn unary(&self, op: UnaryOp) -> Self {

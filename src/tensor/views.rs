@@ -111,10 +111,8 @@ impl Tensor {
     }
 
     fn reshaping(&self, op: Text, shape: &[usize]) -> Result<Self> {
-        if count(shape) != self.len() {
-            return Err(Error::ShapeMismatch { op, name: "x", shape: self.shape().to_vec(), expected: shape.to_vec() });
-        }
-        let expected = "even across the axes that the new shape joins: call `contiguous` first";
+        self.expect_form(op, "x", count(shape) == self.len(), "of as many elements as the new shape")?;
+        let expected = "those of one axis wherever the new shape joins axes: call `contiguous` first";
         let view = self.layout.reshaped(shape).ok_or_else(|| Error::option(op, "strides", self.strides(), expected))?;
         self.checked_view(op, Layout { offset: self.offset(), ..view })
     }

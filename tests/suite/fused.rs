@@ -197,7 +197,7 @@ fn refusals() {
     let x = blank(F32, &[1, 1, 4, 4]);
     assert_refused!(cubeops::reduce(x.cast(I32), Var.over([0])), Type);
     assert_refused!(cubeops::reduce(&x, Sum.over([0]).correction(1)), Option);
-    assert_refused!(cubeops::reduce(cubeops::Expr::index(0).broadcast_to([3]), Sum.over([0])), Option);
+    assert_refused!(cubeops::reduce(cubeops::Expr::index(0).broadcast_to([3]), Sum.over([0])), Expression);
     assert_refused!(cubeops::var_mean(&x, Mean.over([0])), Option);
     let out = blank(F32, &[1, 1, 4]);
     assert_refused!(cubeops::var_mean_into(&x, Var.over([3]), &out, &out), Overlap);

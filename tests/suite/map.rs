@@ -145,6 +145,17 @@ fn transposed_operands_are_tiled_whatever_their_size(#[case] from: DType, #[case
     );
 }
 
+#[rstest]
+fn a_value_for_each_interleaved_channel(#[values(2, 3, 4)] channels: usize) {
+    let op = outputs([json!(["cast", "f16", ["div", ["sub", ["cast", "f32", "x"], "mean"], ["cast", "f32", "std"]]])]);
+    sweep(("channels", channels), [Placement::Dense, Placement::Offset].repeat(5), |t, placement| {
+        let x = t.placed(U8, &[7, 45, channels], Values::Bits, placement);
+        let [mean, std] = [F32, BF16].map(|dtype| t.placed(dtype, &[channels], Values::Ordinary, Placement::Stepped));
+        t.check_placed(&op, &[x, mean, std], placement);
+        t.expect(if channels == 3 { "Stream Period" } else { "Stream" });
+    });
+}
+
 #[test]
 fn results_may_be_their_own_operands() {
     let step = |name: &str, other: &str| json!(["sub", ["mul", name, 2], ["add", other, "g"]]);
@@ -235,9 +246,10 @@ fn refusals() {
     for wrong in [integers.exp(), !&x, &x << 1, x.if_else(1, &x), x.bitcast(F16), -x.is_nan(), integers.is_inf()] {
         assert_refused!(wrong.eval(), Type);
     }
-    for untyped in [Expr::from(1), x.less(0).if_else(1, 2), Expr::index(0), &integers / 2.0] {
-        assert_refused!(untyped.eval(), Option);
+    for untyped in [Expr::from(1), x.less(0).if_else(1, 2), Expr::index(0)] {
+        assert_refused!(untyped.eval(), Expression);
     }
+    assert_refused!((&integers / 2.0).eval(), Option);
     assert_refused!((&integers + 0.5).eval(), Scalar);
     assert_refused!((x.cast(U32) + Expr::index(2)).eval(), Axes);
     assert_refused!(x.exp().eval_into(&blank(F32, &[3])), ShapeMismatch);

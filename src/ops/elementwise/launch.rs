@@ -86,7 +86,7 @@ impl Call<'_> {
                     origin: view.offsets[OWN],
                     calculator,
                     row: read.row.into(),
-                    two_values: read.two_values,
+                    crossing: read.crossing,
                 })
             })
         });

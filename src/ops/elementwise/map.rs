@@ -55,12 +55,8 @@ pub(crate) fn allocating(op: Text, device: Option<&Tensor>, expressions: &[Expr]
     let mut graph = Graph::new(op);
     let nodes = expressions.iter().map(|expr| graph.add(expr, None)).collect::<Result<Few<_>>>()?;
     let Some(lead) = graph.lead.or(device) else {
-        let expected = "made of at least one tensor, which names the device. Otherwise use `eval_into`";
-        return if nodes.is_empty() {
-            Ok(Few::new())
-        } else {
-            Err(Error::option(op, "expression", &expressions[0], expected))
-        };
+        let lacks = "the expression has no tensor to name its device. Use `eval_into`";
+        return if nodes.is_empty() { Ok(Few::new()) } else { Err(Error::Expression { op, lacks }) };
     };
     graph.expect_support(lead)?;
     let outs = nodes.iter().map(|&node| lead.allocate_as(op, graph.dtype(node), graph.layout()));

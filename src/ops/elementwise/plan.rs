@@ -2,7 +2,7 @@
 
 use super::tiling::Tiling;
 use crate::kernels::{
-    elementwise::SIDE,
+    elementwise::{Crossing, SIDE},
     io::{Access, VEC128_BYTES},
 };
 use crate::tensor::layout::{Axes, Axis, Layout, merge, volume};
@@ -42,6 +42,12 @@ impl View {
         }
         Self { axes, offsets: [own.offset, out.offset], size, moved: size, is_free: false }
     }
+
+    /// The length of its one row, if it only repeats that and has no more than a picture has channels.
+    fn period(&self) -> Option<usize> {
+        let (row, rest) = self.axes.split_first()?;
+        (row.extent <= 4 && !rest.is_empty() && rest.iter().all(|axis| axis.strides[OWN] == 0)).then_some(row.extent)
+    }
 }
 
 /// All that plans depend on.
@@ -58,7 +64,7 @@ pub(super) struct Problem {
 impl Problem {
     pub fn new(inputs: Vec<View>, outs: Vec<View>, nodes: usize) -> Self {
         // A vector is a `Vec128` of the widest type that moves along it, but never less than a word of an output.
-        let moving = inputs.iter().filter(|view| view.axes[0].strides[OWN] > 0);
+        let moving = inputs.iter().filter(|view| view.axes[0].strides[OWN] > 0 && view.period().is_none());
         let widest = moving.map(|view| view.size).chain(outs.iter().map(|out| out.moved)).fold(1, usize::max);
         let most = (VEC128_BYTES / widest).min(1 << (MAX_UNROLLED / nodes).max(1).ilog2());
         let width = outs.iter().map(|out| 4 / out.size).fold(most, usize::max);
@@ -102,8 +108,12 @@ impl Problem {
         let crosses = axes.len() > 1
             && inner.extent < self.rows().0
             && !(inner.extent.is_multiple_of(self.width) && self.rows_are_aligned());
-        let two_values = crosses && access == Access::Repeated && inner.extent >= self.width;
-        Read { row: crosses.then_some(inner.extent), axes, access, two_values }
+        let crossing = match view.period() {
+            Some(period) if crosses => Crossing::Period(period),
+            _ if crosses && access == Access::Repeated && inner.extent >= self.width => Crossing::TwoValues,
+            _ => Crossing::Anything,
+        };
+        Read { row: crosses.then_some(inner.extent), axes, access, crossing }
     }
 
     /// Treats pairs of elements as one, for a copy whose two views keep them together.
@@ -170,7 +180,7 @@ pub(super) struct Read {
     pub axes: Axes<1>,
     pub access: Access,
     pub row: Option<usize>,
-    pub two_values: bool,
+    pub crossing: Crossing,
 }
 
 #[derive(Debug)]
@@ -245,8 +255,12 @@ impl Plan {
         }
         let inner = Axis { extent: 4, strides: [if x.shape[last] > 1 { x.strides[last] } else { 0 }] };
         let axes = [inner].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
-        let reads =
-            Reads::from_iter([Read { axes, access: Access::Partial(x.shape[last]), row: None, two_values: false }]);
+        let reads = Reads::from_iter([Read {
+            axes,
+            access: Access::Partial(x.shape[last]),
+            row: None,
+            crossing: Crossing::Anything,
+        }]);
         let row = |(index, axis): (usize, &Axis<2>)| Axis {
             strides: [axis.strides[1], 4 * volume(&pixels[..index])],
             ..*axis

@@ -78,10 +78,10 @@ fn joining(parts: Vec<&Tensor>, axis: isize, out: Option<&Tensor>) -> Result<Ten
     let &lead = parts.first().ok_or_else(|| Error::option(op, "parts", &parts, "at least one tensor"))?;
     let (axis, mut shape) = (resolve_axes(op, &[axis], lead.rank())?[0], lead.layout.shape.clone());
     for part in &parts {
-        part.expect_beside(op, "a part", lead)?;
-        part.expect_dtype(op, "a part", lead.dtype)?;
+        part.expect_beside(op, "part", lead)?;
+        part.expect_dtype(op, "part", lead.dtype)?;
         shape[axis] = part.shape().get(axis).copied().unwrap_or(1);
-        part.expect_shape(op, "a part", &shape)?;
+        part.expect_shape(op, "part", &shape)?;
     }
     shape[axis] = parts.iter().fold(0, |len, part| len.saturating_add(part.shape()[axis]));
     let out = output(op, out, lead.dtype, &shape, &Vec::from_iter(parts.iter().map(|&part| ("a part", Some(part)))))?;

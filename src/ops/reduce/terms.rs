@@ -29,7 +29,8 @@ impl<'a> Terms<'a> {
     pub fn new(op: Text, expr: &'a Expr) -> Result<Self> {
         let mut graph = Graph::new(op);
         let node = graph.add(expr, None)?;
-        let lead = graph.lead.ok_or_else(|| Error::option(op, "x", expr, "made of at least one tensor"))?;
+        let lead =
+            graph.lead.ok_or(Error::Expression { op, lacks: "the expression has no tensor to name its device" })?;
         graph.expect_support(lead)?;
         Ok(Self { graph, node, lead })
     }
