@@ -96,7 +96,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut mean = 0.0;
         for _ in 0..REPORT {
             let [pictures, masks] = batch(&mut rng, &device);
-            // Burn 0.22.1's fusion misreads the masks beside a channels-last tensor of one channel, so both are flattened.
+            // Burn 0.22.1's fusion misreads the masks beside a channels-last tensor of one channel, so both are
+            // flattened.
             let [found, masks] = [net.forward(pictures)?, masks].map(|planes| planes.reshape([-1]));
             let loss = (found - masks).square().mean();
             net = net.map(&mut Descent(loss.backward()));

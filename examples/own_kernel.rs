@@ -7,7 +7,8 @@
 use cubeops::cubecl::{self, prelude::*};
 use cubeops::{DType, ReduceOp, Tensor};
 
-/// Each unit smooths one row: `out[r, c] = keep * out[r, c - 1] + (1 - keep) * x[r, c]`. Both are views with any strides.
+/// Each unit smooths one row: `out[r, c] = keep * out[r, c - 1] + (1 - keep) * x[r, c]`. Both are views with any
+/// strides.
 #[cube(launch)]
 fn smooth(x: &cubecl::prelude::Tensor<f32>, out: &mut cubecl::prelude::Tensor<f32>, keep: f32) {
     let row = ABSOLUTE_POS;

@@ -1,7 +1,7 @@
 //! The element-wise kernels, behind expressions and every layout operation.
 //!
-//! They walk the first output by its contiguous rows. A row is written as aligned vectors, and what is left at its two ends
-//! as scalars. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
+//! They walk the first output by its contiguous rows. A row is written as aligned vectors, and what is left at its two
+//! ends as scalars. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
 //! order in shared memory, and [`square::Transposed`] turns the simplest of those in registers.
 
 pub mod input;

@@ -48,8 +48,8 @@ const fn vanishing(dtype: DType) -> f64 {
     if dtype.size() == 8 { 1500.0 } else { 208.0 }
 }
 
-/// `exp(-(x + rest))` as `f * h * h`, for an `x` that is not negative and a small `rest`. Whole, it can be subnormal where
-/// its product with another number is not.
+/// `exp(-(x + rest))` as `f * h * h`, for an `x` that is not negative and a small `rest`. Whole, it can be subnormal
+/// where its product with another number is not.
 #[cube]
 fn decay(x: Real, rest: Real, #[comptime] dtype: DType) -> (Real, Real) {
     if comptime!(dtype.size() > 2) {

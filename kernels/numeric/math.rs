@@ -127,8 +127,8 @@ pub fn refined(rough: Real, dividend: Real, divisor: Real, #[comptime] dtype: DT
     select(is_finite(Bits::reinterpret(refined), dtype), refined, rough)
 }
 
-/// `a / b` in `f32`, for a device with such an `fma`: the product with a reciprocal of 45 bits, rounded once. So elements
-/// with one divisor take three instructions each.
+/// `a / b` in `f32`, for a device with such an `fma`: the product with a reciprocal of 45 bits, rounded once. So
+/// elements with one divisor take three instructions each.
 #[cube]
 pub fn divide_by_reciprocal(a: f32, b: f32) -> f32 {
     // Both parts of the reciprocal must be normal numbers.

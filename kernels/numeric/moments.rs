@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 
 use super::convert::{Bits, Real, real};
 use super::dtype::DType;
-use super::math::{is_finite, nan, refined};
+use super::math::{infinity, is_finite, nan, refined};
 use super::series::{by_width, rough_reciprocal};
 
 #[derive(CubeType, Clone, Copy)]
@@ -75,7 +75,8 @@ impl Moments {
     /// The squared deviations from the mean, over `divisor`.
     pub fn variance(&self, divisor: Real, #[comptime] dtype: DType) -> Bits {
         let spread = (self.squares - self.sum * (self.sum / self.count)).abs();
-        let is_defined = is_finite(Bits::reinterpret(self.centre), dtype);
-        select(is_defined, Bits::reinterpret(refined(spread / divisor, spread, divisor, dtype)), nan(dtype))
+        let fits = is_finite(Bits::reinterpret(spread), dtype);
+        let value = select(fits, Bits::reinterpret(refined(spread / divisor, spread, divisor, dtype)), infinity(dtype));
+        select(is_finite(Bits::reinterpret(self.centre), dtype), value, nan(dtype))
     }
 }

@@ -304,8 +304,8 @@ impl Items {
         }
     }
 
-    /// The values of the epilogue's operands in output line `row`. Those that lines share come from `shared`, unless that
-    /// is empty.
+    /// The values of the epilogue's operands in output line `row`. Those that lines share come from `shared`, unless
+    /// that is empty.
     fn operand_values(
         &self,
         epilogue: &Epilogue,

@@ -14,6 +14,7 @@ use crate::{BinaryOp, DType, Error, Resized, Result, Scalar, Tensor};
 
 /// Where an operand's values come from.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly every source is a tensor")]
 pub(crate) enum Source<'a> {
     Tensor(Cow<'a, Tensor>),
     Resized(&'a Resized),
@@ -76,7 +77,7 @@ pub(crate) struct Graph<'a> {
     /// The operand whose client and capabilities count: the first tensor.
     pub lead: Option<&'a Tensor>,
     /// Some `f16` is taken as its bits, or the reverse.
-    pub(super) reinterprets: bool,
+    pub reinterprets: bool,
     /// The nodes that the user wrote, and that of each shared term by the type that it was asked for in.
     written: SmallVec<[usize; 8]>,
     seen: HashMap<(*const Term, Option<DType>), usize>,
@@ -229,7 +230,7 @@ impl<'a> Graph<'a> {
             Kind::Supplied(dtype) => self.leaf(Source::Supplied, dtype),
             Kind::Index(axis) => self.leaf(Source::Index(axis), DType::U32),
             Kind::Number(value) => {
-                let lacks = "a host number has no type. Put it beside a tensor, or inside a `cast`";
+                let lacks = "a host number has no type. Put it beside a tensor, or `cast` it";
                 let dtype = dtype.ok_or(Error::Expression { op: self.op, lacks })?;
                 let fits = value.to_bits(dtype).and_then(|_| value.to_bits(dtype.widened()));
                 self.number(value, fits.ok_or(Error::Scalar { op: self.op, value, dtype })?, dtype)
@@ -288,7 +289,7 @@ impl<'a> Graph<'a> {
     fn binary(&mut self, op: BinaryOp, a: &'a Expr, b: &'a Expr, beside: Option<DType>) -> Result<usize> {
         let divides_integers = op == BinaryOp::Div && beside.is_some_and(DType::is_integer);
         for (name, side) in [("a", a), ("b", b)].into_iter().filter(|_| divides_integers) {
-            if let Kind::Number(Scalar::Float(value)) = side.0.kind {
+            if let Some(value) = side.0.float {
                 let expected = "an integer in a division of integers, which drops the fraction. To keep it, first \
                     `cast` the tensor to a float";
                 return Err(Error::option(op.into(), name, value, expected));

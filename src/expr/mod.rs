@@ -45,6 +45,8 @@ struct Term {
     kind: Kind,
     /// Absent if it has only host numbers to go by.
     dtype: Option<DType>,
+    /// Without a type: one of its host numbers that was written as a float.
+    float: Option<f64>,
     depth: usize,
 }
 
@@ -84,11 +86,18 @@ impl Expr {
             Kind::Cast(dtype, a) | Kind::Bitcast(dtype, a) => (Some(*dtype), a.0.depth),
             Kind::TooDeep => (None, MAX_NODES),
         };
+        let float = match &kind {
+            Kind::Number(Scalar::Float(value)) => Some(*value),
+            Kind::Unary(_, a) | Kind::Activation(_, a) | Kind::Broadcast(_, a) => a.0.float,
+            Kind::Binary(_, a, b) | Kind::Where(_, a, b) => a.0.float.or(b.0.float),
+            _ => None,
+        };
         let kind = if depth < MAX_NODES { kind } else { Kind::TooDeep };
-        Self(Arc::new(Term { kind, dtype, depth: MAX_NODES.min(depth + 1) }))
+        Self(Arc::new(Term { kind, dtype, float: float.filter(|_| dtype.is_none()), depth: MAX_NODES.min(depth + 1) }))
     }
 
-    /// Each element's position along an axis of the result, as a `u32`. Cast it to `i32` before a subtraction, which would wrap.
+    /// Each element's position along an axis of the result, as a `u32`. Cast it to `i32` before a subtraction, which
+    /// would wrap.
     ///
     /// ```
     /// use cubeops::{DType, Expr, Tensor};

@@ -136,7 +136,8 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// A client's properties, as a launcher holds them. Copying those takes a tenth of a small call, so a thread keeps its last.
+/// A client's properties, as a launcher holds them. Copying those takes a tenth of a small call, so a thread keeps its
+/// last.
 fn properties(client: &Client) -> Rc<DeviceProperties> {
     thread_local! {
         static LAST: RefCell<Option<(Arc<DeviceProperties>, Rc<DeviceProperties>)>> = const { RefCell::new(None) };

@@ -96,8 +96,8 @@ impl Tensor {
         self.checked_view("broadcast_to", Layout { offset: self.offset(), ..layout })
     }
 
-    /// The same elements, in row-major order, as another shape. It refuses a view that would need a copy for that, such as
-    /// a transposed matrix as one row.
+    /// The same elements, in row-major order, as another shape. It refuses a view that would need a copy for that, such
+    /// as a transposed matrix as one row.
     ///
     /// ```
     /// # let client = cubeops::connect("auto")?;
@@ -111,7 +111,14 @@ impl Tensor {
     }
 
     fn reshaping(&self, op: Text, shape: &[usize]) -> Result<Self> {
-        self.expect_form(op, "x", count(shape) == self.len(), "of as many elements as the new shape")?;
+        if count(shape) != self.len() {
+            return Err(Error::ShapeMismatch {
+                op,
+                name: "x.flat",
+                shape: vec![self.len()],
+                expected: vec![count(shape)],
+            });
+        }
         let expected = "those of one axis wherever the new shape joins axes: call `contiguous` first";
         let view = self.layout.reshaped(shape).ok_or_else(|| Error::option(op, "strides", self.strides(), expected))?;
         self.checked_view(op, Layout { offset: self.offset(), ..view })

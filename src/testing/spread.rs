@@ -1,4 +1,5 @@
-//! How far a right evaluation of an expression may lie from the reference's: each node's error, carried through the rest.
+//! How far a right evaluation of an expression may lie from the reference's: each node's error, carried through the
+//! rest.
 
 use super::reference::{Operator, Step, Term, UnaryOp, operate, to_f64};
 use crate::{Activation, BinaryOp, DType, Scalar};
@@ -19,8 +20,8 @@ fn own_error(operator: Operator) -> f64 {
     }
 }
 
-/// The greatest error of element `i`. It is infinite where an earlier rounding decides between distant results, as before
-/// a comparison. `first` is the error of operand 0.
+/// The greatest error of element `i`. It is infinite where an earlier rounding decides between distant results, as
+/// before a comparison. `first` is the error of operand 0.
 pub(super) fn spread(term: &Term, i: usize, first: f64) -> f64 {
     let least = if term.dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
     let value = term.value(i);

@@ -94,6 +94,14 @@ fn moments_stay_accurate(#[values(Profile::Planes, Profile::Serial, Profile::Par
 }
 
 #[test]
+fn a_variance_that_overflows_is_infinite() {
+    for values in [[1e20f32, -1e20], [1e30, 1e30f32.next_up()]] {
+        let x = Tensor::from_slice(client(), &values.repeat(389), [778]).unwrap();
+        assert_eq!(cubeops::reduce(&x, Var.over([0])).unwrap().to_vec::<f32>().unwrap(), [f32::INFINITY]);
+    }
+}
+
+#[test]
 fn moments_and_logsumexp_of_specials() {
     let (inf, nan) = (f64::INFINITY, f64::NAN);
     let rows = [(0.0, nan), (0.0, inf), (0.0, -inf), (-inf, -inf), (inf, inf), (-inf, inf), (-inf, 3.0), (inf, nan)];

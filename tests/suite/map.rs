@@ -1,5 +1,6 @@
 //! Expressions: each function, random ones over any views, their kernels, and their refusals.
 
+use cubecl::std::tensor::TensorHandle;
 use cubeops::DType::{self, *};
 use cubeops::reference::{Array, encode};
 use cubeops::testing::{record, tolerance::expression_error};
@@ -203,12 +204,37 @@ fn work_is_split_where_bindings_are_few(#[values(F16, I32)] dtype: DType) {
     });
 }
 
+/// Storing `shared` adds a tensor to `first`, which fitted before.
+#[rstest]
+fn a_split_serves_parts_that_are_shared(#[values(4, 5, 6)] most: usize) {
+    let chain = |op: &str, start: Value, names: std::ops::Range<usize>| {
+        names.fold(start, |sum, k| json!([op, sum, k.to_string()]))
+    };
+    let shared = chain("add", json!("0"), 1..most - 1);
+    let first = chain("xor", shared.clone(), 0..most);
+    let rest = chain("add", json!(most.to_string()), most + 1..most + 2);
+    let op = outputs([json!(["add", first, ["add", shared, rest]])]);
+    as_each(most, &[Profile::Minimum], |t| t.check_ordinary(&op, U32, &vec![&[5][..]; most + 2], Placement::Dense));
+}
+
+#[test]
+fn a_cast_works_in_place_between_two_imports_of_one_buffer() {
+    as_each("retyped", &[Profile::Halves], |t| {
+        let integers = t.profiled(&Tensor::arange(client(), U16, 40).unwrap());
+        let handle = TensorHandle { dtype: F16.into(), ..integers.to_handle().unwrap() };
+        let halves = t.profiled(&Tensor::from_handle(client(), handle).unwrap());
+        integers.cast(F16).eval_into(&halves).unwrap();
+        (&halves * 2).cast(U16).eval_into(&integers).unwrap();
+        assert_eq!(integers.to_vec::<u16>().unwrap(), Vec::from_iter((0..80).step_by(2)));
+    });
+}
+
 #[test]
 fn many_loops_take_several_launches() {
     let x = Tensor::from_slice(client(), &[3e38f32; 40], [40]).unwrap();
     let sum = (1..=40).fold(&x * 0.0, |sum, k| sum + (&x % (k as f32 * 1e-37)).less(1.0).cast(F32));
     let (result, launched) = record(true, || sum.eval().unwrap());
-    assert_eq!((result.to_vec::<f32>().unwrap(), launched.len()), (vec![40.0; 40], 5));
+    assert_eq!((result.to_vec::<f32>().unwrap(), launched.len()), (vec![40.0; 40], 10));
 }
 
 #[test]
@@ -249,7 +275,9 @@ fn refusals() {
     for untyped in [Expr::from(1), x.less(0).if_else(1, 2), Expr::index(0)] {
         assert_refused!(untyped.eval(), Expression);
     }
-    assert_refused!((&integers / 2.0).eval(), Option);
+    for divisor in [2.0.into(), x.less(0).if_else(2.0, 255.0)] {
+        assert_refused!((&integers / Expr::from(&divisor)).eval(), Option);
+    }
     assert_refused!((&integers + 0.5).eval(), Scalar);
     assert_refused!((x.cast(U32) + Expr::index(2)).eval(), Axes);
     assert_refused!(x.exp().eval_into(&blank(F32, &[3])), ShapeMismatch);

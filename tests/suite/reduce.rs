@@ -41,7 +41,7 @@ fn operand(t: &mut Trial, kind: ReduceOp, dtype: DType, shape: &[usize], placeme
 fn any_type_axes_and_view(#[values(Sum, Mean, Prod, Min, Max, ArgMin, ArgMax, Var, LogSumExp)] kind: ReduceOp) {
     sweep(kind, DType::ALL, |t, dtype| {
         if !takes(kind, dtype) {
-            return assert_refused!(cubeops::reduce(&blank(dtype, &[4]), kind.over([0])), Type);
+            return assert_refused!(cubeops::reduce(blank(dtype, &[4]), kind.over([0])), Type);
         }
         let shape = t.shape(1..=6, 30_000);
         let mut axes = t.permutation(shape.len());
@@ -212,7 +212,7 @@ fn means_and_products_survive_any_size(#[values(Profile::Planes, Profile::Serial
             let x = t.place(&rows, Placement::Dense);
             t.check_allocating(&Op::Reduce(Mean.over([1])), std::slice::from_ref(&x));
             if t.capabilities.computes(dtype) {
-                let means = cubeops::reduce(&t.profiled(&x.tensor), Mean.over([1])).unwrap().to_bytes().unwrap();
+                let means = cubeops::reduce(t.profiled(&x.tensor), Mean.over([1])).unwrap().to_bytes().unwrap();
                 assert_eq!(means[2 * dtype.size()..][..dtype.size()], least.to_le_bytes()[..dtype.size()]);
             }
             let zeros = Array::from_bits(dtype, &[1, len, 1], |_| 0);
@@ -325,7 +325,7 @@ fn reduce_refusals() {
         assert_refused!(cubeops::reduce(&x, &options), Axes);
     }
     for kind in [Min, Max, ArgMin, ArgMax] {
-        assert_refused!(cubeops::reduce(&blank(DType::F32, &[4, 0]), kind.over([1])), Shape | Axes);
+        assert_refused!(cubeops::reduce(blank(DType::F32, &[4, 0]), kind.over([1])), Shape | Axes);
     }
     for options in [Max.over([0]).dtype(DType::F32), Mean.over([0]).dtype(DType::I32), Sum.over([0]).dtype(DType::Bool)]
     {

@@ -31,7 +31,8 @@ struct Arguments {
 // Not a global option, of which clap would drop those before the command if others follow it.
 #[derive(clap::Args)]
 struct Names {
-    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench` and `devices` take several [env: CUBEOPS_DEVICE]
+    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench` and `devices` take several [env:
+    /// CUBEOPS_DEVICE]
     #[arg(long)]
     device: Vec<String>,
 }

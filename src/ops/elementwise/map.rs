@@ -11,7 +11,9 @@ use crate::ops::resize;
 use crate::{Error, Expr, Result, Tensor, tensor::layout::Layout};
 
 /// The most nodes with loops in one launch.
-const MAX_LOOPS: usize = 8;
+const MAX_LOOPS: usize = 4;
+/// Such a node takes about as long to compile as so many others.
+const LOOP_NODES: usize = 60;
 
 type Few<T> = SmallVec<[T; 1]>;
 
@@ -92,6 +94,7 @@ pub(crate) fn writing(op: Text, expressions: &[Expr], outs: &[&Tensor]) -> Resul
         out.expect_writable(op, "out", &SmallVec::<[_; 4]>::from_iter(operands.chain(earlier)))?;
         // In place, the result depends on what the output held.
         written.push(if graph.leaves.iter().any(reads) { out.clone() } else { out.to_rewrite() });
+        graph.reinterprets |= graph.leaves.iter().any(|leaf| reads(leaf) && leaf.dtype != out.dtype);
     }
     evaluate(&mut graph, lead, &roots, &written)
 }
@@ -136,13 +139,16 @@ fn spill(graph: &mut Graph, lead: &Tensor, root: usize, room: usize) -> Result<(
         // In parts of a whole launch.
         (tensors.count() * MAX_LOOPS).max(graph.loops(&reached) * room)
     };
-    for node in 0..=root {
-        while graph.reached([root])[node] && load(graph, node) > room * MAX_LOOPS {
-            let computed =
-                graph.nodes[node].0.arguments().into_iter().filter(|&a| !graph.nodes[a].0.arguments().is_empty());
-            let part = computed.max_by_key(|&part| load(graph, part)).expect("three tensors fit in any launch");
-            store(graph, lead, part)?;
-        }
+    // A part that is stored can add a tensor to any node that shares it, so each search starts again.
+    let overloaded = |graph: &Graph| {
+        let reached = graph.reached([root]);
+        (0..=root).find(|&node| reached[node] && load(graph, node) > room * MAX_LOOPS)
+    };
+    while let Some(node) = overloaded(graph) {
+        let computed =
+            graph.nodes[node].0.arguments().into_iter().filter(|&a| !graph.nodes[a].0.arguments().is_empty());
+        let part = computed.max_by_key(|&part| load(graph, part)).expect("three tensors fit in any launch");
+        store(graph, lead, part)?;
     }
     Ok(())
 }
@@ -172,7 +178,8 @@ pub(crate) fn scratch(graph: &Graph, lead: &Tensor, node: usize) -> Result<Tenso
 /// One launch.
 fn launch(graph: &Graph, lead: &Tensor, roots: &[Root], outs: &[Tensor]) -> Result<()> {
     let capabilities = lead.capabilities();
-    let leaves = graph.operands(&graph.reached(roots.iter().map(|root| root.node)));
+    let reached = graph.reached(roots.iter().map(|root| root.node));
+    let leaves = graph.operands(&reached);
     let written = Few::from_iter(roots.iter().zip(outs).map(|(root, out)| graph.bound(out, root.stored, capabilities)));
     let mut inputs = SmallVec::<[_; 2]>::new();
     for &leaf in &leaves {
@@ -181,5 +188,6 @@ fn launch(graph: &Graph, lead: &Tensor, roots: &[Root], outs: &[Tensor]) -> Resu
     let operands = leaves.iter().zip(&inputs).map(|(&leaf, input)| (leaf, input.dtype()));
     let results = roots.iter().zip(&written).map(|(root, out)| Root { stored: out.dtype, ..*root });
     let expression = graph.compile(operands, results, capabilities);
-    Call { lead, inputs: &inputs, outs: &written }.run(expression)
+    let nodes = expression.program.nodes.len() + LOOP_NODES * graph.loops(&reached);
+    Call { lead, inputs: &inputs, outs: &written }.run(expression, nodes)
 }

@@ -46,14 +46,14 @@ impl Call<'_> {
         Problem::new(self.inputs.iter().map(input).collect(), outs.collect(), nodes)
     }
 
-    fn run(&self, expression: ExpressionLaunch) -> Result<()> {
-        let problem = self.problem(expression.program.nodes.len());
+    fn run(&self, expression: ExpressionLaunch, nodes: usize) -> Result<()> {
+        let problem = self.problem(nodes);
         self.launch(expression, &problem, &problem.plan(self.lead.capabilities(), self.lead.tuning()))
     }
 }
 
-/// The expression that only moves elements of `size` bytes: an operand's, or else these `bits`. So one kernel serves every
-/// type of that size.
+/// The expression that only moves elements of `size` bytes: an operand's, or else these `bits`. So one kernel serves
+/// every type of that size.
 fn moving(lead: &Tensor, size: usize, bits: Option<u64>) -> ExpressionLaunch {
     let format = lead.capabilities().format(DType::unsigned_of(size));
     let mut listing = Listing::default();
@@ -94,5 +94,5 @@ pub(crate) fn fill(lead: &Tensor, bits: u64, out: &Tensor) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
-    Call { lead, inputs: &[], outs: &[Cow::Borrowed(out)] }.run(moving(lead, out.dtype.size(), Some(bits)))
+    Call { lead, inputs: &[], outs: &[Cow::Borrowed(out)] }.run(moving(lead, out.dtype.size(), Some(bits)), 1)
 }

@@ -208,7 +208,8 @@ impl Problem {
         self.transposed(capabilities, tuning).or_else(staged).unwrap_or_else(|| {
             let (len, across) = self.rows();
             let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
-            // A `Vec128` a unit each way is quickest. With less than that in flight, as when only writing, take two vectors.
+            // A `Vec128` a unit each way is quickest. With less than that in flight, as when only writing, take two
+            // vectors.
             let moved: usize = self.inputs.iter().chain(&self.outs).map(|view| view.moved).sum();
             let streams = moved * self.width >= 2 * VEC128_BYTES;
             let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;

@@ -85,8 +85,8 @@ impl Dense {
 
 /// `out[b, m, l] = activation(reduce over n of combine(x[b, n, l], weights[m, n, l]) + bias[m, l])`.
 ///
-/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` channels never mix. Narrow integers give 32 bits,
-/// and may have a bias of that type.
+/// `weights` is `[M, N, L]`, or `[B, M, N, L]` for a population of nets. The `L` channels never mix. Narrow integers
+/// give 32 bits, and may have a bias of that type.
 ///
 /// ```
 /// use cubeops::{Dense, Tensor, dense};

@@ -97,8 +97,8 @@ impl Reduce {
     }
 }
 
-/// Reduces a tensor over some axes, or an [`Expr`] in the same pass. Half types accumulate in `f32`, sums and products of
-/// narrow integers have 32 bits, and repeated runs give the same bits.
+/// Reduces a tensor over some axes, or an [`Expr`] in the same pass. Half types accumulate in `f32`, sums and products
+/// of narrow integers have 32 bits, and repeated runs give the same bits.
 ///
 /// ```
 /// use cubeops::{ReduceOp, Tensor, reduce};

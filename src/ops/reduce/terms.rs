@@ -69,8 +69,8 @@ impl<'a> Terms<'a> {
         evaluate(&mut self.graph, self.lead, &[root], std::slice::from_ref(out))
     }
 
-    /// Combines them over `axes`, in the type of `out` unless that holds positions. `out` and `means` have all the other
-    /// axes, and either all of these or none.
+    /// Combines them over `axes`, in the type of `out` unless that holds positions. `out` and `means` have all the
+    /// other axes, and either all of these or none.
     pub fn reduce(
         self,
         rule: Rule,

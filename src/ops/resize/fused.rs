@@ -14,8 +14,8 @@ use crate::tensor::layout::{Layout, resolve_axes};
 use crate::tensor::views::resolve_range;
 use crate::{DType, Interpolate, Resize, Result, Tensor, Upsample};
 
-/// A resized tensor that is not yet made. In an [`Expr`](crate::Expr) its values are unrounded `f32`s, and the rest of the
-/// expression is evaluated in the same pass.
+/// A resized tensor that is not yet made. In an [`Expr`](crate::Expr) its values are unrounded `f32`s, and the rest of
+/// the expression is evaluated in the same pass.
 ///
 /// ```
 /// use cubeops::{DType, Interpolate, Tensor};

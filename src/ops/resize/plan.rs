@@ -90,8 +90,8 @@ pub(super) fn extent(dims: &[Dim]) -> usize {
 }
 
 impl<'a> Problem<'a> {
-    /// Its axes are in the memory order of view number `model`. `copies` says that the output has the input's elements, if
-    /// the filters pick them.
+    /// Its axes are in the memory order of view number `model`. `copies` says that the output has the input's elements,
+    /// if the filters pick them.
     pub fn new(
         views: &[&Layout],
         model: usize,
