@@ -4,7 +4,7 @@
 
 use cubecl::prelude::*;
 
-use super::convert::{Format, one, round_word, widen_word};
+use super::convert::{Format, one, round_word, unshared, widen_word};
 use super::dtype::DType;
 
 /// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.
@@ -81,7 +81,11 @@ fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] c
             let (value, digits) = (join(low, high), 64 - join(low ^ sign, high ^ sign).leading_zeros());
             let spare = (1u64 << u64::cast_from(max(digits, KEPT) - KEPT)) - 1;
             let value = if cuts { (value & !spare) | select(value & spare == 0, 0u64, spare + 1) } else { value };
-            if comptime!(from.is_signed()) { F::cast_from(i64::reinterpret(value)) } else { F::cast_from(value) }
+            if comptime!(from.is_signed()) {
+                F::cast_from(i64::reinterpret(unshared::<u64>(value)))
+            } else {
+                F::cast_from(value)
+            }
         } else {
             let spare = (1u32 << (max(32 - (low ^ sign).leading_zeros(), KEPT) - KEPT)) - 1;
             let value = if comptime!(cuts && from.size() == 4) {
@@ -89,7 +93,11 @@ fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] c
             } else {
                 low
             };
-            if comptime!(from.is_signed()) { F::cast_from(i32::reinterpret(value)) } else { F::cast_from(value) }
+            if comptime!(from.is_signed()) {
+                F::cast_from(i32::reinterpret(unshared::<u32>(value)))
+            } else {
+                F::cast_from(value)
+            }
         }
     }
 }

@@ -172,6 +172,14 @@ pub fn join(low: u32, high: u32, #[comptime] dtype: DType) -> Bits {
     }
 }
 
+/// The same unsigned word as a value of its own, to reinterpret as signed. Under SPIR-V, CubeCL keeps one signedness for
+/// a value and all its reinterpretations, and every conversion of it goes by that.
+#[cube]
+pub fn unshared<U: Scalar + CubeBitXor + core::ops::BitXor<Output = U>>(word: U) -> U {
+    // CubeCL would fold an identity of one step.
+    word ^ U::cast_from(1u32) ^ U::cast_from(1u32)
+}
+
 /// An integer wrapped to the range of its own type. Other values pass.
 #[cube]
 pub fn wrap(value: Bits, #[comptime] dtype: DType) -> Bits {

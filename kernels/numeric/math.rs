@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::convert::{Bits, Real, Signed, bits, real};
+use super::convert::{Bits, Real, Signed, bits, real, unshared};
 use super::dtype::DType;
 
 /// Bits after the binary point in the float that `dtype` is computed in.
@@ -180,7 +180,7 @@ pub fn shift(a: Bits, count: Bits, #[comptime] left: bool, #[comptime] dtype: DT
     let last = bits(comptime!(dtype.bits() as u64 - 1));
     let bounded = min(count, last);
     if comptime!(!left && dtype.is_signed()) {
-        Bits::reinterpret(Signed::reinterpret(a) >> Signed::reinterpret(bounded))
+        Bits::reinterpret(Signed::reinterpret(unshared::<Bits>(a)) >> Signed::reinterpret(bounded))
     } else {
         let shifted = if left { a << bounded } else { a >> bounded };
         select(count > last, bits(0u64), shifted)

@@ -59,6 +59,23 @@ fn casts_between_every_pair_of_types() {
     });
 }
 
+/// SPIR-V has one type for a signed word and an unsigned one, and CubeCL can lose track of which a value is.
+#[test]
+fn a_computed_integer_converts_by_its_own_sign() {
+    let pairs = [(I8, U8), (I16, U16), (I32, U32), (I64, U64)].into_iter().filter(|pair| device_has(pair.0));
+    sweep("signs", pairs, |t, (signed, unsigned)| {
+        let x = hard_values(t, signed);
+        for value in [json!(["shift_right", "x", 1]), json!(["sub", "x", 1])] {
+            let bits = json!(["bitcast", unsigned, value]);
+            let mut uses =
+                vec![json!(["cast", F32, value]), json!(["shift_right", value, 2]), json!(["cast", F32, bits])];
+            uses.extend(device_has(U64).then(|| json!(["add", ["cast", U64, bits], 1])));
+            t.check_dense(&outputs(uses.iter().cloned()), &[&x]);
+            t.check_dense(&outputs(uses.into_iter().rev()), &[&x]);
+        }
+    });
+}
+
 #[test]
 fn a_bitcast_keeps_every_pattern() {
     as_each("bitcasts", Profile::STORAGE, |t| {
