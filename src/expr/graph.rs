@@ -301,7 +301,20 @@ impl<'a> Graph<'a> {
             let node = Node::Binary(op, self.rounded(a), self.rounded(b));
             return Ok(self.push(node, DType::Bool));
         }
+        // CubeCL takes `x - x` for 0, even of an infinity or a NaN, and its SPIR-V for `x % x` fails in the driver.
+        let cancels = matches!(
+            op,
+            BinaryOp::Sub | BinaryOp::SquaredDifference | BinaryOp::Rem | BinaryOp::Mod | BinaryOp::FloorDiv
+        );
+        let b = if a == b && cancels && self.dtype(a).is_float() { self.opaque(b) } else { b };
         Ok(self.push(Node::Binary(op, a, b), self.dtype(a)))
+    }
+
+    /// A float node's value, which no compiler can tell to be the same: its maximum with a host number of -inf.
+    fn opaque(&mut self, a: usize) -> usize {
+        let (least, dtype) = (Scalar::Float(f64::NEG_INFINITY), self.dtype(a));
+        let least = self.number(least, least.to_bits(dtype.widened()).expect("any float type has it"), dtype);
+        self.push(Node::Binary(BinaryOp::Max, a, least), dtype)
     }
 
     fn bitcast(&mut self, x: usize, to: DType) -> Result<usize> {

@@ -4,13 +4,13 @@ use cubecl::std::tensor::TensorHandle;
 use cubeops::DType::{self, *};
 use cubeops::reference::{Array, encode};
 use cubeops::testing::{record, tolerance::expression_error};
-use cubeops::{Expr, Scalar, Tensor, map, map_into};
+use cubeops::{BinaryOp, Expr, Scalar, Tensor, map, map_into};
 use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::harness::{
     FLOATS, Mirror, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, edge_cases,
-    functions, op, sweep, sweep_as, type_of,
+    functions, op, sweep, sweep_as, takes, type_of,
 };
 
 fn outputs(formulas: impl IntoIterator<Item = Value>) -> Op {
@@ -74,6 +74,20 @@ fn a_computed_integer_converts_by_its_own_sign() {
             t.check_dense(&outputs(uses.into_iter().rev()), &[&x]);
         }
     });
+}
+
+#[test]
+fn one_value_may_be_both_sides_of_an_operator() {
+    sweep("both sides", [F16, F32, F64, I32].into_iter().filter(|&dtype| device_has(dtype)), |t, dtype| {
+        let x = hard_values(t, dtype);
+        let lacks = |op| dtype == F64 && matches!(op, BinaryOp::Pow | BinaryOp::Atan2);
+        for op in BinaryOp::ALL.into_iter().filter(|&op| takes(op, dtype) && !lacks(op)) {
+            t.check_dense(&outputs([json!([op, "x", "x"])]), &[&x]);
+        }
+    });
+    let x = Tensor::from_slice(client(), &[f32::INFINITY, f32::NAN, 2.0], [3]).unwrap();
+    let differences = cubeops::binary(BinaryOp::Sub, &x, &x).unwrap().to_vec::<f32>().unwrap();
+    assert_eq!(format!("{differences:?}"), "[NaN, NaN, 0.0]");
 }
 
 #[test]
