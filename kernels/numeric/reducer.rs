@@ -66,7 +66,8 @@ impl Reducer {
         let dtype = self.dtype.widened();
         match (self.rule, i) {
             (Rule::Product | Rule::ScaledProduct, 0) => one(dtype),
-            (Rule::LogSumExp, 0) => dtype.infinity() | 1 << (dtype.bits() - 1),
+            // The least finite number, with a sum of 0. Mesa 26 makes a NaN of arithmetic on a constant infinity.
+            (Rule::LogSumExp, 0) => (dtype.infinity() - 1) | 1 << (dtype.bits() - 1),
             (Rule::Winner { .. }, 1) => u64::MAX,
             _ => 0,
         }
