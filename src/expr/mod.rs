@@ -50,7 +50,6 @@ struct Term {
     depth: usize,
 }
 
-#[derive(Debug)]
 enum Kind {
     Tensor(Tensor),
     Resized(Resized),

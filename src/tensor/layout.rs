@@ -53,11 +53,7 @@ impl Layout {
 
     /// Its elements, less those that it repeats.
     pub fn distinct(&self) -> usize {
-        self.shape
-            .iter()
-            .zip(&self.strides)
-            .map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent })
-            .product()
+        count_distinct(&self.shape, &self.strides)
     }
 
     /// One past the last element's index, or 0 if there is none. Saturates.
@@ -144,6 +140,12 @@ impl Layout {
 /// The elements of a shape. Saturates.
 pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
+/// The elements of a view, less those that a stride of 0 repeats. Saturates.
+pub(crate) fn count_distinct(shape: &[usize], strides: &[usize]) -> usize {
+    let extents = shape.iter().zip(strides).map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent });
+    extents.fold(1, usize::saturating_mul)
 }
 
 /// The shape that two broadcast to.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Op;
 use super::reference::{Array, View};
-use crate::{Client, Tensor, tensor::layout::count};
+use crate::{Client, Tensor, tensor::layout::count_distinct};
 
 /// Fills outputs before a call. As a float of any width it is large and finite, so no tolerance forgives it.
 pub const POISON: u8 = 0x7b;
@@ -43,10 +43,7 @@ impl Operand {
 
     /// The bytes of its distinct elements.
     fn bytes(&self) -> usize {
-        let stepped = |layout: &Layout| {
-            let axes = layout.shape.iter().zip(&layout.strides);
-            count(&axes.map(|(&extent, &stride)| if stride == 0 { extent.min(1) } else { extent }).collect::<Vec<_>>())
-        };
+        let stepped = |layout: &Layout| count_distinct(&layout.shape, &layout.strides);
         self.layout.as_ref().map_or(usize::MAX, stepped).min(self.buffer.len()) * self.buffer.dtype.size()
     }
 }

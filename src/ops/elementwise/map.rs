@@ -105,10 +105,9 @@ pub(crate) fn evaluate(graph: &mut Graph, lead: &Tensor, roots: &[Root], outs: &
         return Ok(());
     }
     resize::materialise(graph)?;
-    let (capabilities, nodes) = (lead.capabilities(), || roots.iter().map(|root| root.node));
-    let room = |outputs: usize| capabilities.bindings().saturating_sub(outputs * capabilities.bindings_of_output());
+    let capabilities = lead.capabilities();
     let is_written = |x: &Tensor| outs.iter().any(|out| out.is_same_view(x));
-    let reached = graph.reached(nodes());
+    let reached = graph.reached(roots.iter().map(|root| root.node));
     let tensors = graph.operands(&reached).into_iter().filter_map(|leaf| graph.leaves[leaf].tensor());
     let bound = tensors.filter(|x| !is_written(x)).count();
     if bound + outs.len() * capabilities.bindings_of_output() <= capabilities.bindings()
@@ -124,8 +123,9 @@ pub(crate) fn evaluate(graph: &mut Graph, lead: &Tensor, roots: &[Root], outs: &
             leaf.source = Source::Tensor(Cow::Owned(kept));
         }
     }
+    let room = capabilities.bindings().saturating_sub(capabilities.bindings_of_output());
     for (&root, out) in roots.iter().zip(outs) {
-        spill(graph, lead, root.node, room(1))?;
+        spill(graph, lead, root.node, room)?;
         launch(graph, lead, &[root], std::slice::from_ref(out))?;
     }
     Ok(())

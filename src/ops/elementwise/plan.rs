@@ -90,7 +90,7 @@ impl Problem {
     }
 
     /// How to reach each input, and then each later output, where it lies.
-    pub fn reads(&self) -> Reads {
+    pub fn reads(&self) -> Vec<Read> {
         self.inputs.iter().chain(&self.outs[1..]).map(|view| self.read(view)).collect()
     }
 
@@ -172,8 +172,6 @@ impl Slots {
     }
 }
 
-pub(super) type Reads = Vec<Read>;
-
 /// How a view is reached where it lies. The fields are those of the kernel's `Operand`.
 #[derive(Debug)]
 pub(super) struct Read {
@@ -188,7 +186,7 @@ pub(super) struct Read {
 pub(super) enum Plan {
     /// Each unit writes `batch` vectors. `across` are the axes across the output's rows.
     Stream {
-        reads: Reads,
+        reads: Vec<Read>,
         slots: Slots,
         across: Axes<2>,
         batch: usize,
@@ -197,7 +195,7 @@ pub(super) enum Plan {
     Transposed {
         lead: usize,
         along: usize,
-        reads: Reads,
+        reads: Vec<Read>,
     },
     Tiled(Tiling),
 }
@@ -256,12 +254,8 @@ impl Plan {
         }
         let inner = Axis { extent: 4, strides: [if x.shape[last] > 1 { x.strides[last] } else { 0 }] };
         let axes = [inner].into_iter().chain(pixels.iter().map(|axis| axis.pick([0]))).collect();
-        let reads = Reads::from_iter([Read {
-            axes,
-            access: Access::Partial(x.shape[last]),
-            row: None,
-            crossing: Crossing::Anything,
-        }]);
+        let reads =
+            Vec::from([Read { axes, access: Access::Partial(x.shape[last]), row: None, crossing: Crossing::Anything }]);
         let row = |(index, axis): (usize, &Axis<2>)| Axis {
             strides: [axis.strides[1], 4 * volume(&pixels[..index])],
             ..*axis

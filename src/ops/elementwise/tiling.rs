@@ -1,6 +1,6 @@
 //! The plan for inputs that lie in another order than the output, and so are staged in tiles.
 
-use super::plan::{OUT, OWN, Problem, Reads, View};
+use super::plan::{OUT, OWN, Problem, Read, View};
 use super::tile::{Choice, LONG_ROW, Reordering, Tile};
 use crate::kernels::{
     elementwise::{Path, tile_words},
@@ -17,7 +17,7 @@ pub(super) struct Tiling {
     pub reordering: Reordering,
     /// The inputs that are staged, which all lie alike.
     pub staged: Dims,
-    pub reads: Reads,
+    pub reads: Vec<Read>,
     pub units: usize,
     pub tile: Tile,
     /// The order in which cubes take the axes.

@@ -101,9 +101,10 @@ impl Resized {
 
 /// Evaluates an expression by the kernel of the one resize in it, and says whether that could be done.
 pub(crate) fn write_fused(graph: &Graph, lead: &Tensor, roots: &[Root], outs: &[Tensor]) -> Result<bool> {
-    let resized =
-        |&leaf: &usize| if let Source::Resized(resized) = graph.leaves[leaf].source { Some(resized) } else { None };
-    let mut resizes = (0..graph.leaves.len()).filter_map(|leaf| Some((leaf, resized(&leaf)?)));
+    let mut resizes = graph.leaves.iter().enumerate().filter_map(|(index, leaf)| match leaf.source {
+        Source::Resized(resized) => Some((index, resized)),
+        _ => None,
+    });
     let (Some((y, Resized { op, x, mapping })), None, &[root], [out]) = (resizes.next(), resizes.next(), roots, outs)
     else {
         return Ok(false);
