@@ -15,11 +15,13 @@
 pub mod collective;
 pub mod elementwise;
 pub mod expr;
+pub mod index;
 pub mod io;
 #[allow(dead_code, reason = "the host calls only the expansions of these")]
 pub mod launch;
 pub mod numeric;
 pub mod reduce;
 pub mod resize;
+pub mod scan;
 pub mod sort;
 pub mod top_k;

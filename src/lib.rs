@@ -33,6 +33,10 @@ pub use self::ops::elementwise::{
         untile4x4_into,
     },
 };
+pub use self::ops::index::{
+    Scatter, ScatterOp, Side, bincount, bincount_into, gather, gather_elements, gather_elements_into, gather_into,
+    scatter, scatter_elements, scatter_elements_into, scatter_into, search_sorted, search_sorted_into,
+};
 pub use self::ops::reduce::{
     Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into, var_mean, var_mean_into,
 };
@@ -42,8 +46,10 @@ pub use self::ops::resize::{
     resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
     upsample_into,
 };
+pub use self::ops::scan::{Scan, ScanOp, compress, compress_into, nonzero, nonzero_into, scan, scan_into};
 pub use self::ops::sort::{
-    Algorithm, Sort, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_into, sort_values,
+    Algorithm, Sort, SortInPlace, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_in_place,
+    sort_pairs_into, sort_values,
 };
 pub use self::ops::top_k::{TopK, top_k, top_k_into};
 pub use self::tensor::{Tensor, layout::MAX_RANK};

@@ -8,8 +8,17 @@ pub mod cube;
 pub mod grid;
 pub mod monoid;
 pub mod plane;
+pub mod reducing;
 
-pub use self::cube::{bitonic::*, histogram::*, radix_rank::*, reduce::ReductionGroup, rows::*, scan::*};
-pub use self::grid::look_back;
+pub use self::cube::{
+    bitonic::*,
+    histogram::*,
+    radix_rank::*,
+    reduce::{ReductionGroup, place_in},
+    rows::*,
+    scan::{exclusive_sum, exclusive_sums, scan_words},
+};
+pub use self::grid::{look_back, prefix_tree::*};
 pub use self::monoid::{Monoid, MonoidExpand};
 pub use self::plane::sub_plane_size;
+pub use self::reducing::Reducing;

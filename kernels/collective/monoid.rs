@@ -17,6 +17,13 @@ pub trait Monoid: CubeType {
     fn combine(&self, a: &Array<u32>, b: &Array<u32>) -> Array<u32>;
 }
 
+/// What a scan gives a unit: the combination of the states before its own, and of all.
+#[derive(CubeType)]
+pub struct Scanned {
+    pub before: Array<u32>,
+    pub total: Array<u32>,
+}
+
 /// Combines a `later` state into `state`, if `wanted`.
 #[cube]
 pub fn append<M: Monoid>(monoid: &M, state: &mut Array<u32>, later: &Array<u32>, wanted: bool) {

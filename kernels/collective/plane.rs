@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::monoid::{Monoid, MonoidExpand, append};
+use super::monoid::{Monoid, MonoidExpand, Scanned, append};
 use crate::kernels::io::*;
 
 /// Reduces the states of `size` lanes that are `stride` apart, both powers of two. The first of them holds the result.
@@ -29,27 +29,46 @@ pub fn all_reduce<M: Monoid>(monoid: &M, state: &mut Array<u32>, #[comptime] str
     }
 }
 
-/// The state of the lane `distance` before this one, or the identity if there is none.
+/// The state of the lane `distance` members before this one in its group, or the identity if there is none.
 #[cube]
-fn earlier<M: Monoid>(monoid: &M, state: &Array<u32>, #[comptime] distance: u32) -> Array<u32> {
+fn earlier<M: Monoid>(
+    monoid: &M,
+    state: &Array<u32>,
+    member: u32,
+    #[comptime] distance: u32,
+    #[comptime] stride: u32,
+) -> Array<u32> {
     let mut other = monoid.identity();
     #[unroll]
     for i in 0..monoid.words() {
-        other[i] = select(UNIT_POS_PLANE >= distance, plane_shuffle_up(state[i], distance), other[i]);
+        other[i] = select(member >= distance, plane_shuffle_up(state[i], comptime!(distance * stride)), other[i]);
     }
     other
 }
 
-/// The combination of the states of all earlier lanes, in a plane of `size`.
+/// Scans the states of such lanes. A lane that is alone takes no plane operation.
 #[cube]
-pub fn exclusive_scan<M: Monoid>(monoid: &M, state: &Array<u32>, #[comptime] size: usize) -> Array<u32> {
-    let mut before = earlier::<M>(monoid, state, 1u32);
-    #[unroll]
-    for level in 0..comptime!(size.ilog2()) {
-        let combined = monoid.combine(&earlier::<M>(monoid, &before, comptime!(1u32 << level)), &before);
-        copy_words(&combined, &mut before, monoid.words());
+pub fn scan<M: Monoid>(monoid: &M, state: &Array<u32>, #[comptime] stride: usize, #[comptime] size: usize) -> Scanned {
+    let mut total = Array::new(monoid.words());
+    copy_words(state, &mut total, monoid.words());
+    if size == 1 {
+        Scanned { before: monoid.identity(), total }
+    } else {
+        let (stride, last) = (comptime!(stride as u32), comptime!(size as u32 - 1));
+        let member = (UNIT_POS_PLANE / stride) & last;
+        #[unroll]
+        for level in 0..comptime!(size.ilog2()) {
+            let combined =
+                monoid.combine(&earlier::<M>(monoid, &total, member, comptime!(1u32 << level), stride), &total);
+            copy_words(&combined, &mut total, monoid.words());
+        }
+        let before = earlier::<M>(monoid, &total, member, 1u32, stride);
+        #[unroll]
+        for i in 0..monoid.words() {
+            total[i] = plane_shuffle(total[i], UNIT_POS_PLANE | comptime!(stride * last));
+        }
+        Scanned { before, total }
     }
-    before
 }
 
 /// Units in a *sub-plane*: those that vote together in [`match_any`].

@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::Spot;
+use super::gathered::Gathered;
 use super::output::Output;
 use super::staged::{Staged, Word};
 use crate::kernels::io::*;
@@ -52,18 +53,37 @@ pub enum Input {
     Output(Which),
     View(Operand),
     Staged(Staged),
+    Gathered(Gathered),
 }
 
 #[cube]
 impl Operand {
     /// `count` elements that lie within one row of the operand.
-    fn read(&self, index: usize, step: usize, vector: &mut Array<u32>, #[comptime] count: usize) {
+    pub fn read(&self, index: usize, step: usize, vector: &mut Array<u32>, #[comptime] count: usize) {
         let size = comptime!(self.reader.size);
         let loaded = self.reader.read_vector(self.origin + index, step, count);
         copy_words(&loaded, vector, comptime!(words(count, size)));
     }
 
-    fn fetch(&self, offsets: &OffsetCalculator, position: usize, vector: &mut Array<u32>, #[comptime] count: usize) {
+    /// Whether the `count` elements from `position` do.
+    pub fn holds(&self, offsets: &OffsetCalculator, position: usize, #[comptime] count: usize) -> bool {
+        #[comptime]
+        match &self.row {
+            ComptimeOption::Some(row) => {
+                let at = offsets.coordinates(position);
+                at[0usize] + count <= *row
+            }
+            ComptimeOption::None => true.runtime(),
+        }
+    }
+
+    pub fn fetch(
+        &self,
+        offsets: &OffsetCalculator,
+        position: usize,
+        vector: &mut Array<u32>,
+        #[comptime] count: usize,
+    ) {
         let size = comptime!(self.reader.size);
         let at = offsets.coordinates(position);
         let (index, step) = (offsets.offset(&at, 0usize), offsets.stride(0usize));
@@ -137,6 +157,7 @@ impl Inputs {
                 operand.fetch(&self.calculators[comptime!(operand.calculator)], spot.position, vector, count)
             }
             Input::Staged(staged) => staged.fetch(spot, tile, vector, count),
+            Input::Gathered(gathered) => gathered.fetch(&self.calculators, spot.position, vector, count),
         }
     }
 }

@@ -1,9 +1,10 @@
-//! The element-wise kernels, behind expressions and every layout operation.
+//! The element-wise kernels, behind expressions, gathers and every layout operation.
 //!
 //! They walk the first output by its contiguous rows. A row is written as aligned vectors, and what is left at its two
 //! ends as scalars. [`Stream`] reads its inputs where they lie. [`tile::Tiled`] first stages those that lie in another
 //! order in shared memory, and [`square::Transposed`] turns the simplest of those in registers.
 
+pub mod gathered;
 pub mod input;
 pub mod output;
 pub mod square;
@@ -12,6 +13,7 @@ pub mod tile;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
+pub use self::gathered::*;
 pub use self::input::*;
 pub use self::output::*;
 pub use self::square::*;

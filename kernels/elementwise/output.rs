@@ -30,7 +30,7 @@ impl Output {
     pub fn fetch(&self, spot: Spot, vector: &mut Array<u32>, #[comptime] count: usize) {
         let size = comptime!(self.writer.size);
         if comptime!(self.whole_vectors && count > 1) {
-            let loaded = self.writer.vectors.read_vector(self.address(spot, 0usize), count, size, true);
+            let loaded = self.writer.read_vector(self.address(spot, 0usize), count);
             copy_words(&loaded, vector, comptime!(words(count, size)));
         } else {
             #[unroll]

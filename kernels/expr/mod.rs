@@ -31,7 +31,7 @@ impl Value {
     }
 
     /// Whether a `bool` is true.
-    fn holds(&self) -> bool {
+    pub fn holds(&self) -> bool {
         self.low != 0
     }
 

@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 use half::f16;
 
 use super::binding::{Binding, BindingExpand, Floats, HalfFloats, VEC128_BYTES, misplanned, words};
-use super::vector::{extract, mask, pack, shift_of, word_of};
+use super::vector::{extract, insert, mask, pack, shift_of, word_of};
 
 /// An output. Whole vectors and scalars have a binding each, or one for both, and never share a word.
 #[derive(CubeType, CubeLaunch)]
@@ -20,6 +20,43 @@ impl Writer {
     /// Writes one element, which has zeros above it. Its neighbours may be written by other units meanwhile.
     pub fn write(&mut self, index: usize, element: &Array<u32>) {
         write_scalar(&mut self.scalars, index, element, comptime!(self.size));
+    }
+
+    /// The vector of `count` elements that [`write_vector`](Self::write_vector) would replace.
+    pub fn read_vector(&self, index: usize, #[comptime] count: usize) -> Array<u32> {
+        let size = comptime!(self.size);
+        if comptime!(count > 1 && count * size >= 4) {
+            self.vectors.read_vector(index, count, size, true)
+        } else {
+            let mut vector = Array::new(comptime!(words(count, size)));
+            #[unroll]
+            for j in 0..count {
+                insert(&mut vector, j, &self.scalars.read(index + j, size), size);
+            }
+            vector
+        }
+    }
+
+    /// Writes the part of such a vector that lies within a row. `place` has its first column, which wraps below 0, and
+    /// the row's length.
+    pub fn write_clipped(
+        &mut self,
+        index: usize,
+        vector: &Array<u32>,
+        place: (usize, usize),
+        #[comptime] count: usize,
+    ) {
+        let (column, len) = place;
+        if column < len && column + count <= len {
+            self.write_vector(index, vector, count);
+        } else if count > 1 {
+            #[unroll]
+            for j in 0..count {
+                if column + j < len {
+                    self.write(index + j, &extract(vector, j, comptime!(self.size)));
+                }
+            }
+        }
     }
 
     /// Writes a vector of `count` elements at `index`, which `count` divides. With no binding for vectors, it may lie

@@ -86,6 +86,11 @@ impl DType {
         }
     }
 
+    /// The type of a sum or a product.
+    pub(crate) const fn total(self) -> Self {
+        if self.is_float() { self } else { self.widened() }
+    }
+
     /// The unsigned type of the same size.
     pub(crate) const fn unsigned(self) -> Self {
         Self::unsigned_of(self.size())

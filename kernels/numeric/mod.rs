@@ -5,6 +5,7 @@ pub mod cast;
 pub mod convert;
 pub mod dtype;
 pub mod functions;
+pub mod indices;
 pub mod key;
 pub mod math;
 pub mod moments;
@@ -14,4 +15,4 @@ pub mod reducer;
 pub mod scaled;
 pub mod series;
 
-pub use self::{convert::*, dtype::*, key::*, operator::*, reducer::*};
+pub use self::{convert::*, dtype::*, indices::*, key::*, operator::*, reducer::*};

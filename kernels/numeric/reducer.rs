@@ -32,6 +32,13 @@ pub enum Rule {
     Moments,
 }
 
+impl Rule {
+    /// For a product of this type.
+    pub const fn product(dtype: DType) -> Self {
+        if dtype.is_float() { Self::ScaledProduct } else { Self::Product }
+    }
+}
+
 /// Less than one over the most terms that a sum has. Terms that it flushes are far below those that overflowed.
 const DOWN: f64 = 1.0 / (1u64 << 50) as f64;
 
@@ -141,6 +148,13 @@ pub fn identity(#[comptime] reducer: Reducer) -> Sequence<Bits> {
     state
 }
 
+/// The state of one term, or of none unless it `counts`. Moments have no such state.
+#[cube]
+pub fn single(term: Bits, position: u32, counts: bool, #[comptime] reducer: Reducer) -> Sequence<Bits> {
+    let (own, nothing) = (lift(term, position, reducer), pair(&identity(reducer)));
+    from_pair((select(counts, own.0, nothing.0), select(counts, own.1, nothing.1)), reducer)
+}
+
 /// The state with one more term, if that `counts`. A term that `opens` it is its first.
 #[cube]
 pub fn include(
@@ -154,8 +168,7 @@ pub fn include(
     if comptime!(reducer.rule == Rule::Moments) {
         Moments::of(state).with(Real::reinterpret(term), counts, opens).state()
     } else {
-        let (own, nothing) = (lift(term, position, reducer), pair(&identity(reducer)));
-        let own = (select(counts, own.0, nothing.0), select(counts, own.1, nothing.1));
+        let own = pair(&single(term, position, counts, reducer));
         let before = pair(state);
         let mut value = before.0;
         let mut extra = before.1;

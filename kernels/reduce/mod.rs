@@ -282,10 +282,7 @@ impl Kernel for Reduce {
         if chunk >= work.chunks {
             terminate!();
         }
-        let unit = UNIT_POS as usize;
-        let member = unit / shape.stride % shape.size;
-        let group =
-            cube * (shape.units / shape.size) + unit / (shape.stride * shape.size) * shape.stride + unit % shape.stride;
+        let (member, group) = place_in(cube, shape);
         let at = work.kept.coordinates(min(group, work.groups - 1));
         let repeated_rows = work.batch.overlap(batch);
         let first_row = batch * config.batch - repeated_rows;

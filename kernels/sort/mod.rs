@@ -1,8 +1,8 @@
 //! Sorting. It is stable, because a key's position breaks every tie.
 
 pub mod bitonic;
-pub mod indices;
 pub mod packed;
+pub mod pairs;
 pub mod radix;
 pub mod records;
 pub mod register_staged;
@@ -11,8 +11,8 @@ pub mod results;
 pub mod striping;
 
 pub use self::bitonic::*;
-pub use self::indices::*;
 pub use self::packed::*;
+pub use self::pairs::*;
 pub use self::radix::{downsweep::*, upsweep::*, *};
 pub use self::records::*;
 pub use self::remainder::RemaindersLaunch;

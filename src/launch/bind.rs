@@ -23,6 +23,8 @@ pub(super) struct Slot {
     pub tensor: Tensor,
     pub item: Item,
     pub writes: bool,
+    /// The kernel leaves some of the tensor as it was.
+    keeps: bool,
 }
 
 impl Slot {
@@ -33,7 +35,7 @@ impl Slot {
 
     /// Whether what the buffer holds afterwards depends on what it held before. WebGPU also has no read-only atomics.
     pub fn updates(&self) -> bool {
-        self.writes && (self.item == Item::Atomic || !self.tensor.fills_window())
+        self.writes && (self.keeps || self.item == Item::Atomic || !self.tensor.fills_window())
     }
 }
 
@@ -52,7 +54,7 @@ impl Staged {
 impl Launch<'_> {
     /// Adds a slot, and gives its number.
     pub(super) fn add(&mut self, tensor: &Tensor, item: Item, writes: bool) -> usize {
-        self.slots.push(Slot { tensor: tensor.clone(), item, writes });
+        self.slots.push(Slot { tensor: tensor.clone(), item, writes, keeps: false });
         self.slots.len() - 1
     }
 
@@ -113,6 +115,13 @@ impl Launch<'_> {
     /// An output of aligned vectors of `width` elements, and of scalars if `scalars`.
     pub fn writer(&mut self, out: &Tensor, width: usize, scalars: bool) -> WriterLaunch {
         self.writer_of(out, out.dtype.size(), width, scalars)
+    }
+
+    /// As [`writer`](Self::writer), for an output of which only some vectors are written.
+    pub fn updater(&mut self, out: &Tensor, width: usize) -> WriterLaunch {
+        let (first, writer) = (self.slots.len(), self.writer(out, width, false));
+        self.slots[first..].iter_mut().for_each(|slot| slot.keeps = true);
+        writer
     }
 
     /// As [`writer`](Self::writer), for elements of `size` bytes. Vectors of one element, or of less than a word, are

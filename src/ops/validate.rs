@@ -102,6 +102,12 @@ pub(crate) fn output(op: Text, out: Given, dtype: DType, shape: &[usize], inputs
     output_as(op, out, dtype, Layout::contiguous(shape), inputs)
 }
 
+/// As [`output`], for positions below `limit`: of any index type if the caller gives it, and otherwise `u32`.
+pub(crate) fn positions(op: Text, out: Given, limit: usize, shape: &[usize], inputs: &[Named]) -> Result<Tensor> {
+    out.map_or(Ok(()), |out| out.expect_index_type(op, "out", limit))?;
+    output(op, out, out.map_or(DType::U32, Tensor::dtype), shape, inputs)
+}
+
 /// As [`output`], with this layout for a new tensor.
 pub(crate) fn output_as(op: Text, out: Given, dtype: DType, layout: Layout, inputs: &[Named]) -> Result<Tensor> {
     match (out, inputs[0].1) {

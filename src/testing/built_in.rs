@@ -11,7 +11,7 @@ const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DTy
 
 pub fn workloads() -> Vec<Workload> {
     let mut suite = Suite(Vec::new());
-    [Suite::binary, Suite::map, Suite::resize, Suite::layout, Suite::sort, Suite::reduce]
+    [Suite::binary, Suite::map, Suite::resize, Suite::layout, Suite::sort, Suite::reduce, Suite::scan, Suite::index]
         .iter()
         .for_each(|add| add(&mut suite));
     suite.0
@@ -172,8 +172,49 @@ impl Suite {
             json!({"op": "sort_pairs", "bits": [1, 5]}),
             [("x", input(DType::U16, &[4, 500])), ("payload", input(DType::F32, &[4, 500]))],
         );
+        for dtype in [DType::U8, DType::F32] {
+            let counter = ("counter", in_range(9500, 9501, &[1]));
+            let operands = [("x", input(dtype, &[12_000])), ("payload", input(DType::I32, &[12_000])), counter];
+            self.add(json!({"op": "sort_pairs_in_place", "algorithm": "radix"}), operands);
+        }
         self.add(json!({"op": "top_k", "k": 8}), [("x", input(DType::BF16, &[33, 256]))]);
         self.add(json!({"op": "top_k", "k": 50, "largest": false}), [("x", input(DType::F32, &[2, 20001]))]);
+    }
+
+    fn scan(&mut self) {
+        let scan = |kind: &str, axis: isize| json!({"op": "scan", "kind": kind, "axis": axis});
+        self.add(scan("prod", 1), [("x", input(DType::BF16, &[70, 12]))]);
+        self.add(scan("min", 0), [("x", input(DType::I8, &[700, 24]))]);
+        self.add(scan("sum", 0), [("x", input(DType::F16, &[5000, 3]))]);
+        let backwards = json!({"op": "scan", "kind": "max", "axis": 1, "exclusive": true, "reverse": true});
+        self.add(backwards, [("x", input(DType::F32, &[5, 1001]))]);
+        self.add(scan("sum", 0), [("x", input(DType::F32, &[100_003]))]);
+        self.add(json!({"op": "nonzero"}), [("x", input(DType::I16, &[90, 301]))]);
+        for shape in [&[300, 5][..], &[30_001]] {
+            let operands = [("x", input(DType::F16, shape)), ("mask", input(DType::Bool, &shape[..1]))];
+            self.add(json!({"op": "compress"}), operands);
+        }
+    }
+
+    /// Some of the indices are out of range.
+    fn index(&mut self) {
+        let x = |dtype: DType| ("x", input(dtype, &[30, 136]));
+        let indices = |dtype: DType, shape: &[usize]| ("indices", input(dtype, shape));
+        self.add(json!({"op": "gather", "axis": 0}), [x(DType::BF16), indices(DType::I64, &[7, 9])]);
+        self.add(json!({"op": "gather_elements", "axis": 0}), [x(DType::U8), indices(DType::I32, &[5, 131])]);
+        for (reduce, dtype, len) in [("replace", DType::I64, 9), ("max", DType::I16, 100), ("add", DType::F32, 3000)] {
+            let operands = [x(dtype), indices(DType::I32, &[len]), ("updates", input(dtype, &[len, 136]))];
+            self.add(json!({"op": "scatter", "axis": 0, "reduce": reduce}), operands);
+        }
+        self.add(
+            json!({"op": "scatter_elements", "axis": 1, "reduce": "add"}),
+            [x(DType::F16), indices(DType::U8, &[29, 200]), ("updates", input(DType::F16, &[29, 200]))],
+        );
+        let sorted = Input { sorted: true, ..input(DType::F32, &[777]) };
+        self.add(json!({"op": "search_sorted"}), [("sorted", sorted), ("values", input(DType::F32, &[40, 50]))]);
+        for bins in [20_000, 33] {
+            self.add(json!({"op": "bincount", "bins": bins}), [("x", input(DType::I32, &[9001]))]);
+        }
     }
 
     fn reduce(&mut self) {

@@ -104,7 +104,9 @@ fn sample(result: &Tensor) -> crate::Result<Sample> {
 
 fn agree(op: &Op, operands: &[View], name: &str, got: &Sample, (k, result): (usize, &Expected<'_>)) -> Result<()> {
     form(name, (got.dtype, &got.shape), (result.dtype, &result.shape))?;
-    let affordable = (BUDGET / terms(op, operands, result)).max(1);
+    // The reference works a scan out by whole rows, and a scatter by its updates, and keeps those.
+    let keeps = matches!(op, Op::Scan(_) | Op::Scatter(_) | Op::ScatterElements(_));
+    let affordable = if keeps { usize::MAX } else { (BUDGET / terms(op, operands, result)).max(1) };
     let step = (got.elements.len() / affordable) | 1;
     let mut chosen: Vec<(usize, u64)> = got.elements.iter().step_by(step).chain(got.elements.last()).copied().collect();
     chosen.dedup();

@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Op {
             _ => return Err(D::Error::custom("only `reduce` takes `of`, and only a resize takes `then`")),
         };
         let row_major = row_major.map(bool::deserialize).transpose().map_err(D::Error::custom)?;
-        Ok(if row_major == Some(true) && op.in_place().is_none() { Self::RowMajor(op.into()) } else { op })
+        Ok(if row_major == Some(true) && op.in_place().is_empty() { Self::RowMajor(op.into()) } else { op })
     }
 }
 

@@ -59,9 +59,12 @@ impl Job {
         self.operands.iter().map(Operand::view).collect()
     }
 
-    /// The fewest bytes that must be read: each distinct element once.
-    pub fn input_bytes(&self) -> usize {
-        self.operands.iter().map(Operand::bytes).sum()
+    /// The fewest bytes that must be read for results of `written` bytes: each distinct element once, and by a gather no
+    /// more than it picks.
+    pub fn input_bytes(&self, written: usize) -> usize {
+        let gathers = matches!(self.op, Op::Gather { .. } | Op::GatherElements { .. });
+        let most = |which: usize| if gathers && which == 0 { written } else { usize::MAX };
+        self.operands.iter().enumerate().map(|(which, operand)| operand.bytes().min(most(which))).sum()
     }
 
     pub fn upload(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
@@ -71,8 +74,10 @@ impl Job {
     /// The results of the allocating form. An operation that works in place does so in the very view that it was given.
     pub fn run(&self, client: &Client) -> crate::Result<Vec<Tensor>> {
         let operands = self.upload(client)?;
-        let Some(which) = self.op.in_place() else { return self.op.allocate(client, &operands) };
-        self.op.write(&operands, &operands[which..]).map(|()| vec![operands[which].clone()])
+        match &operands[self.op.in_place()] {
+            [] => self.op.allocate(client, &operands),
+            written => self.op.write(&operands, written).map(|()| written.to_vec()),
+        }
     }
 }
 

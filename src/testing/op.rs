@@ -1,6 +1,7 @@
 //! The one description of an operation: its options, its operands and results, its reference, and its calls.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -10,8 +11,9 @@ use super::fused::Map;
 use super::reference::{self, Expected, Formula, View};
 use super::tolerance::Arithmetic;
 use crate::{
-    Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Reduce, Resize, ResizeMode, Result, Sort,
-    SortIndices, Tensor, TopK, Untile, Upsample, UpsampleMode,
+    Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Reduce, ReduceOp, Resize, ResizeMode, Result,
+    Scan, ScanOp, Scatter, ScatterOp, Side, Sort, SortInPlace, SortIndices, Tensor, TopK, Untile, Upsample,
+    UpsampleMode,
 };
 
 /// An operation and its options.
@@ -43,6 +45,25 @@ pub enum Op {
     SortPairs(Sort),
     TopK(TopK),
     SortIndices(SortIndices),
+    SortPairsInPlace(InPlace),
+    Scan(Scan),
+    Gather {
+        axis: isize,
+    },
+    GatherElements {
+        axis: isize,
+    },
+    Scatter(Scatter),
+    ScatterElements(Scatter),
+    Compress {},
+    Nonzero {},
+    SearchSorted {
+        #[serde(default)]
+        right: bool,
+    },
+    Bincount {
+        bins: usize,
+    },
     Reduce(Reduce),
     Dense(Dense),
     Map(Map),
@@ -82,6 +103,20 @@ impl<T: DeserializeOwned> TryFrom<serde_json::Map<String, Value>> for Backward<T
     }
 }
 
+/// The options of a sort in place, as files give them: with an `axis`, which a list leaves no choice of.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(try_from = "serde_json::Map<String, Value>")]
+pub struct InPlace(pub SortInPlace);
+
+impl TryFrom<serde_json::Map<String, Value>> for InPlace {
+    type Error = anyhow::Error;
+
+    fn try_from(mut fields: serde_json::Map<String, Value>) -> anyhow::Result<Self> {
+        ensure!(fields.remove("axis").is_none_or(|axis| axis == 0 || axis == -1), "`axis` of a list must be 0 or -1");
+        Ok(Self(serde_json::from_value(Value::Object(fields))?))
+    }
+}
+
 /// The names of an operation's operands, in the order of its function's arguments, and of its results.
 pub struct Signature<'a> {
     pub operands: Vec<&'a str>,
@@ -101,6 +136,12 @@ impl Op {
             Self::Argsort(_) => (&["x"], 1, &["indices"]),
             Self::SortPairs(_) => (&["x", "payload"], 2, &["values", "payload"]),
             Self::SortIndices(_) => (&["keys", "indices", "counter"], 2, &["indices"]),
+            Self::SortPairsInPlace(_) => (&["x", "payload", "counter"], 2, &["values", "payload"]),
+            Self::Gather { .. } | Self::GatherElements { .. } => (&["x", "indices"], 2, &["out"]),
+            Self::Scatter(_) | Self::ScatterElements(_) => (&["x", "indices", "updates"], 3, &["out"]),
+            Self::Compress {} => (&["x", "mask"], 2, &["out", "count"]),
+            Self::Nonzero {} => (&["x"], 1, &["indices", "count"]),
+            Self::SearchSorted { .. } => (&["sorted", "values"], 2, &["out"]),
             Self::Dense(_) => (&["x", "weights", "bias"], 2, &["out"]),
             Self::Map(map) => (&names, names.len(), &Vec::from_iter(map.outputs.keys().map(String::as_str))),
             Self::ReduceOf { .. } => (&names, names.len(), &["out"]),
@@ -139,7 +180,23 @@ impl Op {
             Self::Untile4x4(_) => Arithmetic::Bias(None),
             Self::Contiguous {} | Self::PackNc4hw4 {} | Self::UnpackNc4hw4 { .. } => Arithmetic::None,
             Self::Sort(_) | Self::SortValues(_) | Self::Argsort(_) | Self::SortPairs(_) => Arithmetic::None,
-            Self::Tile4x4 {} | Self::TopK(_) | Self::SortIndices(_) => Arithmetic::None,
+            Self::Tile4x4 {} | Self::TopK(_) | Self::SortIndices(_) | Self::SortPairsInPlace(_) => Arithmetic::None,
+            Self::Gather { .. } | Self::GatherElements { .. } | Self::Compress {} | Self::Nonzero {} => {
+                Arithmetic::None
+            }
+            Self::SearchSorted { .. } | Self::Bincount { .. } => Arithmetic::None,
+            Self::Scan(options) => Arithmetic::Reduce(match options.kind {
+                ScanOp::Sum => ReduceOp::Sum,
+                ScanOp::Prod => ReduceOp::Prod,
+                ScanOp::Min => ReduceOp::Min,
+                ScanOp::Max => ReduceOp::Max,
+            }),
+            Self::Scatter(options) | Self::ScatterElements(options) => match options.reduce {
+                ScatterOp::Replace => Arithmetic::None,
+                ScatterOp::Add => Arithmetic::Reduce(ReduceOp::Sum),
+                ScatterOp::Min => Arithmetic::Reduce(ReduceOp::Min),
+                ScatterOp::Max => Arithmetic::Reduce(ReduceOp::Max),
+            },
             Self::Reduce(options) if options.axes.is_empty() => Arithmetic::Cast,
             Self::Map(_) | Self::Then { .. } => Arithmetic::Expression,
             Self::RowMajor(op) => op.arithmetic(operands),
@@ -172,6 +229,16 @@ impl Op {
             Self::SortPairs(options) => return both(reference::sort_pairs(x(), other(), *options)),
             Self::TopK(options) => return both(reference::top_k(x(), *options)),
             Self::SortIndices(options) => reference::sort_indices(x(), other(), third, *options),
+            Self::SortPairsInPlace(of) => return both(reference::sort_pairs_in_place(x(), other(), third, of.0)),
+            Self::Scan(options) => reference::scan(x(), *options),
+            Self::Gather { axis } => reference::gather(x(), other(), *axis),
+            Self::GatherElements { axis } => reference::gather_elements(x(), other(), *axis),
+            Self::Scatter(options) => reference::scatter(x(), other(), operands[2].clone(), *options),
+            Self::ScatterElements(options) => reference::scatter_elements(x(), other(), operands[2].clone(), *options),
+            Self::Compress {} => return both(reference::compress(x(), other())),
+            Self::Nonzero {} => return both(reference::nonzero(x())),
+            Self::SearchSorted { right } => reference::search_sorted(x(), other(), side(*right)),
+            Self::Bincount { bins } => reference::bincount(x(), *bins),
             Self::Reduce(options) => reference::reduce(x(), options),
             Self::Dense(options) => reference::dense(x(), other(), third, *options),
             Self::Map(_) | Self::Then { .. } => return self.terms(operands).into_iter().map(Expected::from).collect(),
@@ -207,8 +274,19 @@ impl Op {
             Self::Argsort(options) => crate::argsort(x(), *options),
             Self::SortPairs(options) => return crate::sort_pairs(x(), &operands[1], *options).map(both),
             Self::TopK(options) => return crate::top_k(x(), *options).map(both),
-            Self::SortIndices(options) => crate::contiguous(&operands[1])
-                .and_then(|list| crate::sort_indices(x(), &list, third, *options).map(|()| list)),
+            Self::SortIndices(_) | Self::SortPairsInPlace(_) => {
+                let copies = operands[self.in_place()].iter().map(crate::contiguous).collect::<Result<Vec<_>>>()?;
+                return self.write(operands, &copies).map(|()| copies);
+            }
+            Self::Scan(options) => crate::scan(x(), *options),
+            Self::Gather { axis } => crate::gather(x(), &operands[1], *axis),
+            Self::GatherElements { axis } => crate::gather_elements(x(), &operands[1], *axis),
+            Self::Scatter(options) => crate::scatter(x(), &operands[1], &operands[2], *options),
+            Self::ScatterElements(options) => crate::scatter_elements(x(), &operands[1], &operands[2], *options),
+            Self::Compress {} => return crate::compress(x(), &operands[1]).map(both),
+            Self::Nonzero {} => return crate::nonzero(x()).map(both),
+            Self::SearchSorted { right } => crate::search_sorted(x(), &operands[1], side(*right)),
+            Self::Bincount { bins } => crate::bincount(x(), *bins),
             Self::Reduce(options) => crate::reduce(x(), options),
             Self::Dense(options) => crate::dense(x(), &operands[1], third, *options),
             Self::Map(_) | Self::Then { .. } => return self.evaluate(client, operands),
@@ -250,6 +328,16 @@ impl Op {
             Self::SortPairs(options) => crate::sort_pairs_into(x(), &operands[1], *options, out, &outputs[1]),
             Self::TopK(options) => crate::top_k_into(x(), *options, Some(out), outputs.get(1)),
             Self::SortIndices(options) => crate::sort_indices(x(), out, third, *options),
+            Self::SortPairsInPlace(options) => crate::sort_pairs_in_place(out, &outputs[1], third, options.0),
+            Self::Scan(options) => crate::scan_into(x(), *options, out),
+            Self::Gather { axis } => crate::gather_into(x(), &operands[1], *axis, out),
+            Self::GatherElements { axis } => crate::gather_elements_into(x(), &operands[1], *axis, out),
+            Self::Scatter(options) => crate::scatter_into(x(), &operands[1], &operands[2], *options, out),
+            Self::ScatterElements(of) => crate::scatter_elements_into(x(), &operands[1], &operands[2], *of, out),
+            Self::Compress {} => crate::compress_into(x(), &operands[1], out, &outputs[1]),
+            Self::Nonzero {} => crate::nonzero_into(x(), out, &outputs[1]),
+            Self::SearchSorted { right } => crate::search_sorted_into(x(), &operands[1], side(*right), out),
+            Self::Bincount { .. } => crate::bincount_into(x(), out),
             Self::Reduce(options) => crate::reduce_into(x(), options, out),
             Self::Dense(options) => crate::dense_into(x(), &operands[1], third, *options, out),
             Self::Map(_) | Self::Then { .. } => self.evaluate_into(operands, outputs),
@@ -258,9 +346,13 @@ impl Op {
         }
     }
 
-    /// For an operation that works in place: the operand that its output must start as a copy of.
-    pub fn in_place(&self) -> Option<usize> {
-        matches!(self, Self::SortIndices(_)).then_some(1)
+    /// For an operation that works in place: the operands that its outputs must start as copies of.
+    pub fn in_place(&self) -> Range<usize> {
+        match self {
+            Self::SortIndices(_) => 1..2,
+            Self::SortPairsInPlace(_) => 0..2,
+            _ => 0..0,
+        }
     }
 
     /// The gradient of this resize, for an input of `input_shape`.
@@ -272,6 +364,10 @@ impl Op {
             other => panic!("{other:?} is no resize"),
         }
     }
+}
+
+fn side(right: bool) -> Side {
+    if right { Side::Right } else { Side::Left }
 }
 
 fn both<T>((first, second): (T, T)) -> Vec<T> {

@@ -5,12 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use super::op::{Backward, Op};
+use super::op::{Backward, InPlace, Op};
 use super::record;
 use super::reference::resolve;
 use super::workload::{Input, Workload};
 use crate::tensor::layout::{Layout, count};
-use crate::{Capabilities, Client, DType, Error, Resize, Scalar, Tensor};
+use crate::{Capabilities, Client, DType, Error, Resize, Scalar, Scatter, Tensor};
 
 /// The axes of tiles and of packed channels, 4 long, must stay whole.
 const MIN_CAP: usize = 4;
@@ -101,6 +101,13 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
     };
 
     let input_of = |shape: &[usize]| Vec::from_iter(shape.iter().enumerate().map(|(axis, &n)| scaled(n, axis)));
+    // Indices keep their share of the axis of the main operand that they name.
+    let mut narrow_indices = |axis: usize| {
+        if let Some(Input { range: Some([Scalar::Int(low), Scalar::Int(high)]), .. }) = new.get_mut("indices") {
+            let shrunk = |bound: i128| usize::try_from(bound).map_or(bound, |bound| scaled(bound, axis) as i128);
+            (*low, *high) = (shrunk(*low).min(shrunk(*high) - 1), shrunk(*high));
+        }
+    };
 
     match op {
         Op::Resize(options) => {
@@ -152,12 +159,14 @@ fn follow(op: &mut Op, old: &BTreeMap<String, Input>, new: &mut BTreeMap<String,
                 options.k = scaled(options.k, axis);
             }
         }
-        Op::SortIndices(options) => {
+        Op::Gather { axis }
+        | Op::GatherElements { axis }
+        | Op::Scatter(Scatter { axis, .. })
+        | Op::ScatterElements(Scatter { axis, .. }) => narrow_indices(resolve(*axis, rank)),
+        Op::Bincount { bins } => *bins = (*bins).min(count(&after).max(1)),
+        Op::SortIndices(options) | Op::SortPairsInPlace(InPlace(options)) => {
             // The counter needs no change: it is clamped on the device.
-            if let Some(Input { range: Some([Scalar::Int(low), Scalar::Int(high)]), .. }) = new.get_mut("indices") {
-                let shrunk = |bound: i128| usize::try_from(bound).map_or(bound, |bound| scaled(bound, 0) as i128);
-                (*low, *high) = (shrunk(*low).min(shrunk(*high) - 1), shrunk(*high));
-            }
+            narrow_indices(0);
             if let Some(counter) = new.get("counter").filter(|counter| counter.shape != old["counter"].shape) {
                 options.count_at = options.count_at.min(count(&counter.shape).saturating_sub(1));
             }

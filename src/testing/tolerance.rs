@@ -1,7 +1,7 @@
 //! How far each operation's results may lie from the reference.
 
 use super::Op;
-use super::reference::{self, Array, Expected, Tolerance, View, decode, matches, to_f64};
+use super::reference::{self, Array, Expected, Tolerance, View, decode, matches, resolve, to_f64};
 use super::spread::spread;
 use crate::{Activation, Binary, BinaryOp, DType, Dense, Pool, ReduceOp, tensor::layout::count};
 
@@ -30,6 +30,10 @@ pub fn terms(op: &Op, operands: &[View], result: &Expected) -> usize {
         Op::RowMajor(op) => terms(op, operands, result),
         Op::ReduceOf { .. } => (count(&op.terms(operands)[0].shape) / result.len().max(1)).max(1),
         Op::Dense(_) => operands[0].shape()[1].max(1),
+        Op::Scan(options) => result.shape[resolve(options.axis, result.shape.len())].max(1),
+        Op::Scatter(options) | Op::ScatterElements(options) => {
+            operands[2].shape()[resolve(options.axis, result.shape.len())] + 1
+        }
         _ => (count(operands[0].shape()) / result.len().max(1)).max(1),
     }
 }

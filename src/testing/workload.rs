@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::formula::scalar;
 use super::job::{Job, Layout, Operand};
 use super::op::Op;
-use super::reference::{Array, encode, to_f64};
+use super::reference::{self, Array, encode, to_f64};
 use crate::tensor::layout::{self, count};
-use crate::{DType, Scalar};
+use crate::{DType, Scalar, Sort};
 use anyhow::{Context, Result, ensure};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -38,6 +38,9 @@ pub struct Input {
     /// `[low, high]`, without `high`.
     #[serde(default, deserialize_with = "bounds")]
     pub range: Option<[Scalar; 2]>,
+    /// Its buffer is in ascending order.
+    #[serde(default)]
+    pub sorted: bool,
 }
 
 fn bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[Scalar; 2]>, D::Error> {
@@ -84,7 +87,7 @@ impl Workload {
 
 impl Input {
     pub fn dense(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.to_vec(), strides: None, range: None }
+        Self { dtype, shape: shape.to_vec(), strides: None, range: None, sorted: false }
     }
 
     fn validate(&self) -> Result<()> {
@@ -137,6 +140,10 @@ impl Input {
                 element.copy_from_slice(&encode(dtype, value).to_le_bytes()[..dtype.size()]);
             }
         });
+        if self.sorted {
+            let drawn = Array { dtype, shape: vec![len], bytes };
+            bytes = reference::sort(drawn.view(), Sort::ascending()).0.to_array().bytes;
+        }
         let layout = self.strides.clone().map(|strides| Layout { shape: self.shape.clone(), strides, offset: 0 });
         let shape = if layout.is_some() { vec![len] } else { self.shape.clone() };
         Operand { buffer: Arc::new(Array { dtype, shape, bytes }), layout }

@@ -39,16 +39,19 @@ fn a_failure_reaches_every_result_and_a_rewrite_mends_it() {
     as_each("failures", &[Profile::Native, Profile::Minimum], |t| {
         for (op, operands) in every_operation(t, 1 << 15) {
             let mut bad = t.tensors(&operands);
-            bad[0] = t.profiled(&failed(bad[0].dtype(), bad[0].shape()));
+            // The count of a compaction rests on its mask alone.
+            let which = usize::from(matches!(op, Op::Compress {}));
+            bad[which] = t.profiled(&failed(bad[which].dtype(), bad[which].shape()));
             op.allocate(client(), &bad).unwrap().iter().for_each(assert_failed);
 
             let outputs = t.outputs(&op, &operands, Placement::Whole);
+            if let Op::SortPairsInPlace(_) = op {
+                cubeops::copy_into(&bad[0], &outputs[0].tensor).unwrap();
+            }
             op.write(&bad, &t.tensors(&outputs)).unwrap();
             outputs.iter().for_each(|output| assert_failed(&output.tensor));
             // A list that is sorted in place is an input too.
-            if let Op::SortIndices(_) = op {
-                outputs[0].restore();
-            }
+            outputs[..op.in_place().len()].iter().for_each(|output| output.restore());
             t.check_into(&op, &operands, &outputs);
         }
     });

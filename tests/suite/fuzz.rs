@@ -84,6 +84,8 @@ fn a_right_result_or_an_error(#[values(false, true)] resizes: bool) {
     let mut calls = built_in::workloads();
     // A product of ordinary floats overflows or not according to its order.
     calls.retain(|call| !matches!(&call.op, Op::Reduce(options) if options.kind == ReduceOp::Prod));
+    // A list in a wild view is not sorted.
+    calls.retain(|call| !matches!(call.op, Op::SearchSorted { .. }));
     let (mut right, mut refused) = (0, 0);
     sweep_as(("fuzz", resizes), &[Profile::Native], 0..if resizes { 400 } else { 600 }, |t, _| {
         t.capabilities.max_buffer = 1 << 22;

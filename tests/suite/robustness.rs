@@ -232,7 +232,7 @@ fn every_operation_replays_from_a_graph() {
     alone("graphs", |t| {
         for (op, mut operands) in every_operation(t, 1 << 15) {
             let placement = if let Op::Contiguous {} = op { Placement::Stepped } else { Placement::Dense };
-            let outputs = t.outputs(&op, &operands, placement);
+            let mut outputs = t.outputs(&op, &operands, placement);
             let call = || op.write(&t.tensors(&operands), &t.tensors(&outputs)).unwrap();
             client().graph_prepare().unwrap();
             call();
@@ -242,9 +242,12 @@ fn every_operation_replays_from_a_graph() {
             let graph = client().stop_capture().unwrap();
 
             for _ in 0..2 {
-                let first = &operands[0].tensor;
-                let fresh = t.array(first.dtype(), first.shape(), Values::Ordinary);
-                operands[0].store(&fresh);
+                let changed = &mut operands[usize::from(matches!(op, Op::SearchSorted { .. }))];
+                let fresh = t.array(changed.tensor.dtype(), changed.tensor.shape(), Values::Ordinary);
+                changed.store(&fresh);
+                if let Op::SortPairsInPlace(_) = op {
+                    outputs[0].store(&fresh);
+                }
                 outputs.iter().for_each(Mirror::restore);
                 // SAFETY: the operands and outputs outlive the graph, and only this thread uses them.
                 unsafe { graph.replay() }.unwrap();

@@ -101,7 +101,7 @@ fn check_kinds(t: &mut Trial, mut op: Op, dtype: DType, shape: &[usize]) {
 #[case::merges(Minimum, sort_by(Bitonic), F32, &[2, 9001], "MergeAcross")]
 #[case::alone(Minimum, sort_by(Radix), U8, &[2, 300], "Downsweep Alone")]
 #[case::summed(Minimum, sort_by(Radix), U8, &[2, 9001], "Downsweep Summed")]
-#[case::scanned(Minimum, sort_by(Radix), U8, &[70_001], "SpineScan")]
+#[case::scanned(Minimum, sort_by(Radix), U8, &[70_001], "Scan")]
 #[case::tournament(Minimum, top_k(2, Auto), U32, &[99, 64], "Tournament")]
 #[case::threshold(Minimum, top_k(32, Auto), U32, &[9, 1024], "ThresholdSelect")]
 #[case::radix_select(Minimum, top_k(1, Auto), F32, &[2, 9001], "RadixSelect")]
@@ -353,13 +353,13 @@ fn any_indices(t: &mut Trial, len: usize, keys: usize) -> Mirror {
 fn sort_indices_with_a_count(#[values(Auto, Bitonic, Radix)] algorithm: Algorithm, #[values(F32, U32)] dtype: DType) {
     sweep(("counts", algorithm, dtype), [512, 20_000], |t, len| {
         for count in [0, 1, 2, 255, len / 2 + 1, len - 1, len, len + 1, u32::MAX as usize] {
-            let options = SortIndices { count_at: t.within(0..=2), descending: t.one_in(2), algorithm };
+            let options = SortIndices { bits: None, count_at: t.within(0..=2), descending: t.one_in(2), algorithm };
             let counts = |i| Scalar::Int(if i == options.count_at { count as i128 } else { 3 });
             let counter = t.place(&Array::from_fn(U32, &[3], counts), Placement::Offset);
             let keys = t.pick(&[Keys::Random, Keys::Edges]).dense(t, dtype, &[len + 77]);
             let operands = [keys, any_indices(t, len, len + 77), counter];
             t.check_placed(&Op::SortIndices(options), &operands, Placement::Dense);
-            t.expect("LookUpKeys");
+            t.expect("CopyPairs");
         }
     });
 }
@@ -370,7 +370,7 @@ fn sort_indices_of_any_type_and_view() {
         let (len, keys) = (t.pick(&LENGTHS), t.pick(&[0, 5, 3000, 3000, 3000]));
         let operands = [t.input(dtype, &[keys], Values::Edges), any_indices(t, len, keys)];
         let (options, placement) = (any_sort(t), t.placement());
-        let options = SortIndices { count_at: 0, descending: options.descending, algorithm: options.algorithm };
+        let options = SortIndices { bits: None, count_at: 0, descending: options.descending, algorithm: options.algorithm };
         t.check_placed(&Op::SortIndices(options), &operands, placement);
     });
 }

@@ -17,6 +17,14 @@ pub struct ReductionGroup {
     pub plane: Option<u32>,
 }
 
+/// This unit's place in its group, and that group's number among those of all cubes up to this `cube`.
+#[cube]
+pub fn place_in(cube: usize, #[comptime] group: ReductionGroup) -> (usize, usize) {
+    let (unit, stride) = (UNIT_POS as usize, group.stride);
+    let own = unit / comptime!(stride * group.size) * stride + unit % stride;
+    (unit / stride % group.size, cube * comptime!(group.units / group.size) + own)
+}
+
 /// States that one unit combines at each level of a reduction in shared memory.
 const FAN_IN: usize = 8;
 /// The most words of each unit's states that are in shared memory at once, and the most states.
@@ -80,9 +88,8 @@ pub fn all_reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[co
     let groups = comptime!(group.units / group.size);
     let pitch = comptime!(count * groups);
     let mut shared = Shared::<[u32]>::new_slice(comptime!(words * pitch));
-    let unit = UNIT_POS as usize;
-    let own = unit / comptime!(group.stride * group.size) * group.stride + unit % group.stride;
-    if unit / group.stride % group.size == 0 {
+    let (member, own) = place_in(0usize, group);
+    if member == 0 {
         #[unroll]
         for i in 0..count {
             store::<M>(monoid, &states[i], shared.as_mut_slice(), i * groups + own, pitch);

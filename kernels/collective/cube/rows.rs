@@ -46,17 +46,8 @@ impl Stripes {
         let width = comptime!(self.width);
         #[unroll]
         for i in 0..comptime!(self.items) {
-            let (column, index) = (self.column(i), rows.layout.of(self.row, self.column(i)));
-            if column + width <= self.end {
-                rows.writer.write_vector(index, &vectors[i], width);
-            } else {
-                #[unroll]
-                for j in 0..width - 1 {
-                    if column + j < self.end {
-                        rows.writer.write(index + j, &extract(&vectors[i], j, comptime!(rows.writer.size)));
-                    }
-                }
-            }
+            let column = self.column(i);
+            rows.writer.write_clipped(rows.layout.of(self.row, column), &vectors[i], (column, self.end), width);
         }
     }
 }

@@ -1,58 +1,79 @@
-//! Scans across a cube.
+//! Scans across a cube, or across each of several groups within it.
 
 use cubecl::prelude::*;
 
 use crate::kernels::collective::{
-    monoid::{Monoid, MonoidExpand, Sum, append, load, store},
+    ReductionGroup,
+    monoid::{Monoid, MonoidExpand, Scanned, Sum, append, load, store},
     plane,
 };
-use crate::kernels::io::*;
 use crate::kernels::numeric::*;
 
 /// Words of shared memory that a scan needs for each word of its state.
 pub const fn scan_words(units: usize) -> usize {
-    units + units / 4
+    units + units / NEIGHBOURS
 }
 
-/// The combination of the states of all earlier units. `scratch` may be used again after the caller's next barrier.
+/// Without planes, so many units scan their states by reading each other's.
+const NEIGHBOURS: usize = 16;
+
+/// Scans the states in `count` slots, `stride` apart from slot `first`, for the unit that has number `own` of them.
 #[cube]
-pub fn exclusive_scan<M: Monoid>(
+fn scan_slots<M: Monoid>(
+    monoid: &M,
+    scratch: &[u32],
+    first: usize,
+    own: usize,
+    #[comptime] count: usize,
+    #[comptime] group: ReductionGroup,
+) -> Scanned {
+    let mut before = monoid.identity();
+    let mut total = monoid.identity();
+    #[unroll]
+    for other in 0..count {
+        #[unroll]
+        for i in 0..monoid.words() {
+            before[i] = select(own == other, total[i], before[i]);
+        }
+        let state = load::<M>(monoid, scratch, first + other * group.stride, comptime!(scan_words(group.units)));
+        append::<M>(monoid, &mut total, &state, true);
+    }
+    Scanned { before, total }
+}
+
+/// Scans the states of a group, whose stride is a power of two. All its units get the same total.
+///
+/// `scratch` may be used again after the caller's next barrier.
+#[cube]
+pub fn scan<M: Monoid>(
     monoid: &M,
     state: &Array<u32>,
     scratch: &mut [u32],
-    #[comptime] units: usize,
-    #[comptime] plane_size: Option<u32>,
-) -> Array<u32> {
-    let width = comptime!(plane_size.map_or(16, |size| size as usize).min(units));
-    let pitch = comptime!(scan_words(units));
-    let unit = UNIT_POS as usize;
-    let mut near = monoid.identity();
-    if comptime!(plane_size.is_some()) {
-        copy_words(&plane::exclusive_scan::<M>(monoid, state, width), &mut near, monoid.words());
+    #[comptime] group: ReductionGroup,
+) -> Scanned {
+    let (stride, pitch) = (group.stride, comptime!(scan_words(group.units)));
+    let width = comptime!(group.plane.map_or(NEIGHBOURS, |size| size as usize / stride).clamp(1, group.size));
+    let (unit, parts) = (UNIT_POS as usize, comptime!(group.size / width));
+    let (member, part) = (unit / stride % width, unit / comptime!(stride * width));
+    let near = if comptime!(group.plane.is_some() || width == 1) {
+        plane::scan::<M>(monoid, state, stride, width)
     } else {
         store::<M>(monoid, state, scratch, unit, pitch);
         sync_cube();
-        #[unroll]
-        for other in 0..width - 1 {
-            let earlier = load::<M>(monoid, &*scratch, unit / width * width + other, pitch);
-            append::<M>(monoid, &mut near, &earlier, other < unit % width);
+        scan_slots::<M>(monoid, &*scratch, unit - member * stride, member, width, group)
+    };
+    if comptime!(parts == 1) {
+        near
+    } else {
+        let origin = comptime!(if group.plane.is_some() { 0 } else { group.units }) + unit % stride;
+        if member == width - 1 {
+            store::<M>(monoid, &monoid.combine(&near.before, state), scratch, origin + part * stride, pitch);
         }
+        sync_cube();
+        let far =
+            scan_slots::<M>(monoid, &*scratch, origin + part / parts * parts * stride, part % parts, parts, group);
+        Scanned { before: monoid.combine(&far.before, &near.before), total: far.total }
     }
-    if unit % width == width - 1 {
-        store::<M>(monoid, &monoid.combine(&near, state), scratch, units + unit / width, pitch);
-    }
-    sync_cube();
-    let mut far = monoid.identity();
-    #[unroll]
-    for other in 0..units / width - 1 {
-        append::<M>(
-            monoid,
-            &mut far,
-            &load::<M>(monoid, &*scratch, comptime!(units + other).runtime(), pitch),
-            other < unit / width,
-        );
-    }
-    monoid.combine(&far, &near)
 }
 
 /// Replaces each of a unit's `items` consecutive numbers by the sum of all before it, in the whole cube.
@@ -81,6 +102,7 @@ pub fn exclusive_sums(
 /// The sum of `value` over the units before this one.
 #[cube]
 pub fn exclusive_sum(value: u32, scratch: &mut [u32], #[comptime] units: usize, #[comptime] plane: Option<u32>) -> u32 {
-    let before = exclusive_scan::<Sum>(&Sum {}, &element(value, 0u32, 4usize), scratch, units, plane);
-    before[0]
+    let group = comptime!(ReductionGroup { units, stride: 1, size: units, plane });
+    let scanned = scan::<Sum>(&Sum {}, &element(value, 0u32, 4usize), scratch, group);
+    scanned.before[0]
 }

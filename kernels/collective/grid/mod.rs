@@ -1,3 +1,4 @@
 //! What the cubes of a launch do together.
 
 pub mod look_back;
+pub mod prefix_tree;

@@ -5,12 +5,13 @@ use cubecl::prelude::*;
 use super::{Config, Offsets, Segments, digit};
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
 
-/// What the upsweep has made: counts for each segment, and totals for each row.
+/// What the upsweep has made.
 #[derive(CubeType, CubeLaunch)]
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Tables {
     Absent,
-    Counts(Box<[u32]>, Box<[u32]>),
+    /// Those of each segment, or their running sums along the row.
+    Counts(Box<[u32]>),
     /// The tiles' states, and the totals of every pass. After those come the counters that hand out tiles.
     LookBack(Box<[Atomic<u32>]>, Box<[Atomic<u32>]>),
 }
@@ -89,20 +90,22 @@ impl Downsweep {
         #[comptime]
         match &self.tables {
             Tables::Absent => {}
-            Tables::Counts(counts, totals) => {
+            Tables::Counts(counts) => {
                 let origin = row * self.segments.count * DIGITS + own;
+                let used = (self.segments.length.get() + self.segments.size - 1) / self.segments.size;
                 let mut before = Array::<u32>::new(digits);
                 #[unroll]
                 for i in 0..digits {
                     if comptime!(config.offsets == Offsets::Summed) {
-                        for other in 0..(self.segments.length.get() + self.segments.size - 1) / self.segments.size {
+                        for other in 0..used {
                             let count = counts[origin + other * DIGITS + i];
                             starts[i] += count;
                             before[i] += select(other < segment, count, 0u32);
                         }
                     } else {
-                        starts[i] = totals[row * DIGITS + own + i];
-                        before[i] = counts[origin + segment * DIGITS + i];
+                        starts[i] = counts[origin + (used - 1) * DIGITS + i];
+                        before[i] =
+                            select(segment == 0, 0u32, counts[origin + (max(segment, 1usize) - 1) * DIGITS + i]);
                     }
                 }
                 exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);

@@ -18,7 +18,7 @@ pub enum Offsets {
     Alone,
     /// It adds up the counts of the row's few segments.
     Summed,
-    /// [`upsweep::SpineScan`] has done that.
+    /// A scan has done that.
     Scanned,
     /// It waits for the tiles before it. `totals` then holds the counts of every pass.
     LookBack,

@@ -96,7 +96,7 @@ fn verify(case: &Case, client: &Client) -> Result<()> {
 fn in_both_forms(job: &Job, client: &Client, judge: impl Fn(&[Tensor]) -> Result<()>) -> Result<()> {
     let results = job.run(client)?;
     judge(&results)?;
-    if job.op.in_place().is_some() {
+    if !job.op.in_place().is_empty() {
         return Ok(());
     }
     let outputs = results.iter().map(poisoned).collect::<cubeops::Result<Vec<_>>>()?;

@@ -114,15 +114,9 @@ impl Kernel for Combine {
         if comptime!(self.what != Collective::Scan) {
             states.push(state);
         } else if comptime!(self.in_plane) {
-            states.push(plane::exclusive_scan::<Statistics>(&monoid, &state, group.size));
+            states.push(plane::scan::<Statistics>(&monoid, &state, group.stride, group.size).before);
         } else {
-            states.push(scan::exclusive_scan::<Statistics>(
-                &monoid,
-                &state,
-                scratch.as_mut_slice(),
-                UNITS,
-                group.plane,
-            ));
+            states.push(scan::scan::<Statistics>(&monoid, &state, scratch.as_mut_slice(), group).before);
         }
         match comptime!((self.what, self.in_plane)) {
             (Collective::Reduce, true) => {
@@ -144,6 +138,7 @@ impl Kernel for Combine {
 #[case(Collective::Reduce, 2)]
 #[case(Collective::AllReduce, 2)]
 #[case(Collective::Scan, 1)]
+#[case(Collective::Scan, 4)]
 fn reductions_and_scans_keep_their_order(#[case] what: Collective, #[case] stride: usize) {
     let numbers = scattered(UNITS);
     let word = |i: usize| {
@@ -159,7 +154,7 @@ fn reductions_and_scans_keep_their_order(#[case] what: Collective, #[case] strid
         let out = run::<Combine>(&x, x.len(), |x, out| CombineLaunch { x, out, what, group, in_plane });
         for unit in (0..UNITS).filter(|unit| what != Collective::Reduce || unit % span < stride) {
             let first = unit / span * span + unit % stride;
-            let end = if what == Collective::Scan { unit } else { first - unit % stride + span };
+            let end = if what == Collective::Scan { unit.max(first) } else { first - unit % stride + span };
             let (map, floats) = statistics(&Vec::from_iter(numbers[first..end].iter().copied().step_by(stride)));
             let got = |unit: usize| Vec::from_iter(out[unit..].iter().copied().step_by(UNITS));
             let close = floats

@@ -4,7 +4,8 @@ use cubecl::prelude::SequenceArg;
 use smallvec::SmallVec;
 
 use super::Call;
-use super::plan::{OUT, OWN, POSITION, Plan, Problem, Read, Slots, View};
+use super::gathering::Gathering;
+use super::plan::{OUT, OWN, POSITION, Plan, Problem, Read, Slots, Streaming, View};
 use super::tiling::Tiling;
 use crate::Result;
 use crate::kernels::{
@@ -35,18 +36,66 @@ impl Slots {
 impl Call<'_> {
     pub(super) fn launch(&self, expression: ExpressionLaunch, problem: &Problem, plan: &Plan) -> Result<()> {
         match plan {
-            &Plan::Stream { ref reads, ref slots, ref across, batch } => {
-                let mut launch = Launch::new(self.lead);
-                let inputs = self.inputs(&mut launch, (problem, reads), None, |_, _| None);
-                let job = JobLaunch { inputs, expression, rows: slots.args(across, [problem.out().offsets[OUT], 0]) };
-                let outputs = self.outputs(&mut launch, reads, problem, slots.scalars > 0);
-                let grid = Grid::covering(slots.total().div_ceil(batch), self.lead.capabilities().units());
-                // SAFETY: every view was checked against its buffer, only the elements that it has are read, and a slot
-                // past a row's vectors or past the last row does nothing.
-                unsafe { launch.run::<Stream>(grid, StreamLaunch { job, outputs, batch }) }
-            }
+            Plan::Stream(stream) => self.stream(expression, problem, stream, |launch| {
+                self.inputs(launch, (problem, &stream.reads), None, |_, _| None)
+            }),
             Plan::Transposed { lead, along, reads } => self.transpose(expression, problem, *lead, *along, reads),
             Plan::Tiled(plan) => self.stage(expression, problem, plan),
+        }
+    }
+
+    fn stream(
+        &self,
+        expression: ExpressionLaunch,
+        problem: &Problem,
+        &Streaming { ref reads, ref slots, ref across, batch }: &Streaming,
+        inputs: impl FnOnce(&mut Launch) -> InputsLaunch,
+    ) -> Result<()> {
+        let (mut launch, rows) = (Launch::new(self.lead), slots.args(across, [problem.out().offsets[OUT], 0]));
+        let job = JobLaunch { inputs: inputs(&mut launch), expression, rows };
+        let outputs = self.outputs(&mut launch, reads, problem, slots.scalars > 0);
+        let grid = Grid::covering(slots.total().div_ceil(batch), self.lead.capabilities().units());
+        // SAFETY: every view was checked against its buffer, only the elements that it has are read, an index is
+        // compared with its axis, and a slot past a row's vectors or past the last row does nothing.
+        unsafe { launch.run::<Stream>(grid, StreamLaunch { job, outputs, batch }) }
+    }
+
+    /// For a call whose inputs are a tensor and its indices.
+    pub(super) fn gather(
+        &self,
+        expression: ExpressionLaunch,
+        problem: &Problem,
+        plan: &Gathering,
+        missing: u64,
+    ) -> Result<()> {
+        let Gathering { ref stream, extent, stride, by_rows } = *plan;
+        self.stream(expression, problem, stream, |launch| {
+            let [x, indices] = [0, 1].map(|which| self.operand(launch, (problem, &stream.reads), which, which));
+            let (index_type, missing) = (self.inputs[1].dtype(), [missing as u32, (missing >> 32) as u32]);
+            let missing = missing.into_iter().collect();
+            let gathered = GatheredLaunch { x, indices, extent: extent as u32, stride, missing, index_type, by_rows };
+            InputsLaunch {
+                each: [InputArgs::Gathered(gathered)].into_iter().collect(),
+                calculators: stream.reads.iter().map(|read| offset_calculator(&read.axes, [0])).collect(),
+            }
+        })
+    }
+
+    /// An input that is read where it lies, by the offsets of a `calculator`.
+    fn operand(
+        &self,
+        launch: &mut Launch,
+        (problem, reads): (&Problem, &[Read]),
+        which: usize,
+        calculator: usize,
+    ) -> OperandLaunch {
+        let (input, view, read) = (&self.inputs[which], &problem.inputs[which], &reads[which]);
+        OperandLaunch {
+            reader: launch.operand(input.tensor.as_deref(), view.size, read.access, problem.width),
+            origin: view.offsets[OWN],
+            calculator,
+            row: read.row.into(),
+            crossing: read.crossing,
         }
     }
 
@@ -74,20 +123,14 @@ impl Call<'_> {
     ) -> InputsLaunch {
         let mut walks = SmallVec::<[&Axes<1>; 4]>::new();
         let each = (0..self.inputs.len()).filter(|&which| Some(which) != left_out).map(|which| {
-            let (input, view, read) = (&self.inputs[which], &problem.inputs[which], &reads[which]);
+            let (input, read) = (&self.inputs[which], &reads[which]);
             if let Some(number) = self.in_place(input) {
                 return InputArgs::Output(WhichLaunch { number });
             }
             staged(launch, which).map(InputArgs::Staged).unwrap_or_else(|| {
                 let calculator = walks.iter().take_while(|&&axes| *axes != read.axes).count();
                 walks.extend((calculator == walks.len()).then_some(&read.axes));
-                InputArgs::View(OperandLaunch {
-                    reader: launch.operand(input.tensor.as_deref(), view.size, read.access, problem.width),
-                    origin: view.offsets[OWN],
-                    calculator,
-                    row: read.row.into(),
-                    crossing: read.crossing,
-                })
+                InputArgs::View(self.operand(launch, (problem, reads), which, calculator))
             })
         });
         InputsLaunch {

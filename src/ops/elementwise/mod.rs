@@ -1,6 +1,7 @@
-//! The element-wise engine behind expressions, the layout operations, and every copy that another family needs.
+//! The element-wise engine behind expressions, gathers, the layout operations, and every copy that another family needs.
 
 pub mod binary;
+mod gathering;
 mod launch;
 pub mod map;
 mod plan;
@@ -10,6 +11,7 @@ mod tiling;
 
 use std::borrow::Cow;
 
+use self::gathering::Gathering;
 use self::plan::{Plan, Problem, View};
 use crate::expr::Input;
 use crate::kernels::expr::{ExpressionLaunch, Listing, Node, Program};
@@ -73,6 +75,21 @@ pub(crate) fn copy(x: &Tensor, out: &Tensor) -> Result<()> {
     let mut problem = call.problem(1);
     while problem.widen() {}
     call.launch(moving(x, problem.out().size, None), &problem, &problem.plan(x.capabilities(), x.tuning()))
+}
+
+/// Writes the elements of the first input that the second names, along an axis of this extent and stride. Neither that
+/// nor `out` is empty. An index out of range gives the bits `missing`.
+pub(crate) fn gather(
+    lead: &Tensor,
+    inputs: [Input; 2],
+    axis: (usize, usize),
+    missing: u64,
+    out: &Tensor,
+) -> Result<()> {
+    let call = Call { lead, inputs: &inputs, outs: &[Cow::Borrowed(out)] };
+    let mut problem = call.problem(1);
+    let plan = Gathering::new(&mut problem, axis, lead.capabilities(), lead.tuning());
+    call.gather(moving(lead, out.dtype.size(), None), &problem, &plan, missing)
 }
 
 /// Copies `x` to the first elements of `out`'s last axis, which has four, and zeroes the others.

@@ -181,16 +181,19 @@ pub(super) struct Read {
     pub crossing: Crossing,
 }
 
+/// Each unit writes `batch` vectors. `across` are the axes across the output's rows.
+#[derive(Debug)]
+pub(super) struct Streaming {
+    pub reads: Vec<Read>,
+    pub slots: Slots,
+    pub across: Axes<2>,
+    pub batch: usize,
+}
+
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost every call an allocation")]
 pub(super) enum Plan {
-    /// Each unit writes `batch` vectors. `across` are the axes across the output's rows.
-    Stream {
-        reads: Vec<Read>,
-        slots: Slots,
-        across: Axes<2>,
-        batch: usize,
-    },
+    Stream(Streaming),
     /// Input number `lead`, which is contiguous `along` that axis, is transposed in registers.
     Transposed {
         lead: usize,
@@ -203,17 +206,21 @@ pub(super) enum Plan {
 impl Problem {
     pub fn plan(&self, capabilities: &Capabilities, tuning: Tuning) -> Plan {
         let staged = || Tiling::new(self, capabilities, tuning).map(Plan::Tiled);
-        self.transposed(capabilities, tuning).or_else(staged).unwrap_or_else(|| {
-            let (len, across) = self.rows();
-            let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
-            // A `Vec128` a unit each way is quickest. With less than that in flight, as when only writing, take two
-            // vectors.
-            let moved: usize = self.inputs.iter().chain(&self.outs).map(|view| view.moved).sum();
-            let streams = moved * self.width >= 2 * VEC128_BYTES;
-            let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;
-            let batch = if streams || is_small || 2 * self.nodes * self.width > MAX_UNROLLED { 1 } else { 2 };
-            Plan::Stream { reads: self.reads(), slots, across, batch }
-        })
+        self.transposed(capabilities, tuning)
+            .or_else(staged)
+            .unwrap_or_else(|| Plan::Stream(self.stream(capabilities, tuning)))
+    }
+
+    pub fn stream(&self, capabilities: &Capabilities, tuning: Tuning) -> Streaming {
+        let (len, across) = self.rows();
+        let slots = Slots::new(volume(&across), len, self.width, self.rows_are_aligned(), false);
+        // A `Vec128` a unit each way is quickest. With less than that in flight, as when only writing, take two
+        // vectors.
+        let moved: usize = self.inputs.iter().chain(&self.outs).map(|view| view.moved).sum();
+        let streams = moved * self.width >= 2 * VEC128_BYTES;
+        let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;
+        let batch = if streams || is_small || 2 * self.nodes * self.width > MAX_UNROLLED { 1 } else { 2 };
+        Streaming { reads: self.reads(), slots, across, batch }
     }
 
     fn transposed(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
@@ -262,6 +269,6 @@ impl Plan {
         };
         let (slots, across) =
             (Slots::new(volume(&pixels), 4, 4, true, false), pixels.iter().enumerate().map(row).collect());
-        Some(Self::Stream { reads, slots, across, batch: (VEC128_BYTES / (2 * size)).clamp(1, 4) })
+        Some(Self::Stream(Streaming { reads, slots, across, batch: (VEC128_BYTES / (2 * size)).clamp(1, 4) }))
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{launch::Reduction, mean_rule, plan::axis, total_type};
+use super::{launch::Reduction, mean_rule, plan::axis};
 use crate::expr::{Graph, Input, Root};
 use crate::kernels::{
     expr::ExpressionLaunch,
@@ -115,7 +115,7 @@ fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense)
     for (name, tensor, shape) in operands {
         if let Some(tensor) = tensor {
             tensor.expect_beside(OP, name, x)?;
-            let wide = name == "bias" && tensor.dtype == total_type(x.dtype);
+            let wide = name == "bias" && tensor.dtype == x.dtype.total();
             tensor.expect_dtype(OP, name, if wide { tensor.dtype } else { x.dtype })?;
             tensor.expect_shape(OP, name, shape)?;
         }
@@ -129,7 +129,7 @@ fn validate(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense)
 
 fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out: Option<&Tensor>) -> Result<Tensor> {
     let shape = validate(x, weights, bias, options)?;
-    let dtype = if out.is_some_and(|out| out.dtype == x.dtype) { x.dtype } else { total_type(x.dtype) };
+    let dtype = if out.is_some_and(|out| out.dtype == x.dtype) { x.dtype } else { x.dtype.total() };
     let result = output(OP, out, dtype, &shape, &[("x", Some(x)), ("weights", Some(weights)), ("bias", bias)])?;
     let (n, mean) = (x.shape()[1], options.reduce == Pool::Mean);
     if result.is_empty() || (n == 0 && mean) {
@@ -154,7 +154,7 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let batch = if shares_weights { batch } else { Axis::UNIT };
 
     // The kernel supplies each operand of both expressions.
-    let total = total_type(stored);
+    let total = stored.total();
     let operand = |dtype: DType| Expr::supplied(if dtype.is_float() { total } else { dtype }).cast(total);
     let combine = if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul };
     let terms = compile(x, &operand(stored).binary(combine, operand(stored)), &[weights.dtype, x.dtype])?;

@@ -3,7 +3,6 @@
 mod dense;
 mod launch;
 mod plan;
-mod terms;
 
 use std::borrow::Borrow;
 
@@ -11,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 pub use self::dense::{Combine, Dense, Pool, Strategy, dense, dense_into};
-use self::terms::Terms;
+use self::launch::Reduction;
+use self::plan::{MAX_OPERANDS, axis};
 use crate::error::{expect_option, expect_within};
-use crate::kernels::numeric::Rule;
+use crate::kernels::numeric::{Reducer, Rule};
+use crate::kernels::reduce::StageArgs;
 use crate::ops::elementwise::fill;
-use crate::ops::validate::output;
-use crate::tensor::layout::{Dims, count, resolve_axes};
+use crate::ops::terms::Terms;
+use crate::ops::validate::{output, positions};
+use crate::tensor::layout::{Axis, Dims, count, resolve_axes};
 use crate::{DType, Error, Expr, Result, Scalar, Tensor};
 
 const OP: &str = "reduce";
@@ -149,11 +151,13 @@ fn reducing(
     let (kind, terms) = (options.kind, Terms::new(OP, x)?);
     expect_option(OP, "kind", kind, mean.is_none() || kind == ReduceOp::Var, "`Var` to have the mean too")?;
     let (axes, shape, dtype) = validate(&terms, options)?;
-    let positions = out.filter(|_| kind.is_arg());
-    positions.map_or(Ok(()), |out| out.expect_index_type(OP, "out", terms.shape()[axes[0]]))?;
-    let wrapped = out.filter(|out| options.dtype.is_none() && out.dtype.is_integer() && out.dtype == terms.dtype());
-    let (dtype, others) = (positions.or(wrapped).map_or(dtype, Tensor::dtype), terms.tensors());
-    let out = output(OP, out, dtype, &shape, &others)?;
+    let wrapped = out.filter(|out| options.dtype.is_none() && terms.wraps_into(out));
+    let (dtype, others) = (wrapped.map_or(dtype, Tensor::dtype), terms.tensors("x"));
+    let out = if kind.is_arg() {
+        positions(OP, out, terms.shape()[axes[0]], &shape, &others)?
+    } else {
+        output(OP, out, dtype, &shape, &others)?
+    };
     let mean = mean.map(|mean| output(OP, mean, dtype, &shape, &others)).transpose()?;
     mean.iter().try_for_each(|mean| mean.expect_writable(OP, "mean", &[("`var`", Some(&out))]))?;
 
@@ -161,7 +165,7 @@ fn reducing(
     let (rule, divisor, nothing) = match kind {
         ReduceOp::Sum => (Rule::Sum, None, 0.0),
         ReduceOp::Mean => (mean_rule(terms.held_by(dtype)), Some(len), f64::NAN),
-        ReduceOp::Prod => (if dtype.is_float() { Rule::ScaledProduct } else { Rule::Product }, None, 1.0),
+        ReduceOp::Prod => (Rule::product(dtype), None, 1.0),
         ReduceOp::Min | ReduceOp::Max => (Rule::Extreme { greatest: kind == ReduceOp::Max, nan_wins: true }, None, 0.0),
         ReduceOp::ArgMin | ReduceOp::ArgMax => (Rule::Winner { greatest: kind == ReduceOp::ArgMax }, None, 0.0),
         ReduceOp::Var => (Rule::Moments, Some(len.saturating_sub(options.correction)), f64::NAN),
@@ -173,14 +177,9 @@ fn reducing(
     } else if axes.is_empty() && kind != ReduceOp::Var {
         terms.write(&out)?;
     } else {
-        terms.reduce(rule, divisor, &axes, &out, mean.as_ref())?;
+        combine(terms, rule, divisor, &axes, &out, mean.as_ref())?;
     }
     Ok((out, mean))
-}
-
-/// The type of a sum or a product.
-fn total_type(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { dtype.widened() }
 }
 
 /// The rule for a mean of terms that this type holds. Sums of integers or of `f16` cannot overflow.
@@ -198,7 +197,7 @@ fn validate(terms: &Terms, options: &Reduce) -> Result<(Dims, Dims, DType)> {
         (Mean | Var | LogSumExp, None) if from.is_float() => from,
         (Mean | Var | LogSumExp, None) => return refused("a float for this reduction, unless `dtype` names one"),
         (Prod, None) if from == DType::Bool => return refused("a number"),
-        (Sum | Prod, None) => total_type(from),
+        (Sum | Prod, None) => from.total(),
         (Mean | Var | LogSumExp, Some(dtype)) if dtype.is_float() => dtype,
         (Sum | Prod, Some(dtype)) if dtype != DType::Bool => dtype,
         (_, Some(dtype)) => {
@@ -243,5 +242,40 @@ fn validate(terms: &Terms, options: &Reduce) -> Result<(Dims, Dims, DType)> {
 
 /// Combines a tensor that is not empty over `axes`, into `out`, which has its type and all its other axes.
 pub(crate) fn reduce_with(op: &'static str, x: &Tensor, rule: Rule, axes: &[usize], out: &Tensor) -> Result<()> {
-    Terms::new(op, &x.into())?.reduce(rule, None, axes, out, None)
+    combine(Terms::new(op, &x.into())?, rule, None, axes, out, None)
+}
+
+/// Combines `terms` over `axes`, in the type of `out` unless that holds positions. `out` and `means` have all the other
+/// axes, and either all of these or none.
+fn combine(
+    mut terms: Terms,
+    rule: Rule,
+    divisor: Option<usize>,
+    axes: &[usize],
+    out: &Tensor,
+    means: Option<&Tensor>,
+) -> Result<()> {
+    let (lead, finds) = (terms.lead(), matches!(rule, Rule::Winner { .. }));
+    let capabilities = lead.capabilities();
+    if finds {
+        terms.round()
+    } else {
+        terms.cast(out.dtype)
+    };
+    terms.fit(MAX_OPERANDS.min(capabilities.bindings() - 2))?;
+    let (shape, operands) = (terms.shape(), &terms.operands()?);
+    let (out, means) = (&*out.for_arithmetic(capabilities), means.map(|means| means.for_arithmetic(capabilities)));
+    let means = means.as_deref();
+    let along = |index: usize, written: [usize; 2]| {
+        axis(shape[index], written.into_iter().chain(operands.iter().map(|operand| operand.view.strides[index])))
+    };
+    let kept = (0..shape.len()).filter(|index| !axes.contains(index)).enumerate().map(|(place, index)| {
+        let place = if out.rank() == shape.len() { index } else { place };
+        along(index, [out.strides()[place], means.map_or(0, |means| means.strides()[place])])
+    });
+    let reduced = axes.iter().map(|&index| along(index, [0, 0]));
+    let reducer = Reducer { rule, dtype: if finds { terms.dtype() } else { out.dtype } };
+    let reduction = Reduction { op: terms.op(), lead, reducer, operands, divisor, bias: None, means, out };
+    let plan = reduction.plan(kept.collect(), reduced.collect(), Axis::UNIT, Strategy::Auto);
+    reduction.run(&plan, StageArgs::Terms(terms.compile(operands)), None)
 }

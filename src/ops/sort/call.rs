@@ -2,7 +2,7 @@
 
 use super::job::{Job, Outputs};
 use super::plan::{Plan, Problem, Source};
-use crate::error::expect_option;
+use crate::error::{Text, expect_option};
 use crate::kernels::numeric::Key;
 use crate::ops::elementwise::copy;
 use crate::tensor::layout::{Dims, Layout, resolve_axes};
@@ -58,6 +58,15 @@ impl<P: RowPlan> AxisPlan<P> {
     }
 }
 
+/// The part of each element of `x` that is compared.
+pub(super) fn key_of(op: Text, name: Text, x: &Tensor, descending: bool, bits: Option<[u32; 2]>) -> Result<Key> {
+    let key = Key::new(x.dtype, descending);
+    let Some(bits @ [low, high]) = bits else { return Ok(key) };
+    x.expect_type(op, name, x.dtype.is_unsigned(), "unsigned to be compared by `bits`")?;
+    expect_option(op, "bits", bits, low <= high && high <= key.width, "a range within the key")?;
+    Ok(Key { low, width: high - low, ..key })
+}
+
 /// Valid inputs.
 pub(crate) struct Call<'a> {
     pub op: &'static str,
@@ -78,12 +87,7 @@ impl<'a> Call<'a> {
             payload.expect_beside(op, "payload", x)?;
             payload.expect_shape(op, "payload", x.shape())?;
         }
-        let mut key = Key::new(x.dtype, options.descending);
-        if let Some(bits @ [low, high]) = options.bits {
-            x.expect_type(op, "x", x.dtype.is_unsigned(), "unsigned to be compared by `bits`")?;
-            expect_option(op, "bits", bits, low <= high && high <= key.width, "a range within the key")?;
-            (key.low, key.width) = (low, high - low);
-        }
+        let key = key_of(op, "x", x, options.descending, options.bits)?;
         Ok(Self { op, x, payload, axis, key, algorithm: options.algorithm, shape: x.shape().into() })
     }
 

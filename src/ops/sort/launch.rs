@@ -7,8 +7,9 @@ use super::plan::{Plan, Problem, Step};
 use super::radix::{DoubleBuffer, Place, Radix};
 use crate::kernels::{collective::DIGITS, sort::*};
 use crate::launch::{Grid, Launch};
-use crate::ops::elementwise::fill;
-use crate::{DType, Error, Result, Tensor};
+use crate::ops::{elementwise::fill, scan::scanning};
+use crate::tensor::layout::Layout;
+use crate::{DType, Error, Result, ScanOp, Tensor};
 
 impl RowPlan for Plan {
     const NEW: fn(Problem) -> Self = Self::new;
@@ -132,7 +133,8 @@ impl Radix {
             Some([states, totals]) if looks_back => {
                 TablesArgs::LookBack(launch.atomics(states), launch.atomics(totals))
             }
-            Some([counts, totals]) => TablesArgs::Counts(launch.words(counts), launch.words(totals)),
+            Some([counts, _]) if config.offsets == Offsets::Summed => TablesArgs::Counts(launch.words(counts)),
+            Some([_, sums]) => TablesArgs::Counts(launch.words(sums)),
             None => TablesArgs::Absent,
         };
         let (keys, values) = (keys.row_reader(&mut launch), values.map(|values| values.row_reader(&mut launch)).into());
@@ -161,17 +163,8 @@ impl Radix {
         if config.offsets != Offsets::Scanned {
             return Ok(());
         }
-        let (mut launch, units) = (job.launch(), job.lead.capabilities().units());
-        let (segments, plane) = (segments(job, &mut launch, self.segment).0, config.ranking.plane);
-        let arguments = SpineScanLaunch {
-            counts: launch.words_mut(counts),
-            totals: launch.words_mut(totals),
-            segments,
-            units,
-            plane,
-        };
-        // SAFETY: the same.
-        unsafe { launch.run::<SpineScan>(Grid { cubes: job.rows() * DIGITS, units }, arguments) }
+        let table = |words: &Tensor| words.with(Layout::contiguous(&[job.rows(), cubes / job.rows(), DIGITS]));
+        scanning(job.op, &table(counts).into(), ScanOp::Sum.along(1), Some(&table(totals))).map(drop)
     }
 }
 

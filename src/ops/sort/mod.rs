@@ -1,14 +1,14 @@
 //! Stable sorts.
 
 pub(super) mod call;
-mod indices;
+mod in_place;
 pub(super) mod job;
 mod launch;
 mod network;
 pub(super) mod plan;
 mod radix;
 
-pub use self::indices::{SortIndices, sort_indices};
+pub use self::in_place::{SortInPlace, SortIndices, sort_indices, sort_pairs_in_place};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
@@ -82,7 +82,11 @@ impl Sort {
 /// # Ok::<(), cubeops::Error>(())
 /// ```
 pub fn sort(x: &Tensor, options: Sort) -> Result<(Tensor, Tensor)> {
-    Call::new("sort", x, None, options)?.allocate_both::<Plan>()
+    sorted("sort", x, options)
+}
+
+pub(crate) fn sorted(op: &'static str, x: &Tensor, options: Sort) -> Result<(Tensor, Tensor)> {
+    Call::new(op, x, None, options)?.allocate_both::<Plan>()
 }
 
 /// The values of [`sort`] alone.

@@ -2,7 +2,9 @@
 
 use super::plan::{Plan, Problem, Source, Step};
 use crate::kernels::collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size};
+use crate::kernels::numeric::{Reducer, Rule};
 use crate::kernels::sort::{Config, Offsets};
+use crate::{DType, ops::scan::plan as scan};
 
 /// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.
 const FEW_SEGMENTS: usize = 32;
@@ -14,7 +16,7 @@ pub(crate) struct Radix {
     pub config: Config,
     /// Keys that one cube counts.
     pub segment: usize,
-    /// Words in the tables of counts and of totals.
+    /// Words in the tables of counts, and of their totals or running sums.
     pub tables: Option<[usize; 2]>,
     /// A payload of a word or less travels as the value. A wider one is picked by position at the end.
     pub moves_payload: bool,
@@ -38,8 +40,8 @@ impl Radix {
         let Problem { rows, len, capabilities, tuning, .. } = problem;
         let mut config = tile(problem);
         let tiles = len.div_ceil(config.tile());
-        // A segment's counts take half a word a key at most.
-        let fewest = (2 * DIGITS).div_ceil(config.tile());
+        // A segment's counts and their sums take half a word a key at most.
+        let fewest = (4 * DIGITS).div_ceil(config.tile());
         let segment = (rows * tiles).div_ceil(2 * tuning.parallelism).clamp(fewest, MAX_TILES) * config.tile();
         // The last tile's count includes its padding.
         let looks_back = capabilities.look_back && len + config.tile() < AGGREGATE as usize;
@@ -51,7 +53,7 @@ impl Radix {
                 (Offsets::LookBack, Some([rows * tiles * passes * DIGITS, (rows * DIGITS + 1) * passes]))
             }
             ..=FEW_SEGMENTS => (Offsets::Summed, Some([rows * segments * DIGITS, 0])),
-            _ => (Offsets::Scanned, Some([rows * segments * DIGITS, rows * DIGITS])),
+            _ => (Offsets::Scanned, Some([rows * segments * DIGITS; 2])),
         };
 
         let moved = problem.payload.filter(|payload| payload.size <= 4);
@@ -61,11 +63,18 @@ impl Radix {
             double_buffer(problem, passes, source, size == source.size)
         });
         let bytes = |place: &Option<Place>| if let Some(Place::Scratch(size)) = place { rows * len * size } else { 0 };
-        let scratch_bytes =
-            keys.iter().chain(&values).map(bytes).sum::<usize>() + 4 * tables.iter().flatten().sum::<usize>();
+        let scan = (config.offsets == Offsets::Scanned).then(|| spine(problem, segments).scratch_words());
+        let words = tables.iter().flatten().chain(&scan).sum::<usize>();
+        let scratch_bytes = keys.iter().chain(&values).map(bytes).sum::<usize>() + 4 * words;
         let radix = Self { config, segment, tables, moves_payload: moved.is_some(), keys, values };
         Plan { step: Step::Radix(radix), scratch_bytes }
     }
+}
+
+/// The scan of the counts of each row's `segments`.
+fn spine(Problem { rows, capabilities, tuning, .. }: Problem, segments: usize) -> scan::Plan {
+    let reducer = Reducer { rule: Rule::Sum, dtype: DType::U32 };
+    scan::Plan::new(scan::Problem::dense([rows, segments, DIGITS], reducer), capabilities, tuning)
 }
 
 fn tile(Problem { key, rows, len, value_size, capabilities, tuning, .. }: Problem) -> Config {

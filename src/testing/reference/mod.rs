@@ -17,6 +17,7 @@
 
 mod array;
 mod binary;
+mod index;
 mod layout;
 mod map;
 mod number;
@@ -32,4 +33,4 @@ pub use number::{Tolerance, decode, encode, matches, to_f64};
 pub use super::formula::{Formula, Operator};
 pub use crate::kernels::numeric::UnaryOp;
 
-pub use self::{binary::*, layout::*, map::*, reduce::*, resize::*, sort::*};
+pub use self::{binary::*, index::*, layout::*, map::*, reduce::*, resize::*, sort::*};

@@ -58,7 +58,9 @@ fn fold<'a>(
         let value = match kind {
             ReduceOp::Sum => tree(BinaryOp::Add, dtype, 0..len, &element),
             ReduceOp::Mean => mean(dtype, len, &element),
-            ReduceOp::Prod if dtype.is_float() => product((0..len).map(|j| to_f64(element(j)))).into(),
+            ReduceOp::Prod if dtype.is_float() => {
+                (0..len).map(|j| to_f64(element(j))).fold(Product::ONE, Product::times).value().into()
+            }
             ReduceOp::Prod => tree(BinaryOp::Mul, dtype, 0..len, &element),
             ReduceOp::Min => tree(BinaryOp::Min, dtype, 0..len, &element),
             ReduceOp::Max => tree(BinaryOp::Max, dtype, 0..len, &element),
@@ -109,7 +111,7 @@ pub fn dense<'a>(x: View<'a>, weights: View<'a>, bias: Option<View<'a>>, options
 }
 
 /// The type of a sum or a product.
-fn total_type(dtype: DType) -> DType {
+pub(super) fn total_type(dtype: DType) -> DType {
     match dtype {
         DType::Bool | DType::U8 | DType::U16 => DType::U32,
         DType::I8 | DType::I16 => DType::I32,
@@ -118,12 +120,21 @@ fn total_type(dtype: DType) -> DType {
 }
 
 /// A product whose exponent is kept apart until the end.
-fn product(factors: impl Iterator<Item = f64>) -> f64 {
-    let (fraction, exponent) = factors.map(libm::frexp).fold((1.0, 0), |(fraction, exponent), (factor, power)| {
-        let (fraction, carry) = libm::frexp(fraction * factor);
-        (fraction, exponent + i64::from(power + carry))
-    });
-    libm::ldexp(fraction, exponent.clamp(-5000, 5000) as i32)
+#[derive(Clone, Copy)]
+pub(super) struct Product(f64, i64);
+
+impl Product {
+    pub const ONE: Self = Self(1.0, 0);
+
+    pub fn times(self, factor: f64) -> Self {
+        let (factor, power) = libm::frexp(factor);
+        let (fraction, carry) = libm::frexp(self.0 * factor);
+        Self(fraction, self.1 + i64::from(power + carry))
+    }
+
+    pub fn value(self) -> f64 {
+        libm::ldexp(self.0, self.1.clamp(-5000, 5000) as i32)
+    }
 }
 
 /// Combines the elements by halves, which keeps even an `f64` sum accurate.

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::array::{Expected, View, count, ravel, unravel};
 use super::number::{decode, integer};
-use crate::{DType, Scalar, Sort, SortIndices, TopK};
+use crate::{DType, Scalar, Sort, SortInPlace, SortIndices, TopK};
 
 /// The values and `u32` indices of [`sort`](crate::sort).
 pub fn sort(x: View<'_>, options: Sort) -> (Expected<'_>, Expected<'_>) {
@@ -32,16 +32,44 @@ pub fn sort_indices<'a>(
     counter: Option<View<'a>>,
     options: SortIndices,
 ) -> Expected<'a> {
-    let len = count(indices.shape());
+    let (shape, entries) = (indices.shape().to_vec(), indices.clone());
+    let source = in_place(count(&shape), counter, options, move |entry| match entries.bits(entry) as usize {
+        index if index < count(keys.shape()) => place_of(keys.bits(index), keys.dtype(), order_of(options)).into(),
+        _ => 1 << 64,
+    });
+    Expected::new(indices.dtype(), shape, move |i| indices.bits(source(i)))
+}
+
+/// What [`sort_pairs_in_place`](crate::sort_pairs_in_place) leaves in `keys` and in `payload`.
+pub fn sort_pairs_in_place<'a>(
+    keys: View<'a>,
+    payload: View<'a>,
+    counter: Option<View<'a>>,
+    options: SortInPlace,
+) -> (Expected<'a>, Expected<'a>) {
+    let compared = keys.clone();
+    let place = move |entry| place_of(compared.bits(entry), compared.dtype(), order_of(options)).into();
+    let source = Arc::new(in_place(count(keys.shape()), counter, options, place));
+    let moved = |x: View<'a>, source: Arc<dyn Fn(usize) -> usize + Send + Sync + 'a>| {
+        Expected::new(x.dtype(), x.shape().to_vec(), move |i| x.bits(source(i)))
+    };
+    (moved(keys, source.clone()), moved(payload, source))
+}
+
+fn order_of(options: SortInPlace) -> Sort {
+    Sort { descending: options.descending, bits: options.bits, ..Sort::default() }
+}
+
+/// Where each entry of a list of `len` comes from, once those that are counted are in the order of `place`.
+fn in_place<F: Fn(usize) -> u128>(
+    len: usize,
+    counter: Option<View>,
+    options: SortInPlace,
+    place: F,
+) -> impl Fn(usize) -> usize + use<F> {
     let live = counter.map_or(len, |counter| integer(counter.get(options.count_at)).clamp(0, len as i128) as usize);
     let order = OnceLock::new();
-    Expected::new(indices.dtype(), indices.shape().to_vec(), move |i| {
-        let place = |entry| match indices.bits(entry) as usize {
-            index if index < count(keys.shape()) => place(keys.get(index), keys.dtype(), options.descending).into(),
-            _ => 1 << 64,
-        };
-        indices.bits(if i < live { order.get_or_init(|| stable_order(live, place))[i] as usize } else { i })
-    })
+    move |i| if i < live { order.get_or_init(|| stable_order(live, &place))[i] as usize } else { i }
 }
 
 /// The order of each row of keys, found when the row is first asked for.

@@ -7,7 +7,7 @@ use cubeops::testing::evidence::{Evidence, mismatch};
 use cubeops::testing::job::{Job, Operand, download};
 use cubeops::testing::record;
 use cubeops::testing::tolerance::{Arithmetic, passes};
-use cubeops::{BinaryOp, DType, Error, Reduce, Result, Tensor};
+use cubeops::{BinaryOp, DType, Error, Reduce, Result, Scan, Tensor};
 
 use super::{Mirror, Op, Placement, Profile, Trial, Values, assert_refused, client};
 
@@ -82,11 +82,12 @@ impl Trial {
     /// Poisoned outputs for a call, with positions in any index type.
     pub fn outputs(&mut self, op: &Op, inputs: &[Mirror], placement: Placement) -> Vec<Mirror> {
         self.describe(op, inputs, &[]);
-        if let Some(which) = op.in_place() {
-            return vec![self.place(&Expected::from(inputs[which].host()).to_array(), placement)];
+        if let written @ [_, ..] = &inputs[op.in_place()] {
+            return written.iter().map(|x| self.place(&Expected::from(x.host()).to_array(), placement)).collect();
         }
         let output = |(k, expected): (usize, &Expected)| {
             let is_index = op.signature().results[k] == "indices"
+                || matches!(op, Op::SearchSorted { .. })
                 || matches!(op, Op::Reduce(options) | Op::ReduceOf { options, .. } if options.kind.is_arg());
             let dtype = if is_index { self.pick(&[DType::U32, DType::I32, DType::I64]) } else { expected.dtype };
             self.output(dtype, &expected.shape, placement)
@@ -153,7 +154,10 @@ impl Trial {
             _ => false,
         };
         let dtype = inputs[0].tensor.dtype();
-        let result = if let Op::Reduce(Reduce { dtype: Some(result), .. }) = op { *result } else { dtype };
+        let result = match op {
+            Op::Reduce(Reduce { dtype: Some(result), .. }) | Op::Scan(Scan { dtype: Some(result), .. }) => *result,
+            _ => dtype,
+        };
         [dtype, result].iter().all(|&dtype| self.capabilities.computes(dtype))
             && (self.capabilities.float64_functions || dtype != DType::F64 || !functions)
     }

@@ -34,15 +34,16 @@ pub fn measure(device: &Device, job: &Job) -> Result<(Row, Evidence)> {
     let first_call_millis = started.elapsed().as_secs_f64() * 1e3;
 
     let restore =
-        || Ok(op.in_place().into_iter().try_for_each(|which| cubeops::copy_into(&operands[which], &outputs[0]))?);
-    let overhead = if op.in_place().is_some() { Batch::record(device, &restore)?.micros()? } else { 0.0 };
+        || Ok(operands[op.in_place()].iter().zip(&outputs).try_for_each(|(x, out)| cubeops::copy_into(x, out))?);
+    let overhead = if op.in_place().is_empty() { 0.0 } else { Batch::record(device, &restore)?.micros()? };
     let work = || restore().and_then(|()| Ok(op.write(&operands, &outputs)?));
     let batch = Batch::record(device, &work)?;
     outputs.iter().try_for_each(poison)?;
     let micros = (batch.micros()? - overhead).max(MIN_MICROS);
     outputs.iter().try_for_each(Tensor::sync)?;
 
-    let bytes = job.input_bytes() + outputs.iter().map(|out| out.len() * out.dtype().size()).sum::<usize>();
+    let written = outputs.iter().map(|out| out.len() * out.dtype().size()).sum::<usize>();
+    let bytes = job.input_bytes(written) + written;
     let (first_call_millis, captured) = (Some(first_call_millis), Some(batch.graph.is_some()));
     let row = Row { micros, bytes: bytes as u64, first_call_millis, captured, ..Row::default() };
     Ok((row, Evidence::read(job, &outputs)?))
