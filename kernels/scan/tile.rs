@@ -128,7 +128,7 @@ impl Tiles {
         match &self.tree {
             ComptimeOption::Some(tree) => {
                 let last = comptime!(config.scratch_words() - 1);
-                tree.claim::<Reducing>(&self.monoid(), self.count, scratch.slice_mut(last, last + 1))
+                tree.claim(self.count, scratch.slice_mut(last, last + 1))
             }
             ComptimeOption::None => CUBE_POS,
         };

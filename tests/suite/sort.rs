@@ -3,6 +3,7 @@
 use cubeops::Algorithm::{Auto, Bitonic, Radix};
 use cubeops::DType::*;
 use cubeops::reference::{self, Array, encode};
+use cubeops::testing::op::InPlace;
 use cubeops::{Algorithm, DType, Scalar, Sort, SortIndices, TopK};
 use rstest::rstest;
 use strum::VariantArray;
@@ -370,8 +371,40 @@ fn sort_indices_of_any_type_and_view() {
         let (len, keys) = (t.pick(&LENGTHS), t.pick(&[0, 5, 3000, 3000, 3000]));
         let operands = [t.input(dtype, &[keys], Values::Edges), any_indices(t, len, keys)];
         let (options, placement) = (any_sort(t), t.placement());
-        let options = SortIndices { bits: None, count_at: 0, descending: options.descending, algorithm: options.algorithm };
+        let options = SortIndices {
+            bits: any_bits(t, dtype),
+            count_at: 0,
+            descending: options.descending,
+            algorithm: options.algorithm,
+        };
         t.check_placed(&Op::SortIndices(options), &operands, placement);
+    });
+}
+
+/// Mostly a range of an unsigned key.
+fn any_bits(t: &mut Trial, dtype: DType) -> Option<[u32; 2]> {
+    let high = t.within(0..=8 * dtype.size());
+    (dtype.is_unsigned() && !t.one_in(4)).then(|| [t.within(0..=high) as u32, high as u32])
+}
+
+#[rstest]
+fn sort_indices_by_some_bits(#[values(U8, U32, DType::U64)] dtype: DType) {
+    sweep(("bits", dtype), 0..10, |t, _| {
+        let operands = [t.input(dtype, &[900], Values::Bits), any_indices(t, 6000, 900)];
+        let options = SortIndices { bits: any_bits(t, dtype), descending: t.one_in(2), ..Default::default() };
+        t.check_placed(&Op::SortIndices(options), &operands, Placement::Dense);
+    });
+}
+
+#[rstest]
+fn pairs_in_place_with_a_count(#[values(Auto, Bitonic, Radix)] algorithm: Algorithm) {
+    sweep(("in place", algorithm), DType::ALL.repeat(2), |t, dtype| {
+        let (len, payload) = (t.pick(&[0, 1, 700, 9001, 40_000]), t.pick(&[U8, DType::F16, U32, U32, DType::I64]));
+        let options = SortIndices { count_at: 1, descending: t.one_in(2), bits: any_bits(t, dtype), algorithm };
+        let count = t.pick(&[0, 1, len / 3, len / 2 + 1, len, u32::MAX as usize]);
+        let counter = t.place(&Array::from_fn(U32, &[2], |i| (i * count).into()), Placement::Offset);
+        let operands = [t.input(dtype, &[len], Values::Bits), t.input(payload, &[len], Values::Bits), counter];
+        t.check(&Op::SortPairsInPlace(InPlace(options)), &operands);
     });
 }
 
@@ -409,6 +442,9 @@ fn refusals() {
     let (counter, options) = (blank(U32, &[2]), SortIndices::default());
     assert_refused!(cubeops::sort_indices(&x, &blank(F32, &[6]), None, options), Type | TypeMismatch);
     assert_refused!(cubeops::sort_indices(&blank(F32, &[2, 3]), &words, None, options), Shape);
+    assert_refused!(cubeops::sort_pairs_in_place(&words, &words, None, options), Overlap);
+    assert_refused!(cubeops::sort_pairs_in_place(&x, &counter, None, options), ShapeMismatch);
+    assert_refused!(cubeops::sort_indices(&x, &words, None, SortIndices { bits: Some([0, 8]), ..options }), Type);
     assert_refused!(cubeops::sort_indices(&x, &words, Some(&x), options), Type | TypeMismatch);
     assert_refused!(cubeops::sort_indices(&x, &words, Some(&counter), SortIndices { count_at: 2, ..options }), Option);
 }

@@ -15,12 +15,11 @@ use crate::kernels::io::*;
 /// A tree for each row. A cube's units are one set of groups side by side, whose trees are interleaved.
 #[derive(CubeType, CubeLaunch)]
 pub struct PrefixTree {
-    /// A section for each word of a state, and then the counter that hands out tiles.
+    /// The counter that hands out tiles, and then the nodes: each word of a state for all the trees of a set.
     ///
     /// With a look-back it starts as zeros, and each word is also stored inverted. A pair that agrees is right in
     /// whichever order the two stores arrive, so no fence is needed.
     pub words: Box<[Atomic<u32>]>,
-    pub section: usize,
     /// Of one tree, whose levels follow each other from the leaves up. The root has none.
     pub nodes: usize,
     pub leaves: usize,
@@ -29,29 +28,33 @@ pub struct PrefixTree {
     pub group: ReductionGroup,
     #[cube(comptime)]
     pub looks_back: bool,
+    /// Words from node to node.
+    #[cube(comptime)]
+    pub pitch: usize,
 }
 
 #[cube]
 impl PrefixTree {
     /// The number of this cube's tile, among `tiles`. It has a barrier, and `scratch` is free after the next.
-    pub fn claim<M: Monoid>(&self, monoid: &M, tiles: usize, scratch: &mut [u32]) -> usize {
-        if comptime!(self.looks_back) {
-            min(next_tile(&self.words, 2 * monoid.words() * self.section, scratch), tiles - 1)
-        } else {
-            CUBE_POS
-        }
+    pub fn claim(&self, tiles: usize, scratch: &mut [u32]) -> usize {
+        if comptime!(self.looks_back) { min(next_tile(&self.words, 0usize, scratch), tiles - 1) } else { CUBE_POS }
+    }
+
+    /// Where a `node` of this unit's tree starts.
+    fn slot(&self, set: usize, node: usize) -> usize {
+        (1 + set * self.nodes + node) * comptime!(self.pitch) + UNIT_POS as usize % comptime!(self.group.stride)
     }
 
     /// Writes a `node` of each tree of set number `set`, from the first unit of its group.
     pub fn publish<M: Monoid>(&self, monoid: &M, set: usize, node: usize, state: &Array<u32>) {
         let (unit, stride) = (UNIT_POS as usize, comptime!(self.group.stride));
         if unit < stride {
-            let slot = (set * self.nodes + node) * stride + unit;
+            let slot = self.slot(set, node);
             #[unroll]
             for i in 0..monoid.words() {
-                self.words[i * self.section + slot].store(state[i]);
+                self.words[slot + i * stride].store(state[i]);
                 if comptime!(self.looks_back) {
-                    self.words[(monoid.words() + i) * self.section + slot].store(!state[i]);
+                    self.words[slot + (monoid.words() + i) * stride].store(!state[i]);
                 }
             }
         }
@@ -59,12 +62,13 @@ impl PrefixTree {
 
     /// Reads a slot into `state`, and says whether it has been written.
     fn poll<M: Monoid>(&self, monoid: &M, slot: usize, state: &mut Array<u32>) -> bool {
+        let stride = comptime!(self.group.stride);
         let mut agreeing = u32::MAX.runtime();
         #[unroll]
         for i in 0..monoid.words() {
-            state[i] = self.words[i * self.section + slot].load();
+            state[i] = self.words[slot + i * stride].load();
             if comptime!(self.looks_back) {
-                agreeing &= state[i] ^ self.words[(monoid.words() + i) * self.section + slot].load();
+                agreeing &= state[i] ^ self.words[slot + (monoid.words() + i) * stride].load();
             }
         }
         agreeing == u32::MAX
@@ -83,7 +87,7 @@ impl PrefixTree {
         let mut state = monoid.identity();
         let mut pending = unit / stride < count;
         while pending {
-            pending = !self.poll::<M>(monoid, (set * self.nodes + first) * stride + unit, &mut state);
+            pending = !self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
         }
         sync_cube();
         scan::<M>(monoid, &state, scratch, comptime!(self.group)).total

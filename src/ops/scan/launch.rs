@@ -32,12 +32,12 @@ impl Scanning<'_> {
         let Plan { ref levels, config, looks_back, .. } = *self.plan;
         PrefixTreeLaunch {
             words: launch.atomics(words),
-            section: self.plan.section(),
             nodes: levels.iter().sum(),
             leaves: levels[0],
             levels: levels.len(),
             group: config.group,
             looks_back,
+            pitch: self.plan.pitch(),
         }
     }
 

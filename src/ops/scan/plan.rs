@@ -19,6 +19,10 @@ const MAX_WORDS: usize = 8;
 /// Bytes that a cube takes side by side from rows that are neighbours: a cache line.
 const LINE: usize = 128;
 
+/// Words that a node of a look-back has to itself. Where nodes share a sector, writing one stalls the cubes that wait
+/// for the others: a long scan then takes 1.3 times as long on an H100.
+const NODE_WORDS: usize = 16;
+
 /// Rows that are not empty. Strides and offsets are the output's, and then those of the terms' operand.
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
@@ -198,15 +202,15 @@ impl Plan {
         self.sets() * self.levels.first().unwrap_or(&1)
     }
 
-    /// Words in each section of the trees.
-    pub fn section(&self) -> usize {
-        self.sets() * self.levels.iter().sum::<usize>() * self.config.group.stride
+    /// Words from node to node of the trees.
+    pub fn pitch(&self) -> usize {
+        let words = self.config.words() * self.config.group.stride;
+        if self.looks_back { (2 * words).next_multiple_of(NODE_WORDS) } else { words }
     }
 
     /// All that it allocates.
     pub fn scratch_words(&self) -> usize {
-        let sections = self.config.words() * if self.looks_back { 2 } else { 1 };
-        if self.levels.is_empty() { 0 } else { sections * self.section() + 1 }
+        if self.levels.is_empty() { 0 } else { (1 + self.sets() * self.levels.iter().sum::<usize>()) * self.pitch() }
     }
 }
 
