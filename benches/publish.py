@@ -18,6 +18,9 @@ HEADLINES = [
     "sort/rows-1024",
     "sort/flat-64m",
     "topk/vocab-k50",
+    "map/adam",
+    "scan/flat-f32",
+    "index/embedding-grad",
 ]
 
 
@@ -54,13 +57,11 @@ def workloads(folder: Path) -> str:
     for name, (limit, base) in targets.items():
         entry = times[name]
         base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
-        sorts = name.startswith(("sort/", "topk/"))
-        # Sorts apart, the best peer is unknown without torch.compile.
-        known = base == FLOOR or sorts or "torch.compile" in entry
-        reached = against(entry[CUDA] / base_time, limit) if known else ""
+        reached = against(entry[CUDA] / base_time, limit)
+        vulkan_limit = 2 if name.startswith(("sort/", "topk/", "scan/", "select/")) else 1.2
         rows.append(
             [f"`{name}`", *(figure(entry.get(column)) for column in [FLOOR, CUDA, VULKAN, *PEERS])]
-            + [f"{limit} × {base}", reached, against(entry[VULKAN] / entry[CUDA], 2 if sorts else 1.2)]
+            + [f"{limit} × {base}", reached, against(entry[VULKAN] / entry[CUDA], vulkan_limit)]
         )
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
 

@@ -34,7 +34,7 @@ if [ "$step" != publish ]; then
     python3 benches/peers/cub.py --workloads benches/sort-sizes.json --json "$results/cub-sizes.json"
     python3 benches/peers/cub.py --workloads benches/nearby.json --json "$results/cub-nearby.json"
     python3 benches/peers/pytorch.py --json "$results/pytorch.json"
-    python3 benches/peers/pytorch.py sort/ topk/ --workloads benches/nearby.json --modes eager --json "$results/pytorch-nearby.json"
+    python3 benches/peers/pytorch.py sort/ topk/ scan/ index/ --workloads benches/nearby.json --modes eager --json "$results/pytorch-nearby.json"
     for runtime in cuda wgpu; do
         burn_peer --device $runtime --json "$results/burn-$runtime.json"
     done

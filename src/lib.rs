@@ -34,8 +34,9 @@ pub use self::ops::elementwise::{
     },
 };
 pub use self::ops::index::{
-    Scatter, ScatterOp, Side, bincount, bincount_into, gather, gather_elements, gather_elements_into, gather_into,
-    scatter, scatter_elements, scatter_elements_into, scatter_into, search_sorted, search_sorted_into,
+    Scatter, ScatterOp, Side, bincount, bincount_into, compress, compress_into, gather, gather_elements,
+    gather_elements_into, gather_into, nonzero, nonzero_into, scatter, scatter_elements, scatter_elements_into,
+    scatter_into, search_sorted, search_sorted_into,
 };
 pub use self::ops::reduce::{
     Combine, Dense, Pool, Reduce, ReduceOp, Strategy, dense, dense_into, reduce, reduce_into, var_mean, var_mean_into,
@@ -46,7 +47,7 @@ pub use self::ops::resize::{
     resize_backward, resize_backward_into, resize_into, upsample, upsample_backward, upsample_backward_into,
     upsample_into,
 };
-pub use self::ops::scan::{Scan, ScanOp, compress, compress_into, nonzero, nonzero_into, scan, scan_into};
+pub use self::ops::scan::{Scan, ScanOp, scan, scan_into};
 pub use self::ops::sort::{
     Algorithm, Sort, SortInPlace, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_in_place,
     sort_pairs_into, sort_values,

@@ -1,15 +1,21 @@
-// Usage: cub ROWS LENGTH
-// Sorts rows of normal f32 keys with u32 payloads and prints the median time in microseconds.
+// Usage: cub sort|scan|compress ROWS LENGTH
+// Prints the median time in microseconds to sort rows of normal f32 keys with u32 payloads, or to
+// sum one such row, or to keep a random half of it.
 
 #include <cuda_runtime.h>
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
 #include <cub/device/device_segmented_sort.cuh>
+#include <cub/device/device_select.cuh>
+#include <string>
+#include <vector>
 
 #define CHECK(call) require_success((call), #call)
 
@@ -81,46 +87,79 @@ static float median_micros(Work work) {
   return 1000.0f * millis[RUNS / 2];
 }
 
+// Times a call of CUB's, which given no scratch only reports how much it needs.
+template <typename Call>
+static float time_call(Call call) {
+  size_t bytes = 0;
+  CHECK(call(nullptr, bytes));
+  void* scratch = allocate<char>(std::max<size_t>(bytes, 1));
+  return median_micros([&] { CHECK(call(scratch, bytes)); });
+}
+
+template <typename T>
+static std::vector<T> download(const T* buffer, size_t count) {
+  std::vector<T> values(count);
+  CHECK(cudaMemcpy(values.data(), buffer, count * sizeof(T), cudaMemcpyDeviceToHost));
+  return values;
+}
+
+__global__ void flag_positive(const float* keys, bool* flags, uint32_t count) {
+  const uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) flags[i] = keys[i] > 0.0f;
+}
+
 int main(int argc, char** argv) {
-  const long long rows = argc == 3 ? std::strtoll(argv[1], nullptr, 10) : 0;
-  const long long length = argc == 3 ? std::strtoll(argv[2], nullptr, 10) : 0;
-  if (rows < 1 || length < 1 || rows > INT_MAX / length) {
-    std::fprintf(stderr, "usage: cub ROWS LENGTH, both positive, their product below 2^31\n");
+  const std::string job = argc == 4 ? argv[1] : "";
+  const long long rows = argc == 4 ? std::strtoll(argv[2], nullptr, 10) : 0;
+  const long long length = argc == 4 ? std::strtoll(argv[3], nullptr, 10) : 0;
+  const bool known = job == "sort" || (rows == 1 && (job == "scan" || job == "compress"));
+  if (!known || rows < 1 || length < 1 || rows > INT_MAX / length) {
+    std::fprintf(stderr, "usage: cub sort|scan|compress ROWS LENGTH, with a product below 2^31\n");
     return 2;
   }
   const int count = static_cast<int>(rows * length);
   const int blocks = (count - 1) / THREADS + 1;
 
   float* keys = allocate<float>(count);
-  float* sorted = allocate<float>(count);
+  float* out = allocate<float>(count);
   uint32_t* payloads = allocate<uint32_t>(count);
   uint32_t* order = allocate<uint32_t>(count);
+  uint32_t* counter = allocate<uint32_t>(1);
   int* offsets = allocate<int>(rows + 1);
   fill_rows<<<blocks, THREADS>>>(keys, payloads, offsets, count, length);
   CHECK(cudaGetLastError());
 
-  // Given no scratch, CUB only reports how much it needs.
-  size_t bytes = 0;
-  const auto sort_pairs = [&](void* scratch) {
-    if (rows == 1) {
-      CHECK(cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted, payloads, order, count));
-    } else {
-      CHECK(cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, keys, sorted, payloads, order,
-                                                      count, rows, offsets, offsets + 1));
-    }
-  };
-  sort_pairs(nullptr);
-  void* storage = allocate<char>(std::max<size_t>(bytes, 1));
-  const float micros = median_micros([&] { sort_pairs(storage); });
-
-  uint32_t faults = 0;
-  uint32_t* device_faults = allocate<uint32_t>(1);
-  CHECK(cudaMemset(device_faults, 0, sizeof faults));
-  count_faults<<<blocks, THREADS>>>(keys, sorted, order, count, length, device_faults);
-  CHECK(cudaGetLastError());
-  CHECK(cudaMemcpy(&faults, device_faults, sizeof faults, cudaMemcpyDeviceToHost));
-  if (faults != 0) {
-    std::fprintf(stderr, "%u of %d pairs are out of place\n", faults, count);
+  float micros = 0.0f;
+  bool right = false;
+  if (job == "sort") {
+    micros = time_call([&](void* scratch, size_t& bytes) {
+      return rows == 1 ? cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, out, payloads, order, count)
+                       : cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, keys, out, payloads, order,
+                                                                   count, rows, offsets, offsets + 1);
+    });
+    CHECK(cudaMemset(counter, 0, sizeof *counter));
+    count_faults<<<blocks, THREADS>>>(keys, out, order, count, length, counter);
+    CHECK(cudaGetLastError());
+    right = download(counter, 1)[0] == 0;
+  } else if (job == "scan") {
+    micros = time_call([&](void* scratch, size_t& bytes) {
+      return cub::DeviceScan::InclusiveSum(scratch, bytes, keys, out, count);
+    });
+    double sum = 0.0;
+    for (float key : download(keys, count)) sum += key;
+    right = std::abs(download(out + count - 1, 1)[0] - sum) <= 1e-3 * std::sqrt(count);
+  } else {
+    bool* flags = allocate<bool>(count);
+    flag_positive<<<blocks, THREADS>>>(keys, flags, count);
+    micros = time_call([&](void* scratch, size_t& bytes) {
+      return cub::DeviceSelect::Flagged(scratch, bytes, keys, flags, out, counter, count);
+    });
+    std::vector<float> kept = download(keys, count);
+    kept.erase(std::remove_if(kept.begin(), kept.end(), [](float key) { return !(key > 0.0f); }), kept.end());
+    right = download(out, download(counter, 1)[0]) == kept;
+  }
+  if (!right) {
+    std::fprintf(stderr, "the result is wrong\n");
     return 1;
   }
   std::printf("%.3f\n", micros);

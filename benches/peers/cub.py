@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times CUB on the workloads that sort dense f32 rows. Needs nvcc."""
+"""Times CUB on the workloads that sort dense f32 rows, or scan or compress one. Needs nvcc."""
 
 import math
 import subprocess
@@ -11,13 +11,17 @@ from pathlib import Path
 from workloads import Report, Workload, command_line, load
 
 
-def sorts_f32_rows(workload: Workload) -> bool:
-    op = workload["op"]
-    if op["op"] != "sort":
-        return False
-    x = workload["inputs"]["x"]
-    last_axis = op.get("axis", -1) in (-1, len(x["shape"]) - 1)
-    return last_axis and x["dtype"] == "f32" and "strides" not in x
+def arguments(workload: Workload) -> list[str] | None:
+    """Those of the program, if it does this job. It sorts ascending: on random keys the other way is the same work."""
+    op, x = workload["op"], workload["inputs"].get("x")
+    if x is None or x["dtype"] != "f32" or "strides" in x or not x["shape"]:
+        return None
+    *outer, length = x["shape"]
+    sorts = op["op"] == "sort" and op.get("axis", -1) in (-1, len(outer))
+    sums = op["op"] == "scan" and op["kind"] == "sum"
+    if sorts or (not outer and (sums or op["op"] == "compress")):
+        return [op["op"], str(math.prod(outer)), str(length)]
+    return None
 
 
 def build(program: Path) -> None:
@@ -28,10 +32,8 @@ def build(program: Path) -> None:
         sys.exit(f"cannot compile {source.name}: {error}")
 
 
-def time_sort(program: Path, workload: Workload) -> float:
-    """Always sorts ascending: on random keys the other direction is the same work."""
-    *outer, length = workload["inputs"]["x"]["shape"]
-    command = [str(program), str(math.prod(outer)), str(length)]
+def time_job(program: Path, workload: Workload) -> float:
+    command = [str(program), *(arguments(workload) or [])]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     if run.returncode != 0:
         raise RuntimeError(run.stderr or f"exit status {run.returncode}")
@@ -40,7 +42,7 @@ def time_sort(program: Path, workload: Workload) -> float:
 
 def main() -> int:
     args = command_line(__doc__).parse_intermixed_args()
-    workloads = [w for w in load(args.workloads, args.filters) if sorts_f32_rows(w)]
+    workloads = [w for w in load(args.workloads, args.filters) if arguments(w)]
     report = Report(args.json)
     if not workloads:
         return 0
@@ -48,7 +50,7 @@ def main() -> int:
         program = Path(folder) / "cub"
         build(program)
         for workload in workloads:
-            report.measure(workload, "CUB", partial(time_sort, program))
+            report.measure(workload, "CUB", partial(time_job, program))
     return int(report.failed)
 
 

@@ -259,6 +259,47 @@ def dense(op: Options) -> Kernel:
     return kernel
 
 
+def scan(op: Options) -> Kernel:
+    if op.get("exclusive") or op.get("reverse"):
+        raise ValueError("PyTorch scans only forwards, with each element in its own result")
+    running, axis = getattr(torch, "cum" + op["kind"]), op["axis"]
+    return lambda x: running(x, axis)
+
+
+def gather(op: Options) -> Kernel:
+    axis = op["axis"]
+    return lambda x, indices: x.index_select(axis, indices.flatten())
+
+
+def gather_elements(op: Options) -> Kernel:
+    axis = op["axis"]
+    return lambda x, indices: x.gather(axis, indices)
+
+
+def scatter(op: Options) -> Kernel:
+    """With atomics, so its sums are not repeatable."""
+    axis, kind = op["axis"], op.get("reduce", "replace")
+    if kind in ("min", "max"):
+        return lambda x, indices, updates: x.index_reduce(axis, indices, updates, "a" + kind)
+    combine = torch.index_add if kind == "add" else torch.index_copy
+    return lambda x, indices, updates: combine(x, axis, indices, updates)
+
+
+def scatter_elements(op: Options) -> Kernel:
+    axis, kind = op["axis"], op.get("reduce", "replace")
+    if kind in ("min", "max"):
+        return lambda x, indices, updates: x.scatter_reduce(axis, indices, updates, "a" + kind)
+    combine = torch.scatter_add if kind == "add" else torch.scatter
+    return lambda x, indices, updates: combine(x, axis, indices, updates)
+
+
+def search_sorted(op: Options) -> Kernel:
+    right = op.get("right", False)
+    return lambda sorted, values: torch.searchsorted(sorted, values, right=right, out_int32=True)
+
+
+# These need a count on the host, which no graph can hold.
+UNTIMED = {"compress", "nonzero", "bincount", "sort_pairs_in_place"}
 # torch.compile calls the eager kernels for these.
 EAGER_ONLY = {op.__name__: op for op in (sort, top_k, sort_indices)}
 OPERATIONS = EAGER_ONLY | {
@@ -275,6 +316,12 @@ OPERATIONS = EAGER_ONLY | {
         untile4x4,
         reduce,
         dense,
+        scan,
+        gather,
+        gather_elements,
+        scatter,
+        scatter_elements,
+        search_sorted,
     )
 }
 OPERATIONS["map"] = map_
@@ -310,6 +357,7 @@ def random_tensor(spec: dict[str, Any]) -> Tensor:
         default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
         low, high = spec.get("range", default)
         data = torch.randint(low, high, stored, dtype=dtype, device="cuda")
+    data = data.sort().values if spec.get("sorted") else data
     return data.as_strided(shape, strides) if strides else data
 
 
@@ -375,7 +423,7 @@ def main() -> int:
         parser.error(f"--modes takes eager, compile or both, not {args.modes!r}")
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
-    workloads = load(args.workloads, args.filters)
+    workloads = [w for w in load(args.workloads, args.filters) if w["op"]["op"] not in UNTIMED]
     report = Report(args.json)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache

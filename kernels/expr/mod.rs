@@ -108,6 +108,13 @@ impl Expression {
         results[0usize].copied()
     }
 
+    /// The first result for element `j` of a vector of the only operand.
+    pub fn of_element(&self, vector: &Array<u32>, #[comptime] j: usize) -> Value {
+        let mut operands = Sequence::<Value>::new();
+        operands.push(self.operand(vector, j, 0usize));
+        self.result(&operands)
+    }
+
     fn evaluate(&self, operands: &Sequence<Value>) -> Sequence<Value> {
         let mut values = Sequence::<Value>::new();
         #[unroll]

@@ -1,8 +1,9 @@
-//! Scattering, searching and counting. A gather is an input of the element-wise kernel.
+//! Compacting, scattering, searching and counting. A gather is an input of the element-wise kernel.
 
 mod bincount;
+mod compact;
 mod scatter;
 mod search;
 mod updates;
 
-pub use self::{bincount::*, scatter::*, search::*, updates::*};
+pub use self::{bincount::*, compact::*, scatter::*, search::*, updates::*};

@@ -1,14 +1,13 @@
-//! Scans along any axis, and compaction, which is a scan of a mask.
+//! Scans along any axis.
 //!
 //! A row that is longer than a tile gets its prefix from a [`PrefixTree`]. With a look-back that takes one launch.
 //! Otherwise [`TileTotals`] and [`NodeTotals`] fill the tree first.
 
-mod compact;
 mod tile;
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-pub use self::{compact::*, tile::*};
+pub use self::tile::*;
 use super::collective::*;
 use super::{io::*, launch::*, numeric::*};
 
@@ -33,8 +32,8 @@ impl Kernel for Scan {
         let (config, monoid) = (comptime!(self.tiles.config), self.tiles.monoid());
         let mut scratch = self.tiles.scratch();
         let tile = self.tiles.claim(scratch.as_mut_slice());
-        let running = self.tiles.running_states(tile, &self.tiles.load_terms(tile));
-        let scanned = self.tiles.scan(&self.tiles.vector_totals(&running), scratch.as_mut_slice());
+        let running = self.tiles.running_states(tile, &self.tiles.load(tile));
+        let scanned = self.tiles.scan(&running, scratch.as_mut_slice());
         let prefix = self.started(&self.tiles.prefix(tile, &scanned.total, scratch.as_mut_slice()));
         #[unroll]
         for i in 0..config.items {
@@ -91,8 +90,8 @@ impl Kernel for TileTotals {
         }
         let mut scratch = tiles.scratch();
         let tile = tiles.claim(scratch.as_mut_slice());
-        let running = tiles.running_states(tile, &tiles.load_terms(tile));
-        tiles.publish(tile, &tiles.scan(&tiles.vector_totals(&running), scratch.as_mut_slice()).total);
+        let running = tiles.running_states(tile, &tiles.load(tile));
+        tiles.publish(tile, &tiles.scan(&running, scratch.as_mut_slice()).total);
     }
 }
 

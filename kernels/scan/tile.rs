@@ -1,4 +1,4 @@
-//! The phases that every scanning kernel has: claiming a tile, loading it, and scanning it.
+//! The phases of a scan: claiming a tile, loading it, and scanning it.
 //!
 //! A group of units takes part of a row. Each has a few vectors, which lie along the row, or across neighbouring rows
 //! where those lie side by side. The whole cube calls each phase.
@@ -6,7 +6,7 @@
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::kernels::collective::{cube::scan::scan, monoid::append, *};
-use crate::kernels::expr::{Expression, Value};
+use crate::kernels::expr::Expression;
 use crate::kernels::{io::*, numeric::*};
 
 /// The views that [`Tiles::rows`] has offsets for.
@@ -92,9 +92,9 @@ pub struct Tiles {
 pub struct Tile {
     set: usize,
     /// Along the row.
-    pub number: usize,
+    number: usize,
     /// Where the row starts.
-    pub out: usize,
+    out: usize,
     terms: usize,
     /// Elements before the row in its first vector.
     head: usize,
@@ -150,7 +150,7 @@ impl Tiles {
     }
 
     /// Whether the row has this unit's vector `i`, and the column that it starts at. That wraps below 0.
-    pub fn vector(&self, tile: Tile, #[comptime] i: usize) -> (bool, usize) {
+    fn vector(&self, tile: Tile, #[comptime] i: usize) -> (bool, usize) {
         let config = comptime!(self.config);
         let slot = tile.first + comptime!(i * config.lanes);
         let place = if config.reverse { tile.vectors - 1 - slot } else { slot };
@@ -158,15 +158,14 @@ impl Tiles {
     }
 
     /// Whether the row has element `j` of this unit's vector `i`.
-    pub fn has(&self, tile: Tile, #[comptime] i: usize, #[comptime] j: usize) -> bool {
+    fn has(&self, tile: Tile, #[comptime] i: usize, #[comptime] j: usize) -> bool {
         let (present, column) = self.vector(tile, i);
         present && (comptime!(!self.config.ragged) || column + j < self.len)
     }
 
-    /// Starts the loads of this unit's vectors of a view, whose row has this `origin` and these two `strides`: along
-    /// it, and within a vector. Elements outside the row hold anything.
-    pub fn load(&self, reader: &Reader, origin: usize, strides: (usize, usize), tile: Tile) -> Sequence<Array<u32>> {
-        let (config, size) = (comptime!(self.config), comptime!(reader.size));
+    /// Starts the loads of this unit's vectors of the operand. Elements outside the row hold anything.
+    pub fn load(&self, tile: Tile) -> Sequence<Array<u32>> {
+        let (reader, config, size) = (&self.operand, comptime!(self.config), comptime!(self.operand.size));
         let mut vectors = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..config.items {
@@ -176,28 +175,21 @@ impl Tiles {
                 if comptime!(config.ragged && reader.access != Access::Aligned) {
                     #[unroll]
                     for j in 0..config.width {
-                        insert(&mut vector, j, &reader.read(origin + min(column + j, self.len - 1) * strides.0), size);
+                        insert(
+                            &mut vector,
+                            j,
+                            &reader.read(tile.terms + min(column + j, self.len - 1) * self.step),
+                            size,
+                        );
                     }
                 } else {
-                    let loaded = reader.read_vector(origin + column * strides.0, strides.1, config.width);
+                    let loaded = reader.read_vector(tile.terms + column * self.step, self.inner, config.width);
                     copy_words(&loaded, &mut vector, comptime!(words(config.width, size)));
                 }
             }
             vectors.push(vector);
         }
         vectors
-    }
-
-    /// Starts the loads of the terms' operand.
-    pub fn load_terms(&self, tile: Tile) -> Sequence<Array<u32>> {
-        self.load(&self.operand, tile.terms, (self.step, self.inner), tile)
-    }
-
-    /// The term of element `j` of a vector of the operand.
-    pub fn term(&self, vector: &Array<u32>, #[comptime] j: usize) -> Value {
-        let mut operands = Sequence::<Value>::new();
-        operands.push(self.terms.operand(vector, j, 0usize));
-        self.terms.result(&operands)
     }
 
     /// For each vector, the states after each of its steps.
@@ -211,7 +203,7 @@ impl Tiles {
             let mut terms = Sequence::<Bits>::new();
             #[unroll]
             for row in 0..comptime!(config.rows()) {
-                terms.push(self.term(&vectors[i], comptime!(first + row)).get(config.reducer.dtype));
+                terms.push(self.terms.of_element(&vectors[i], comptime!(first + row)).get(config.reducer.dtype));
             }
             let own = monoid.of(&terms, self.has(tile, i, first));
             if step == 0 {
@@ -224,28 +216,20 @@ impl Tiles {
         running
     }
 
-    /// Each vector's last running state.
-    pub fn vector_totals(&self, running: &Sequence<Array<u32>>) -> Sequence<Array<u32>> {
-        let config = comptime!(self.config);
-        let mut totals = Sequence::<Array<u32>>::new();
-        #[unroll]
-        for i in 0..config.items {
-            let mut total = Array::new(comptime!(config.words()));
-            copy_words(&running[comptime!((i + 1) * config.steps() - 1)], &mut total, comptime!(config.words()));
-            totals.push(total);
-        }
-        totals
-    }
-
-    /// Scans the `totals` of a tile's vectors: first among the lanes that take turns, and then among such sets of lanes.
-    pub fn scan(&self, totals: &Sequence<Array<u32>>, scratch: &mut [u32]) -> TileScan {
+    /// Scans the last `running` states of a tile's vectors: first among the lanes that take turns, and then among such sets of lanes.
+    pub fn scan(&self, running: &Sequence<Array<u32>>, scratch: &mut [u32]) -> TileScan {
         let (config, monoid) = (comptime!(self.config), self.monoid());
         let stride = config.group.stride;
         let mut carry = monoid.identity();
         let mut near = Sequence::<Array<u32>>::new();
         #[unroll]
         for i in 0..config.items {
-            let lanes = plane::scan::<Reducing>(&monoid, &totals[i], stride, config.lanes);
+            let lanes = plane::scan::<Reducing>(
+                &monoid,
+                &running[comptime!((i + 1) * config.steps() - 1)],
+                stride,
+                config.lanes,
+            );
             near.push(monoid.combine(&carry, &lanes.before));
             append::<Reducing>(&monoid, &mut carry, &lanes.total, true);
         }

@@ -3,7 +3,7 @@
 use super::Launch;
 use crate::kernels::io::{OffsetCalculatorLaunch, RowLayoutLaunch, RowReaderLaunch, RowWriterLaunch};
 use crate::kernels::numeric::NumberLaunch;
-use crate::tensor::layout::{Axis, merge};
+use crate::tensor::layout::{Axis, Layout, merge};
 use crate::{DType, Tensor};
 
 /// A walk over `axes`, whose offsets start at `origins`.
@@ -33,15 +33,17 @@ pub(crate) fn number(value: f64, dtype: DType) -> NumberLaunch {
 impl Tensor {
     pub(crate) fn row_reader(&self, launch: &mut Launch) -> RowReaderLaunch {
         let last_column = self.shape()[self.rank() - 1].saturating_sub(1);
-        RowReaderLaunch { reader: launch.scalars(self), layout: self.row_layout(), last_column }
+        RowReaderLaunch { reader: launch.scalars(self), layout: self.layout.row_layout(), last_column }
     }
 
     pub(crate) fn row_writer(&self, launch: &mut Launch) -> RowWriterLaunch {
-        RowWriterLaunch { writer: launch.writer(self, 1, true), layout: self.row_layout() }
+        RowWriterLaunch { writer: launch.writer(self, 1, true), layout: self.layout.row_layout() }
     }
+}
 
+impl Layout {
     pub(crate) fn row_layout(&self) -> RowLayoutLaunch {
-        let (view, last) = (&self.layout, self.rank() - 1);
+        let (view, last) = (self, self.shape.len() - 1);
         let step = (view.shape[last] > 1 && view.strides[last] != 1).then_some(view.strides[last]);
         let rows = offset_calculator(&merge((0..last).rev().map(|axis| Axis::of([view], axis))), [view.offset]);
         RowLayoutLaunch { rows, step: step.into() }

@@ -100,7 +100,7 @@ fn a_product_recovers_from_past_the_range() {
 #[test]
 fn a_long_sum_is_as_accurate_as_a_tree() {
     let len = 3_000_000;
-    let sums = cubeops::scan(&Tensor::full(client(), F32, [len], 0.1f32).unwrap(), ScanOp::Sum.along(0)).unwrap();
+    let sums = cubeops::scan(Tensor::full(client(), F32, [len], 0.1f32).unwrap(), ScanOp::Sum.along(0)).unwrap();
     let error = |(i, sum): (usize, f32)| (f64::from(sum) / (f64::from(0.1f32) * (i + 1) as f64) - 1.0).abs();
     let worst = sums.to_vec::<f32>().unwrap().into_iter().enumerate().map(error).fold(0.0, f64::max);
     assert!(worst < 1e-6, "{worst}");

@@ -284,10 +284,10 @@ fn rows_move_by_vectors_up_to_their_end(#[case] dtype: DType, #[case] width: usi
     let mut launch = Launch::new(&lead);
     let rows = RowReaderLaunch {
         reader: launch.reader(&x, Access::Aligned, width),
-        layout: x.row_layout(),
+        layout: x.layout.row_layout(),
         last_column: 1023,
     };
-    let copy = RowWriterLaunch { writer: launch.writer(&out, width, true), layout: out.row_layout() };
+    let copy = RowWriterLaunch { writer: launch.writer(&out, width, true), layout: out.layout.row_layout() };
     // SAFETY: the checked mode holds every access to its array.
     unsafe { launch.run::<CopyRows>(Grid { cubes: 2, units: 32 }, CopyRowsLaunch { x: rows, out: copy, end, width }) }
         .unwrap();

@@ -82,15 +82,15 @@ fn missing(dtype: DType) -> u64 {
 }
 
 /// A valid gather. Both views have the result's shape.
-pub(crate) struct Gather<'a> {
+pub(super) struct Gather<'a> {
     /// The operand whose capabilities count.
-    pub lead: &'a Tensor,
+    lead: &'a Tensor,
     /// Where each result would lie at position 0 of the indexed axis.
-    pub x: Input<'a>,
-    pub indices: Input<'a>,
+    x: Input<'a>,
+    indices: Input<'a>,
     /// Of that axis.
-    pub extent: usize,
-    pub stride: usize,
+    extent: usize,
+    stride: usize,
 }
 
 impl<'a> Gather<'a> {
@@ -119,7 +119,7 @@ impl<'a> Gather<'a> {
     }
 
     /// Of the `u32` positions themselves, along an axis of `extent`.
-    pub(super) fn positions(lead: &'a Tensor, indices: &'a Tensor, extent: usize) -> Self {
+    pub fn positions(lead: &'a Tensor, indices: &'a Tensor, extent: usize) -> Self {
         let view = Layout { shape: indices.shape().into(), strides: Dims::from_elem(0, indices.rank()), offset: 0 };
         Self { lead, x: Input { tensor: None, view }, indices: Input::whole(indices), extent, stride: 1 }
     }

@@ -1,11 +1,13 @@
-//! Using positions: gathers, scatters, searching a sorted list, and counting.
+//! Using positions: gathers, scatters, compaction, searching a sorted list, and counting.
 
 mod bincount;
-pub(crate) mod gather;
+mod compact;
+mod gather;
 mod scatter;
 mod search;
 
 pub use self::bincount::{bincount, bincount_into};
+pub use self::compact::{compress, compress_into, nonzero, nonzero_into};
 pub use self::gather::{gather, gather_elements, gather_elements_into, gather_into};
 pub use self::scatter::{Scatter, ScatterOp, scatter, scatter_elements, scatter_elements_into, scatter_into};
 pub use self::search::{Side, search_sorted, search_sorted_into};

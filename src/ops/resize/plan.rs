@@ -262,10 +262,20 @@ impl<'a> Problem<'a> {
         // Larger patches idle fewer units, if enough of them are left to fill the device.
         let (lines, filter) = (extent(&self.dims[line + 1..]), dim.filter?);
         let is_large = lines * filter.extents().0 * channels * value >= tuning.parallelism * (64 << 10);
-        let capacity = [if is_large && !tuning.short_of_shared { 32 << 10 } else { 16 << 10 }, 8 << 10]
-            .map(|bytes| bytes / value)
-            .into_iter()
-            .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
+        // Where shared memory is short, four patches fit with their gaps.
+        let capacity = [
+            if tuning.short_of_shared {
+                15 << 10
+            } else if is_large {
+                32 << 10
+            } else {
+                16 << 10
+            },
+            8 << 10,
+        ]
+        .map(|bytes| bytes / value)
+        .into_iter()
+        .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
 
         // Several lines to a patch, so that the inputs which neighbours share come from the first-level cache.
         let vectors = |columns: usize| (filter.footprint(columns) * channels + width - 1).div_ceil(width);

@@ -1,27 +1,23 @@
-//! Launching a scan or a compaction as its plan says.
+//! Launching a scan as its plan says.
 
 use super::plan::Plan;
-use crate::error::Text;
 use crate::expr::Input;
-use crate::kernels::{collective::PrefixTreeLaunch, expr::ExpressionLaunch, io::Access, scan::*};
+use crate::kernels::{collective::PrefixTreeLaunch, scan::*};
 use crate::launch::{Grid, Launch, offset_calculator};
-use crate::ops::elementwise::fill;
+use crate::ops::{elementwise::fill, terms::Terms};
 use crate::tensor::layout::volume;
 use crate::{DType, Result, Tensor};
 
 /// A plan, and the terms that it scans.
-pub(super) struct Scanning<'a> {
-    pub op: Text,
-    /// The operand whose capabilities count.
-    pub lead: &'a Tensor,
+pub(super) struct Scanning<'a, 'b> {
     pub plan: &'a Plan,
     pub operand: &'a Input<'a>,
-    pub terms: &'a dyn Fn() -> ExpressionLaunch,
+    pub terms: &'a Terms<'b>,
 }
 
-impl Scanning<'_> {
+impl Scanning<'_, '_> {
     fn launch(&self) -> Launch<'_> {
-        Launch::counting(self.lead, volume(&self.plan.problem.kept) * self.plan.problem.axis.extent)
+        Launch::counting(self.terms.lead(), volume(&self.plan.problem.kept) * self.plan.problem.axis.extent)
     }
 
     fn grid(&self) -> Grid {
@@ -46,7 +42,7 @@ impl Scanning<'_> {
         let (x, [out_step, step]) = (self.operand, problem.axis.strides);
         TilesLaunch {
             operand: launch.operand(x.tensor.as_deref(), x.dtype().size(), access, config.width),
-            terms: (self.terms)(),
+            terms: self.terms.compile(std::slice::from_ref(x)),
             rows: offset_calculator(groups, problem.offsets),
             groups: volume(groups),
             len: problem.axis.extent,
@@ -66,9 +62,9 @@ impl Scanning<'_> {
         if levels.is_empty() {
             return Ok(None);
         }
-        let words = self.lead.allocate(self.op, DType::U32, &[self.plan.scratch_words()])?;
+        let words = self.terms.lead().allocate(self.terms.op(), DType::U32, &[self.plan.scratch_words()])?;
         if looks_back {
-            return fill(self.lead, 0, &words).map(|()| Some(words));
+            return fill(self.terms.lead(), 0, &words).map(|()| Some(words));
         }
         let mut launch = self.launch();
         let tiles = self.tiles(&mut launch, Some(&words));
@@ -92,31 +88,11 @@ impl Scanning<'_> {
         let arguments = ScanLaunch {
             tiles: self.tiles(&mut launch, tree.as_ref()),
             out: launch.writer(out, config.width, config.ragged),
-            format: self.lead.capabilities().format(out.dtype),
+            format: self.terms.lead().capabilities().format(out.dtype),
             start,
         };
         // SAFETY: only the vectors that a row has are read and written. A tile waits only for tiles with lower numbers,
         // which are handed out as cubes start.
         unsafe { launch.run::<Scan>(self.grid(), arguments) }
-    }
-
-    /// Without `values` it writes positions. Each word after them is `filler`.
-    pub fn compact(&self, values: Option<&Tensor>, filler: u32, out: &Tensor, count: &Tensor) -> Result<()> {
-        let (tree, mut launch, width) = (self.prepare()?, self.launch(), self.plan.config.width);
-        let list = |x: &Tensor| {
-            let (origin, step) = (x.layout.offset, if x.len() > 1 { x.strides()[0] } else { 0 });
-            let access = if step == 1 && origin.is_multiple_of(width) { Access::Aligned } else { Access::Strided };
-            ListLaunch { reader: launch.reader(x, access, width), origin, step }
-        };
-        let arguments = CompactLaunch {
-            values: values.map(list).into(),
-            tiles: self.tiles(&mut launch, tree.as_ref()),
-            out: launch.writer(out, width, true),
-            filler,
-            count: launch.writer(count, 1, true),
-            count_at: count.layout.offset,
-        };
-        // SAFETY: as for a scan. The ranges that it writes are clamped to the list.
-        unsafe { launch.run::<Compact>(self.grid(), arguments) }
     }
 }

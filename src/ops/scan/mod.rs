@@ -1,13 +1,11 @@
-//! Running sums, products and extremes along an axis, and compaction.
+//! Running sums, products and extremes along an axis.
 
-mod compact;
 mod launch;
 pub(crate) mod plan;
 
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-pub use self::compact::{compress, compress_into, nonzero, nonzero_into};
 use self::launch::Scanning;
 use self::plan::{Plan, Problem};
 use crate::error::{Text, expect_option};
@@ -143,7 +141,7 @@ pub(crate) fn scanning(op: Text, x: &Expr, options: Scan, out: Option<&Tensor>) 
     };
     let plan = &Plan::new(problem, lead.capabilities(), lead.tuning());
     let start = options.exclusive.then(|| options.kind.start(dtype));
-    Scanning { op, lead, plan, operand, terms: &|| terms.compile(&operands) }.scan(out, start)?;
+    Scanning { plan, operand, terms: &terms }.scan(out, start)?;
     Ok(result)
 }
 

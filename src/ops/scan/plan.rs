@@ -5,7 +5,7 @@ use std::iter::successors;
 use crate::kernels::collective::ReductionGroup;
 use crate::kernels::io::{Access, VEC128_BYTES};
 use crate::kernels::numeric::Reducer;
-use crate::kernels::scan::{Config, OUT, TERMS, staging_words};
+use crate::kernels::scan::{Config, OUT, TERMS};
 use crate::tensor::layout::{Axes, Axis, Dims, merge, volume};
 use crate::{Capabilities, Tuning};
 
@@ -142,31 +142,12 @@ impl Plan {
             }
             _ => problem.rows(capabilities),
         };
-        let most = Problem::items(config.width, tuning);
-        Self::tiled(problem, config, most, capabilities, tuning)
+        Self::tiled(problem, config, capabilities, tuning)
     }
 
-    /// For counting a mask while elements of `size` bytes are staged in shared memory. The problem has one row.
-    pub fn compaction(problem: Problem, size: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
-        let problem = problem.ordered();
-        let width = if problem.axis.strides[OUT] == 1 { VEC128_BYTES / problem.size } else { 1 };
-        let config = problem.along(width, capabilities);
-        let room = if tuning.short_of_shared { capabilities.shared_bytes.min(20 << 10) } else { 40 << 10 };
-        let bytes =
-            |items: usize| 4 * (staging_words(config.group.units * items * width, size) + config.scratch_words());
-        let fits = |items: &usize| bytes(*items) <= room.min(capabilities.shared_bytes);
-        let Some(most) = halvings(Problem::items(width, tuning)).find(fits) else {
-            return Self::compaction(Problem { size: 2 * problem.size, ..problem }, size, capabilities, tuning);
-        };
-        // The mask's vectors count from its own start, and not from the output's.
-        let access = Problem { offsets: [0, problem.offsets[TERMS]], ..problem.clone() }.access(&config);
-        let group = ReductionGroup { size: config.group.units, ..config.group };
-        Self { access, ..Self::tiled(problem, Config { group, ..config }, most, capabilities, tuning) }
-    }
-
-    /// Grows the group of a `config`, and then each unit's share up to the `most` vectors, until a tile holds a row.
-    fn tiled(problem: Problem, mut config: Config, most: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
-        let mut groups = problem.kept.clone();
+    /// Grows the group of a `config`, and then each unit's share, until a tile holds a row.
+    fn tiled(problem: Problem, mut config: Config, capabilities: &Capabilities, tuning: Tuning) -> Self {
+        let (mut groups, most) = (problem.kept.clone(), Problem::items(config.width, tuning));
         if let Some(inner) = groups.first_mut() {
             *inner = Axis { extent: inner.extent / config.rows(), strides: inner.strides.map(|s| s * config.rows()) };
         }
