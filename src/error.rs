@@ -83,7 +83,7 @@ pub enum Error {
     #[error("{op}: an offset of {bytes} bytes is not a multiple of {alignment}: use a copy, as from `contiguous`")]
     Misaligned { op: &'static str, bytes: u64, alignment: u64 },
     /// An output that overlaps itself or another operand.
-    #[error("{op}: the output `{name}` overlaps {other}: write to a new tensor, and copy that with `copy_into`")]
+    #[error("{op}: the output `{name}` overlaps {}", overlapped(other))]
     Overlap { op: &'static str, name: &'static str, other: &'static str },
 }
 
@@ -91,6 +91,15 @@ pub enum Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// What an output overlaps, and what to do about it.
+fn overlapped(other: &str) -> String {
+    match other {
+        "itself" => "itself, as a broadcast view does: give it memory of its own, as `contiguous` does".into(),
+        _ if other.contains(' ') => format!("{other}: give it memory of its own"),
+        _ => format!("`{other}`: give it memory of its own, and `copy_into` there afterwards if need be"),
     }
 }
 

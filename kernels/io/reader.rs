@@ -20,6 +20,18 @@ pub enum Access {
     Partial(usize),
 }
 
+impl Access {
+    /// For elements that lie a `step` apart, in vectors that may be `aligned`.
+    pub const fn of(step: usize, aligned: bool) -> Self {
+        match step {
+            0 => Self::Repeated,
+            1 if aligned => Self::Aligned,
+            1 => Self::Shifted,
+            _ => Self::Strided,
+        }
+    }
+}
+
 /// An input, with elements of `size` bytes.
 #[derive(CubeType, CubeLaunch)]
 pub struct Reader {

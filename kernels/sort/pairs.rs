@@ -39,7 +39,7 @@ impl LookUp {
             }
         } else if comptime!(key.is_some()) {
             let named = to_ordered(&keys.pick(0usize, index), comptime!(key.unwrap()));
-            copy_words(&named, &mut ordered, stored_as.stored);
+            copy_words(&named, &mut ordered, comptime!(key.unwrap().words()));
         }
         ordered
     }

@@ -143,7 +143,10 @@ impl<'a> Graph<'a> {
             }
             Node::Unary(_, a) | Node::Activation(_, a) => capabilities.require(self.op, self.dtype(a), false),
             // Other casts work on words.
-            Node::Cast(a) if self.dtype(a) == DType::F64 || (to.is_float() && self.dtype(a) != DType::Bool) => {
+            Node::Cast(a)
+                if (self.dtype(a) == DType::F64 && to != DType::Bool)
+                    || (to.is_float() && self.dtype(a) != DType::Bool) =>
+            {
                 [self.dtype(a), to].into_iter().try_for_each(|dtype| capabilities.require(self.op, dtype, false))
             }
             _ => Ok(()),

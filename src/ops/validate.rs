@@ -103,9 +103,17 @@ pub(crate) fn output(op: Text, out: Given, dtype: DType, shape: &[usize], inputs
 }
 
 /// As [`output`], for positions below `limit`: of any index type if the caller gives it, and otherwise `u32`.
-pub(crate) fn positions(op: Text, out: Given, limit: usize, shape: &[usize], inputs: &[Named]) -> Result<Tensor> {
-    out.map_or(Ok(()), |out| out.expect_index_type(op, "out", limit))?;
-    output(op, out, out.map_or(DType::U32, Tensor::dtype), shape, inputs)
+pub(crate) fn positions(
+    op: Text,
+    (name, out): Named,
+    limit: usize,
+    shape: &[usize],
+    inputs: &[Named],
+) -> Result<Tensor> {
+    let Some(out) = out else { return output(op, None, DType::U32, shape, inputs) };
+    out.expect_index_type(op, name, limit)?;
+    out.expect_shape(op, name, shape)?;
+    out.expect_writable(op, name, inputs).map(|()| out.to_rewrite())
 }
 
 /// As [`output`], with this layout for a new tensor.

@@ -79,6 +79,11 @@ impl Layout {
         (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == other.strides[axis])
     }
 
+    /// Its first element, as a list.
+    pub fn single(&self) -> Self {
+        Self { offset: self.offset, ..Self::contiguous(&[1]) }
+    }
+
     /// The view with the given axes of this one.
     pub fn select(&self, axes: impl IntoIterator<Item = usize>) -> Self {
         let (shape, strides) = axes.into_iter().map(|axis| (self.shape[axis], self.strides[axis])).unzip();
@@ -148,6 +153,11 @@ pub(crate) fn count_distinct(shape: &[usize], strides: &[usize]) -> usize {
     extents.fold(1, usize::saturating_mul)
 }
 
+/// The widths of vectors, from `most` down to 1.
+pub(crate) fn halvings(most: usize) -> impl Iterator<Item = usize> {
+    (0..=most.ilog2()).rev().map(|bits| 1 << bits)
+}
+
 /// The shape that two broadcast to.
 pub(crate) fn broadcast_shape(op: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
@@ -168,7 +178,8 @@ pub(crate) fn resolve_axes(op: &'static str, axes: &[isize], rank: usize) -> Res
     for &axis in axes {
         let index = if axis < 0 { rank.wrapping_add_signed(axis) } else { axis as usize };
         if index >= rank || resolved.contains(&index) {
-            return Err(Error::Axes { op, axes: axes.to_vec(), rank, expected: "distinct and in range" });
+            let expected = if index < rank { "distinct" } else { "from minus the rank to one less than it" };
+            return Err(Error::Axes { op, axes: axes.to_vec(), rank, expected });
         }
         resolved.push(index);
     }

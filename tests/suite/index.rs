@@ -223,8 +223,8 @@ fn refusals() {
     assert_refused!(cubeops::gather(&x, &blank(Bool, &[3]), 0), Type);
     assert_refused!(cubeops::gather(&blank(F32, &[1; 8]), &blank(U8, &[1, 1]), 0), TooLarge);
     assert_refused!(cubeops::gather_into(&x, &blank(U8, &[6]), 0, &x), Overlap);
-    assert_refused!(cubeops::gather_elements(&x, &list, 0), Shape);
-    assert_refused!(cubeops::gather_elements(&x, &blank(U8, &[3, 5]), 0), Shape);
+    assert_refused!(cubeops::gather_elements(&x, &list, 0), ShapeMismatch);
+    assert_refused!(cubeops::gather_elements(&x, &blank(U8, &[3, 5]), 0), ShapeMismatch);
     assert_refused!(cubeops::scatter(&x, &blank(U8, &[3, 4]), &updates, add), Shape);
     assert_refused!(cubeops::scatter(&x, &list, &x, add), ShapeMismatch);
     assert_refused!(cubeops::scatter(&x, &list, &blank(F16, &[3, 4]), add), TypeMismatch);

@@ -389,16 +389,21 @@ fn any_bits(t: &mut Trial, dtype: DType) -> Option<[u32; 2]> {
 
 #[rstest]
 fn sort_indices_by_some_bits(#[values(U8, U32, DType::U64)] dtype: DType) {
-    sweep(("bits", dtype), 0..10, |t, _| {
+    sweep(("bits", dtype), 0..5, |t, _| {
         let operands = [t.input(dtype, &[900], Values::Bits), any_indices(t, 6000, 900)];
-        let options = SortIndices { bits: any_bits(t, dtype), descending: t.one_in(2), ..Default::default() };
-        t.check_placed(&Op::SortIndices(options), &operands, Placement::Dense);
+        let half = 4 * dtype.size() as u32;
+        for bits in [any_bits(t, dtype), Some([0, half]), Some([half, 2 * half])] {
+            let options = SortIndices { bits, descending: t.one_in(2), ..Default::default() };
+            t.check_placed(&Op::SortIndices(options), &operands, Placement::Dense);
+        }
     });
 }
 
 #[rstest]
 fn pairs_in_place_with_a_count(#[values(Auto, Bitonic, Radix)] algorithm: Algorithm) {
     sweep(("in place", algorithm), DType::ALL.repeat(2), |t, dtype| {
+        // It may take all the bindings of the least device, and the checked mode's report needs one more.
+        t.capabilities.max_bindings = t.capabilities.max_bindings.max(7 + u32::from(t.capabilities.checked));
         let (len, payload) = (t.pick(&[0, 1, 700, 9001, 40_000]), t.pick(&[U8, DType::F16, U32, U32, DType::I64]));
         let options = SortIndices { count_at: 1, descending: t.one_in(2), bits: any_bits(t, dtype), algorithm };
         let count = t.pick(&[0, 1, len / 3, len / 2 + 1, len, u32::MAX as usize]);
@@ -406,6 +411,15 @@ fn pairs_in_place_with_a_count(#[values(Auto, Bitonic, Radix)] algorithm: Algori
         let operands = [t.input(dtype, &[len], Values::Bits), t.input(payload, &[len], Values::Bits), counter];
         t.check(&Op::SortPairsInPlace(InPlace(options)), &operands);
     });
+}
+
+#[test]
+fn a_sum_serves_as_a_counter() {
+    let [keys, payload] = [[3, 1, 2, 0], [7, 8, 9, 6]]
+        .map(|list| cubeops::Tensor::from_slice(crate::harness::client(), &list, [4]).unwrap());
+    let count = cubeops::reduce(keys.greater(0), cubeops::ReduceOp::Sum.over([0])).unwrap();
+    cubeops::sort_pairs_in_place(&keys, &payload, Some(&count), Default::default()).unwrap();
+    assert_eq!(payload.to_vec::<i32>().unwrap(), [8, 9, 7, 6]);
 }
 
 #[test]

@@ -99,12 +99,7 @@ impl Problem {
         let inner = axes.first().unwrap_or(&Axis::UNIT);
         let in_step = |pair: &[usize]| pair[OWN] % self.width == pair[OUT] % self.width;
         let aligned = in_step(&view.offsets) && view.axes.iter().all(|axis| in_step(&axis.strides));
-        let access = match inner.strides[0] {
-            0 => Access::Repeated,
-            1 if aligned => Access::Aligned,
-            1 => Access::Shifted,
-            _ => Access::Strided,
-        };
+        let access = Access::of(inner.strides[0], aligned);
         let crosses = axes.len() > 1
             && inner.extent < self.rows().0
             && !(inner.extent.is_multiple_of(self.width) && self.rows_are_aligned());

@@ -82,7 +82,7 @@ fn finding(x: &Expr, indices: Option<&Tensor>, total: Option<&Tensor>) -> Result
     let mask = Terms::new(op, &mask)?;
     let (len, inputs) = (count(mask.shape()), mask.tensors("x"));
     expect_within(op, len as u128, "elements", u32::MAX.into())?;
-    let indices = positions(op, indices, len, &[len], &inputs)?;
+    let indices = positions(op, ("indices", indices), len, &[len], &inputs)?;
     let total = counter(op, total, &indices, &inputs)?;
     compact(mask, None, 0, &indices, &total).map(|()| (indices, total))
 }
@@ -163,7 +163,7 @@ fn compact(mask: Terms, values: Option<&Tensor>, filler: u32, out: &Tensor, tota
         ends: launch.words(&ends),
         out: RowWriterLaunch { writer: launch.writer(out, written, true), layout: out.layout.row_layout() },
         filler,
-        count: total.with(Layout { offset: total.layout.offset, ..Layout::contiguous(&[1]) }).row_writer(&mut launch),
+        count: total.with(total.layout.single()).row_writer(&mut launch),
         widths: [read, written],
         tiling,
     };

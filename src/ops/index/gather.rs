@@ -1,6 +1,6 @@
 //! Picking slices or elements by their positions.
 
-use super::{expect_elementwise, indexed_axis, spliced};
+use super::{along_axis, expect_elementwise, indexed_axis, spliced};
 use crate::error::Text;
 use crate::expr::Input;
 use crate::ops::elementwise::{self, fill};
@@ -107,9 +107,7 @@ impl<'a> Gather<'a> {
 
     pub fn slices(x: &'a Tensor, indices: &'a Tensor, axis: usize) -> Self {
         let own = spliced(&x.layout, axis, (indices.shape(), &Dims::from_elem(0, indices.rank())));
-        let repeated =
-            Layout { strides: Dims::from_elem(0, x.rank()), offset: indices.layout.offset, ..x.layout.clone() };
-        Self::new(x, indices, axis, [own, spliced(&repeated, axis, (indices.shape(), indices.strides()))])
+        Self::new(x, indices, axis, [own, along_axis(&indices.layout, x.shape(), axis)])
     }
 
     fn elements(x: &'a Tensor, indices: &'a Tensor, axis: usize) -> Self {

@@ -45,12 +45,17 @@ pub fn search_sorted_into(sorted: &Tensor, values: &Tensor, side: Side, out: &Te
 }
 
 fn searching(sorted: &Tensor, values: &Tensor, side: Side, out: Option<&Tensor>) -> Result<Tensor> {
-    sorted.expect_form(OP, "sorted", sorted.rank() == 1, "a list")?;
+    sorted.expect_form(OP, "sorted", sorted.rank() == 1, "a list, of rank 1")?;
     sorted.expect_positions(OP, 0)?;
     values.expect_beside(OP, "values", sorted)?;
     values.expect_dtype(OP, "values", sorted.dtype)?;
-    let out =
-        positions(OP, out, sorted.len() + 1, values.shape(), &[("sorted", Some(sorted)), ("values", Some(values))])?;
+    let out = positions(
+        OP,
+        ("out", out),
+        sorted.len() + 1,
+        values.shape(),
+        &[("sorted", Some(sorted)), ("values", Some(values))],
+    )?;
     search(OP, sorted, &Input::whole(values), side, &out).map(|()| out)
 }
 

@@ -154,12 +154,12 @@ fn reducing(
     let wrapped = out.filter(|out| options.dtype.is_none() && terms.wraps_into(out));
     let (dtype, others) = (wrapped.map_or(dtype, Tensor::dtype), terms.tensors("x"));
     let out = if kind.is_arg() {
-        positions(OP, out, terms.shape()[axes[0]], &shape, &others)?
+        positions(OP, ("out", out), terms.shape()[axes[0]], &shape, &others)?
     } else {
         output(OP, out, dtype, &shape, &others)?
     };
     let mean = mean.map(|mean| output(OP, mean, dtype, &shape, &others)).transpose()?;
-    mean.iter().try_for_each(|mean| mean.expect_writable(OP, "mean", &[("`var`", Some(&out))]))?;
+    mean.iter().try_for_each(|mean| mean.expect_writable(OP, "mean", &[("var", Some(&out))]))?;
 
     let len = count(&Dims::from_iter(axes.iter().map(|&axis| terms.shape()[axis])));
     let (rule, divisor, nothing) = match kind {

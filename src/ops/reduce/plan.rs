@@ -278,13 +278,7 @@ impl Partition {
             && reduced.extent.is_multiple_of(self.width / self.items)
             && problem.offsets[which].is_multiple_of(width)
             && starts.all(|axis| axis.strides[0].is_multiple_of(width));
-        let access = match step {
-            0 => Access::Repeated,
-            1 if aligned => Access::Aligned,
-            1 => Access::Shifted,
-            _ => Access::Strided,
-        };
-        Read { access, width, step }
+        Read { access: Access::of(step, aligned), width, step }
     }
 
     /// Cubes that share the groups of one chunk and one batch.

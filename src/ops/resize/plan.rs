@@ -5,7 +5,7 @@ use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len, words},
     resize::{Config, OPERANDS, Packing, section_rows},
 };
-use crate::tensor::layout::{Axis, Layout, merge, volume};
+use crate::tensor::layout::{Axis, Layout, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
 
 /// The most taps along an axis that a sliding window holds in registers.
@@ -167,7 +167,7 @@ impl<'a> Problem<'a> {
     }
 
     fn direct(&self) -> Plan {
-        let mut vectors = (0..=(VEC128_BYTES / self.sizes[0].max(self.sizes[1])).ilog2()).rev().map(|bits| 1 << bits);
+        let mut vectors = halvings(VEC128_BYTES / self.sizes[0].max(self.sizes[1]));
         let width = vectors.find(|&width| self.has_channel_vectors(width) && self.is_aligned(1, 1, width)).unwrap_or(1);
         Plan::Direct { width, access: if self.is_aligned(0, 1, width) { Access::Aligned } else { Access::Shifted } }
     }

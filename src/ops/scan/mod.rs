@@ -151,7 +151,7 @@ fn validate(op: Text, terms: &Terms, options: Scan) -> Result<(usize, DType)> {
     let axis = resolve_axes(op, &[options.axis], terms.shape().len())?[0];
     let totals = matches!(options.kind, ScanOp::Sum | ScanOp::Prod);
     if let Some(dtype) = options.dtype {
-        let expected = "a number for a sum or a product, and absent for an extreme";
+        let expected = if totals { "a number" } else { "absent for `min` and `max`" };
         expect_option(op, "dtype", format_args!("{dtype}"), totals && dtype != DType::Bool, expected)?;
     } else if options.kind == ScanOp::Prod && from == DType::Bool {
         return Err(Error::Type { op, name: "x", dtype: from, expected: "a number" });

@@ -6,12 +6,12 @@ use crate::kernels::collective::ReductionGroup;
 use crate::kernels::io::{Access, VEC128_BYTES};
 use crate::kernels::numeric::Reducer;
 use crate::kernels::scan::{Config, OUT, TERMS};
-use crate::tensor::layout::{Axes, Axis, Dims, merge, volume};
+use crate::tensor::layout::{Axes, Axis, Dims, halvings, merge, volume};
 use crate::{Capabilities, Tuning};
 
 /// The most elements that a unit holds, and the most vectors.
 const MAX_ELEMENTS: usize = 32;
-const MAX_ITEMS: usize = 8;
+const MAX_ITEMS: usize = 16;
 /// Vectors of a unit where a smaller tile serves.
 const FEW_ITEMS: usize = 4;
 /// The most words in the state of a vector's rows. A scan of more would not fit the least shared memory.
@@ -115,21 +115,9 @@ impl Problem {
     /// How the operand's vectors lie beside the output's.
     fn access(&self, config: &Config) -> Access {
         let inner = if config.across { self.kept[0] } else { self.axis };
-        let pairs = self.kept.iter().chain([&self.axis]).map(|axis| axis.strides).chain([self.offsets]);
-        match inner.strides[TERMS] {
-            0 => Access::Repeated,
-            1 if pairs.into_iter().all(|pair| pair[OUT] % config.width == pair[TERMS] % config.width) => {
-                Access::Aligned
-            }
-            1 => Access::Shifted,
-            _ => Access::Strided,
-        }
+        let mut pairs = self.kept.iter().chain([&self.axis]).map(|axis| axis.strides).chain([self.offsets]);
+        Access::of(inner.strides[TERMS], pairs.all(|pair| pair[OUT] % config.width == pair[TERMS] % config.width))
     }
-}
-
-/// The powers of two from `most` down.
-fn halvings(most: usize) -> impl Iterator<Item = usize> {
-    successors(Some(most), |width| (*width > 1).then_some(width / 2))
 }
 
 impl Plan {
@@ -210,7 +198,7 @@ mod tests {
     #[case([64, 151_936, 1], 256, 32, &[19])]
     #[case([1 << 20, 64, 1], 4, 4, &[])]
     #[case([1, 8192, 8192], 32, 1, &[32])]
-    #[case([1, 1 << 24, 3], 64, 8, &[32_768, 512, 8])]
+    #[case([1, 1 << 24, 3], 64, 8, &[16_384, 256, 4])]
     #[case([1, 2048, 256], 256, 1, &[])]
     fn plans(#[case] shape: [usize; 3], #[case] size: usize, #[case] lanes: usize, #[case] levels: &[usize]) {
         let capabilities = Capabilities { plane: Some(32), ..Capabilities::minimal() };

@@ -58,7 +58,7 @@ pub fn sort_pairs_in_place(
     payload.expect_shape(op, "payload", keys.shape())?;
     keys.expect_positions(op, 0)?;
     keys.expect_writable(op, "keys", &[])?;
-    payload.expect_writable(op, "payload", &[("`keys`", Some(keys))])?;
+    payload.expect_writable(op, "payload", &[("keys", Some(keys))])?;
     if keys.is_empty() {
         return Ok(());
     }
@@ -124,19 +124,30 @@ pub fn sort_indices(keys: &Tensor, indices: &Tensor, counter: Option<&Tensor>, o
 
 /// The checks that both sorts make, and their key.
 fn validate(op: Text, keys: &Tensor, counter: Option<&Tensor>, options: SortInPlace) -> Result<Key> {
-    keys.expect_form(op, "keys", keys.rank() == 1, "a list")?;
+    keys.expect_form(op, "keys", keys.rank() == 1, "a list, of rank 1")?;
     if let Some(counter) = counter {
-        expect_list(op, "counter", counter, keys)?;
+        expect_list(op, "counter", &as_list(counter), keys)?;
         let at = options.count_at;
-        expect_option(op, "count_at", at, at < counter.len(), "less than the counter's length")?;
+        expect_option(
+            op,
+            "count_at",
+            format_args!("{at} of {}", counter.len()),
+            at < counter.len(),
+            "within the counter",
+        )?;
     }
     key_of(op, "keys", keys, options.descending, options.bits)
+}
+
+/// A counter of rank 0 as one of rank 1.
+fn as_list(counter: &Tensor) -> Tensor {
+    if counter.rank() == 0 { counter.with(counter.layout.single()) } else { counter.clone() }
 }
 
 fn expect_list(op: Text, name: Text, list: &Tensor, lead: &Tensor) -> Result<()> {
     list.expect_beside(op, name, lead)?;
     list.expect_dtype(op, name, DType::U32)?;
-    list.expect_form(op, name, list.rank() == 1, "a list")
+    list.expect_form(op, name, list.rank() == 1, "a list, of rank 1")
 }
 
 /// A tensor, or a copy if it lies among those that are `written`, which may happen while it is still needed.
@@ -146,7 +157,7 @@ fn apart(x: &Tensor, written: &[&Tensor]) -> Result<Tensor> {
 
 /// The one element of a counter that a sort reads.
 fn count(counter: Option<&Tensor>, at: usize, written: &[&Tensor]) -> Result<Option<Tensor>> {
-    counter.map(|counter| apart(&counter.with(counter.layout.narrow(0, at, 1)), written)).transpose()
+    counter.map(|counter| apart(&counter.with(as_list(counter).layout.narrow(0, at, 1)), written)).transpose()
 }
 
 /// For a job of one row with a payload. `is_scratch` says that both are copies.

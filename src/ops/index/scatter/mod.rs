@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use self::launch::Call;
-use super::{expect_elementwise, indexed_axis, spliced};
+use super::{along_axis, expect_elementwise, indexed_axis};
 use crate::error::Text;
 use crate::kernels::numeric::Rule;
 use crate::ops::{elementwise::copy, validate::output};
-use crate::tensor::layout::{Dims, Layout};
 use crate::{DType, Result, Tensor};
 
 /// How [`scatter`](crate::scatter) combines an element with its updates.
@@ -117,10 +116,8 @@ fn scattering(
         expect_elementwise(op, x, indices, axis)?;
         indices.layout.clone()
     } else {
-        indices.expect_form(op, "indices", indices.rank() == 1, "a list")?;
-        let repeated =
-            Layout { strides: Dims::from_elem(0, x.rank()), offset: indices.layout.offset, ..x.layout.clone() };
-        spliced(&repeated, axis, (indices.shape(), indices.strides()))
+        indices.expect_form(op, "indices", indices.rank() == 1, "a list, of rank 1")?;
+        along_axis(&indices.layout, x.shape(), axis)
     };
     updates.expect_beside(op, "updates", x)?;
     updates.expect_dtype(op, "updates", x.dtype)?;

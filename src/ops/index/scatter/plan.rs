@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use crate::kernels::index::{BLOCK, Config, LIST, OUT};
 use crate::kernels::io::{Access, VEC128_BYTES};
-use crate::tensor::layout::{Axes, Axis, Dims, merge, volume};
+use crate::tensor::layout::{Axes, Axis, Dims, halvings, merge, volume};
 
 /// So few updates along the axis are compared with each other, which takes no sort.
 const FEW_UPDATES: usize = 32;
@@ -73,11 +73,9 @@ impl Plan {
         let mut plan = Self { items, config: problem.config, inside, outside, levels };
 
         let inner = plan.inner();
-        let mut widths =
-            successors(Some((VEC128_BYTES / size).min(MAX_SHARE)), |width| Some(width / 2)).take_while(|&w| w > 1);
         let fits =
             |&width: &usize| inner.extent.is_multiple_of(width) && plan.access(problem, OUT, width) == Access::Aligned;
-        let width = widths.find(fits).unwrap_or(1);
+        let width = halvings((VEC128_BYTES / size).min(MAX_SHARE)).find(fits).unwrap_or(1);
         // Each plane still takes whole lines.
         let vectors = (MAX_SHARE / width).min(MAX_VECTORS).min(1 << (inner.extent / width / 32).max(1).ilog2());
         plan.config = Config { width, vectors, ..plan.config };
@@ -93,12 +91,7 @@ impl Plan {
     pub fn access(&self, problem: &Problem, view: usize, width: usize) -> Access {
         let axes = self.inside.iter().skip(1).chain(&self.outside).chain([&problem.axis]);
         let mut starts = axes.map(|axis| axis.strides[view]).chain([problem.offsets[view]]);
-        match self.inner().strides[view] {
-            0 => Access::Repeated,
-            1 if starts.all(|start| start.is_multiple_of(width)) => Access::Aligned,
-            1 => Access::Shifted,
-            _ => Access::Strided,
-        }
+        Access::of(self.inner().strides[view], starts.all(|start| start.is_multiple_of(width)))
     }
 
     /// Between the vectors of a share, which is also the units along the inner axis.
