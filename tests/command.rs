@@ -266,7 +266,7 @@ fn bench_reads_a_windows_file_and_goes_on_after_a_failure() {
 #[test]
 fn bench_times_built_in_workloads_calls_and_permutations() {
     let folder = Folder::new();
-    let filters = ["call/", "random", "untile-bias", "unpack", "grad", "indices-1m-bitonic", "flat-k1000"];
+    let filters = ["call/", "random", "untile-bias", "unpack", "bilinear-grad", "indices-1m-bitonic", "flat-k1000"];
     let arguments = [&["bench", "--permutations", "2", "--json", "times.json"][..], &filters[..]].concat();
     assert_holds(&folder.cubeops(&arguments, 0).stdout, "over 2 random permutations: median");
     assert_eq!(folder.rows("times.json").len(), 9);

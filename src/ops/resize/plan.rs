@@ -262,11 +262,12 @@ impl<'a> Problem<'a> {
         // Larger patches idle fewer units, if enough of them are left to fill the device.
         let (lines, filter) = (extent(&self.dims[line + 1..]), dim.filter?);
         let is_large = lines * filter.extents().0 * channels * value >= tuning.parallelism * (64 << 10);
-        // Where shared memory is short, four patches fit with their gaps.
+        // Where shared memory is short, four patches of this size fit with their gaps. Bytes gain more from that than they
+        // lose by a smaller patch.
         let capacity = [
-            if tuning.short_of_shared {
+            if tuning.short_of_shared && self.sizes[0] == 1 {
                 15 << 10
-            } else if is_large {
+            } else if is_large && !tuning.short_of_shared {
                 32 << 10
             } else {
                 16 << 10

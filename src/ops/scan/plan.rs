@@ -11,7 +11,7 @@ use crate::{Capabilities, Tuning};
 
 /// The most elements that a unit holds, and the most vectors.
 const MAX_ELEMENTS: usize = 32;
-const MAX_ITEMS: usize = 16;
+const MAX_ITEMS: usize = 8;
 /// Vectors of a unit where a smaller tile serves.
 const FEW_ITEMS: usize = 4;
 /// The most words in the state of a vector's rows. A scan of more would not fit the least shared memory.
@@ -198,7 +198,7 @@ mod tests {
     #[case([64, 151_936, 1], 256, 32, &[19])]
     #[case([1 << 20, 64, 1], 4, 4, &[])]
     #[case([1, 8192, 8192], 32, 1, &[32])]
-    #[case([1, 1 << 24, 3], 64, 8, &[16_384, 256, 4])]
+    #[case([1, 1 << 24, 3], 64, 8, &[32_768, 512, 8])]
     #[case([1, 2048, 256], 256, 1, &[])]
     fn plans(#[case] shape: [usize; 3], #[case] size: usize, #[case] lanes: usize, #[case] levels: &[usize]) {
         let capabilities = Capabilities { plane: Some(32), ..Capabilities::minimal() };
