@@ -195,7 +195,8 @@ pub fn wrap(value: Bits, #[comptime] dtype: DType) -> Bits {
 #[cube]
 fn widen_half(half: u32, #[comptime] native: bool) -> u32 {
     if native {
-        u32::reinterpret(f32::cast_from(f16::reinterpret(u16::cast_from(half))))
+        // As one of a pair. By way of a `u16`, driver 580 crashes on the SPIR-V that adds a bias to a plane's sum.
+        u32::reinterpret(f32::cast_from(Vector::<f16, Const<2>>::reinterpret(half).extract(0usize)))
     } else {
         // With the three top exponent bits set, infinities and NaNs line up, and no f32 on the way is subnormal.
         let normal = f32::reinterpret((half << 13) | 0x7000_0000) * comptime!(2f32.powi(-112));

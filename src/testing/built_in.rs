@@ -226,6 +226,9 @@ impl Suite {
             json!({"op": "reduce", "kind": "sum", "axes": [0, 2], "keep_dims": true}),
             [("x", input(DType::I16, &[9, 5, 301]))],
         );
+        let shapes: [(&str, &[usize]); 3] = [("x", &[1, 768, 1]), ("weights", &[5, 768, 1]), ("bias", &[5, 1])];
+        let operands = shapes.map(|(name, shape)| (name, input(DType::F16, shape)));
+        self.add(json!({"op": "dense", "combine": "mul", "reduce": "sum"}), operands);
         for strategy in ["fused", "staged"] {
             self.add(
                 json!({"op": "dense", "combine": "add", "reduce": "mean", "strategy": strategy}),
