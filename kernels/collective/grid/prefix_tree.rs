@@ -86,8 +86,13 @@ impl PrefixTree {
         let (unit, stride) = (UNIT_POS as usize, comptime!(self.group.stride));
         let mut state = monoid.identity();
         let mut pending = unit / stride < count;
-        while pending {
-            pending = !self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
+        // No loop unless it may wait: CubeCL writes invalid SPIR-V for one whose condition becomes a constant.
+        if comptime!(self.looks_back) {
+            while pending {
+                pending = !self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
+            }
+        } else if pending {
+            self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
         }
         sync_cube();
         scan::<M>(monoid, &state, scratch, comptime!(self.group)).total
