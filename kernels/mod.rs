@@ -22,6 +22,7 @@ pub mod launch;
 pub mod numeric;
 pub mod reduce;
 pub mod resize;
+pub mod rows;
 pub mod scan;
 pub mod sort;
 pub mod top_k;

@@ -10,6 +10,7 @@ pub mod key;
 pub mod math;
 pub mod moments;
 pub mod operator;
+pub mod philox;
 pub mod power;
 pub mod reducer;
 pub mod scaled;

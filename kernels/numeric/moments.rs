@@ -68,8 +68,14 @@ impl Moments {
         Moments { count, centre, sum: a.0 + b.0, squares: a.1 + b.1 }
     }
 
+    /// The centre, and how far the mean is above it.
+    pub fn mean_in_parts(&self) -> (Real, Real) {
+        (self.centre, self.sum / self.count)
+    }
+
     pub fn mean(&self) -> Real {
-        self.centre + self.sum / self.count
+        let (centre, rest) = self.mean_in_parts();
+        centre + rest
     }
 
     /// The squared deviations from the mean, over `divisor`.

@@ -98,8 +98,9 @@ fn from_pair(pair: (Bits, Bits), #[comptime] reducer: Reducer) -> Sequence<Bits>
     state
 }
 
+/// The compiler's own exponential, where it has one. Its error grows with `x`, as that of a rounded difference does.
 #[cube]
-fn exp(x: Real, #[comptime] dtype: DType) -> Real {
+pub fn quick_exp(x: Real, #[comptime] dtype: DType) -> Real {
     if comptime!(dtype == DType::F64) {
         Real::reinterpret(functions::exp(Bits::reinterpret(x), false, dtype))
     } else {
@@ -129,7 +130,7 @@ fn combine_pairs(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer)
         Rule::LogSumExp => {
             // Once the greatest is not finite, the sum has no part in the result.
             let gap = select(a.0 == b.0, real(0.0f64), Real::reinterpret(a.0) - Real::reinterpret(b.0));
-            let fall = exp(-gap.abs(), dtype);
+            let fall = quick_exp(-gap.abs(), dtype);
             let (rises, x, y) = (gap < real(0.0f64), Real::reinterpret(a.1), Real::reinterpret(b.1));
             let takes = math::is_nan(b.0, dtype) || (rises && !math::is_nan(a.0, dtype));
             (select(takes, b.0, a.0), Bits::reinterpret(select(rises, y, x) + select(rises, x, y) * fall))
@@ -183,7 +184,7 @@ pub fn include(
             // Most terms are not far above the first, and only add to the sum.
             let gap = Real::reinterpret(own.0) - Real::reinterpret(value);
             if gap < real(8.0f64) && own.0 != value {
-                extra = Bits::reinterpret(Real::reinterpret(extra) + exp(gap, reducer.dtype));
+                extra = Bits::reinterpret(Real::reinterpret(extra) + quick_exp(gap, reducer.dtype));
             } else {
                 let both = combine_pairs((value, extra), own, reducer);
                 value = both.0;

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::{Graph, Leaf, Source};
+use super::{Expr, Graph, Leaf, Source};
+use crate::error::Text;
 use crate::kernels::expr::{ExpressionLaunch, Listing, Node, Program};
 use crate::kernels::numeric::UnaryOp;
 use crate::{Activation, BinaryOp, Capabilities, DType, Result, Tensor, tensor::layout::Layout};
@@ -135,4 +136,16 @@ impl Graph<'_> {
         }
         ExpressionLaunch { numbers: numbers.into_iter().collect(), program: Program::new(listing) }
     }
+}
+
+/// An expression of [supplied](Expr::supplied) values, which are stored as these `types`.
+pub(crate) fn compile_supplied(
+    op: Text,
+    expr: &Expr,
+    types: &[DType],
+    capabilities: &Capabilities,
+) -> Result<ExpressionLaunch> {
+    let mut graph = Graph::new(op);
+    let node = graph.add(expr, None)?;
+    Ok(graph.compile(types.iter().copied().enumerate(), [Root { node, stored: graph.dtype(node) }], capabilities))
 }

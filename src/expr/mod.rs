@@ -8,7 +8,7 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 use std::{fmt, slice};
 
-pub(crate) use self::code::{Input, Root};
+pub(crate) use self::code::{Input, Root, compile_supplied};
 pub(crate) use self::graph::{Graph, Leaf, Source};
 use crate::kernels::numeric::UnaryOp;
 use crate::ops::elementwise::map::{allocating, writing};

@@ -4,6 +4,7 @@ pub mod elementwise;
 pub mod index;
 pub mod reduce;
 pub mod resize;
+pub mod rows;
 pub mod scan;
 pub mod sort;
 mod terms;

@@ -11,9 +11,19 @@ const INTEGERS: [DType; 6] = [DType::I32, DType::U8, DType::I16, DType::U32, DTy
 
 pub fn workloads() -> Vec<Workload> {
     let mut suite = Suite(Vec::new());
-    [Suite::binary, Suite::map, Suite::resize, Suite::layout, Suite::sort, Suite::reduce, Suite::scan, Suite::index]
-        .iter()
-        .for_each(|add| add(&mut suite));
+    [
+        Suite::binary,
+        Suite::map,
+        Suite::resize,
+        Suite::layout,
+        Suite::sort,
+        Suite::reduce,
+        Suite::scan,
+        Suite::index,
+        Suite::rows,
+    ]
+    .iter()
+    .for_each(|add| add(&mut suite));
     suite.0
 }
 
@@ -215,6 +225,17 @@ impl Suite {
         for bins in [20_000, 33] {
             self.add(json!({"op": "bincount", "bins": bins}), [("x", input(DType::I32, &[9001]))]);
         }
+    }
+
+    fn rows(&mut self) {
+        self.add(json!({"op": "softmax", "axis": 1}), [("x", input(DType::F16, &[9, 197]))]);
+        self.add(json!({"op": "softmax", "axis": 0, "log": true}), [("x", input(DType::F32, &[40_000]))]);
+        let operands = [("x", &[6, 768][..]), ("weight", &[768]), ("bias", &[768])];
+        for (kind, dtype) in [("layer", DType::F32), ("rms", DType::BF16)] {
+            let operands = operands.map(|(name, shape)| (name, input(dtype, shape)));
+            self.add(json!({"op": "normalize", "kind": kind, "axes": [1]}), operands);
+        }
+        self.add(json!({"op": "random", "shape": [7, 33]}), [("state", input(DType::U32, &[4]))]);
     }
 
     fn reduce(&mut self) {

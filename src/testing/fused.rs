@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _, se
 use serde_json::Value;
 
 use super::Op;
-use super::reference::{Expected, Formula, Term, View, decode, encode};
+use super::reference::{self, Expected, Formula, Term, View, decode, encode};
 use crate::ops::elementwise::map::{allocating, writing};
 use crate::{Client, DType, Expr, Result, Tensor};
 
@@ -29,10 +29,17 @@ impl<'de> Deserialize<'de> for Op {
             (Self::Map(map), ..) if map.outputs.is_empty() => return Err(D::Error::custom("`outputs` is empty")),
             (op, None, None) => op,
             (Self::Reduce(options), Some(of), None) => Self::ReduceOf { options, of: of.into() },
+            (op @ (Self::Softmax { .. } | Self::Normalize(_)), Some(of), None) => {
+                Self::RowsOf { op: op.into(), of: of.into() }
+            }
             (op @ (Self::Upsample(_) | Self::Resize(_) | Self::Interpolate(_)), None, Some(then)) => {
                 Self::Then { resize: op.into(), then: then.into() }
             }
-            _ => return Err(D::Error::custom("only `reduce` takes `of`, and only a resize takes `then`")),
+            _ => {
+                return Err(D::Error::custom(
+                    "only `reduce`, `softmax` and `normalize` take `of`, and only a resize takes `then`",
+                ));
+            }
         };
         let row_major = row_major.map(bool::deserialize).transpose().map_err(D::Error::custom)?;
         Ok(if row_major == Some(true) && op.in_place().is_empty() { Self::RowMajor(op.into()) } else { op })
@@ -43,6 +50,7 @@ impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (inner, name, value) = match self {
             Self::ReduceOf { options, of } => (&Self::Reduce(options.clone()), "of", of.clone().into()),
+            Self::RowsOf { op, of } => (&**op, "of", of.clone().into()),
             Self::Then { resize: op, then } => (&**op, "then", then.clone().into()),
             Self::RowMajor(op) => (&**op, "row_major", Value::Bool(true)),
             _ => return Self::serialize(self, serializer),
@@ -58,7 +66,9 @@ impl Op {
     pub fn formulas(&self) -> Vec<&Formula> {
         match self {
             Self::Map(map) => map.outputs.values().collect(),
-            Self::ReduceOf { of: formula, .. } | Self::Then { then: formula, .. } => vec![formula],
+            Self::ReduceOf { of: formula, .. }
+            | Self::RowsOf { of: formula, .. }
+            | Self::Then { then: formula, .. } => vec![formula],
             Self::RowMajor(op) => op.formulas(),
             _ => Vec::new(),
         }
@@ -101,6 +111,42 @@ impl Op {
 
     pub(super) fn evaluate_into(&self, operands: &[Tensor], outputs: &[Tensor]) -> Result<()> {
         writing("map", &self.expressions(operands)?, &Vec::from_iter(outputs))
+    }
+
+    /// For a softmax or a norm: that operation, its input, and its weight and bias.
+    fn rowwise_arguments<'a>(&self, operands: &'a [Tensor]) -> Result<(&Self, Expr, &'a [Tensor])> {
+        Ok(match self {
+            Self::RowsOf { op, .. } => (op, self.expressions(operands)?.remove(0), &operands[self.names().len()..]),
+            _ => (self, Expr::from(&operands[0]), &operands[1..]),
+        })
+    }
+
+    pub(super) fn rowwise(&self, operands: &[Tensor]) -> Result<Tensor> {
+        match self.rowwise_arguments(operands)? {
+            (&Self::Softmax { axis, log: false }, x, _) => crate::softmax(x, axis),
+            (&Self::Softmax { axis, log: true }, x, _) => crate::log_softmax(x, axis),
+            (Self::Normalize(options), x, rest) => crate::normalize(x, rest.first(), rest.get(1), options),
+            _ => panic!("{self:?} is no softmax or norm"),
+        }
+    }
+
+    pub(super) fn rowwise_into(&self, operands: &[Tensor], out: &Tensor) -> Result<()> {
+        match self.rowwise_arguments(operands)? {
+            (&Self::Softmax { axis, log: false }, x, _) => crate::softmax_into(x, axis, out),
+            (&Self::Softmax { axis, log: true }, x, _) => crate::log_softmax_into(x, axis, out),
+            (Self::Normalize(options), x, rest) => crate::normalize_into(x, rest.first(), rest.get(1), options, out),
+            _ => panic!("{self:?} is no softmax or norm"),
+        }
+    }
+
+    /// The reference of `op`, a softmax or a norm, of this one's expression.
+    pub(super) fn rowwise_reference<'a>(&self, op: &Self, operands: &[View<'a>]) -> Expected<'a> {
+        let (x, parameter) = (self.terms(operands).remove(0), |i: usize| operands.get(self.names().len() + i).cloned());
+        match op {
+            &Self::Softmax { axis, log } => reference::softmax_of(x, axis, log),
+            Self::Normalize(options) => reference::normalize_of(x, parameter(0), parameter(1), options),
+            other => panic!("{other:?} is no softmax or norm"),
+        }
     }
 
     /// Its expressions, as the reference takes them.

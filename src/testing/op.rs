@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -11,8 +11,8 @@ use super::fused::Map;
 use super::reference::{self, Expected, Formula, View};
 use super::tolerance::Arithmetic;
 use crate::{
-    Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Reduce, ReduceOp, Resize, ResizeMode, Result,
-    Scan, ScanOp, Scatter, ScatterOp, Side, Sort, SortInPlace, SortIndices, Tensor, TopK, Untile, Upsample,
+    Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Normalize, Reduce, ReduceOp, Resize, ResizeMode,
+    Result, Scan, ScanOp, Scatter, ScatterOp, Side, Sort, SortInPlace, SortIndices, Tensor, TopK, Untile, Upsample,
     UpsampleMode,
 };
 
@@ -67,6 +67,21 @@ pub enum Op {
     Reduce(Reduce),
     Dense(Dense),
     Map(Map),
+    Softmax {
+        axis: isize,
+        #[serde(default)]
+        log: bool,
+    },
+    Normalize(Normalize),
+    Random {
+        shape: Vec<usize>,
+    },
+    /// A softmax or a norm of an expression.
+    #[serde(skip)]
+    RowsOf {
+        op: Box<Op>,
+        of: Formula,
+    },
     #[serde(skip)]
     ReduceOf {
         options: Reduce,
@@ -144,6 +159,9 @@ impl Op {
             Self::SearchSorted { .. } => (&["sorted", "values"], 2, &["out"]),
             Self::Dense(_) => (&["x", "weights", "bias"], 2, &["out"]),
             Self::Map(map) => (&names, names.len(), &Vec::from_iter(map.outputs.keys().map(String::as_str))),
+            Self::Normalize(_) => (&["x", "weight", "bias"], 1, &["out"]),
+            Self::Random { .. } => (&["state"], 1, &["out"]),
+            Self::RowsOf { op, .. } => (&[&names, &op.signature().operands[1..]].concat(), names.len(), &["out"]),
             Self::ReduceOf { .. } => (&names, names.len(), &["out"]),
             Self::Then { .. } => (&[&["x"], &names[1..]].concat(), names.len(), &["out"]),
             Self::RowMajor(op) => return op.signature(),
@@ -162,7 +180,11 @@ impl Op {
         for name in &operands[..required] {
             ensure!(named.contains_key(*name), "missing operand `{name}`");
         }
-        Ok(operands.iter().filter_map(|name| named.remove(*name)).collect())
+        let given = Vec::from_iter(operands.iter().map_while(|name| named.remove(*name)));
+        if let Some(name) = named.keys().next() {
+            bail!("operand `{name}` needs `{}`", operands[given.len()]);
+        }
+        Ok(given)
     }
 
     /// What it computes with so many operands, which decides its tolerance.
@@ -199,7 +221,10 @@ impl Op {
             },
             Self::Reduce(options) if options.axes.is_empty() => Arithmetic::Cast,
             Self::Map(_) | Self::Then { .. } => Arithmetic::Expression,
-            Self::RowMajor(op) => op.arithmetic(operands),
+            Self::RowMajor(op) | Self::RowsOf { op, .. } => op.arithmetic(operands),
+            Self::Softmax { log, .. } => Arithmetic::Softmax { log: *log },
+            Self::Normalize(_) => Arithmetic::Norm,
+            Self::Random { .. } => Arithmetic::None,
             Self::Reduce(options) | Self::ReduceOf { options, .. } => Arithmetic::Reduce(options.kind),
             Self::Dense(options) => Arithmetic::Dense(*options),
         }
@@ -247,6 +272,10 @@ impl Op {
                 self.names().into_iter().zip(operands.iter().cloned().map(Expected::from)).collect(),
                 options,
             ),
+            Self::Softmax { axis, log } => reference::softmax(x(), *axis, *log),
+            Self::Normalize(options) => reference::normalize(x(), second, third, options),
+            Self::RowsOf { op, .. } => self.rowwise_reference(op, operands),
+            Self::Random { shape } => reference::random(x(), shape),
             Self::RowMajor(op) => return op.reference(operands),
         }]
     }
@@ -291,6 +320,8 @@ impl Op {
             Self::Dense(options) => crate::dense(x(), &operands[1], third, *options),
             Self::Map(_) | Self::Then { .. } => return self.evaluate(client, operands),
             Self::ReduceOf { options, .. } => crate::reduce(&self.expressions(operands)?[0], options),
+            Self::Softmax { .. } | Self::Normalize(_) | Self::RowsOf { .. } => self.rowwise(operands),
+            Self::Random { shape } => crate::random(x(), shape),
             Self::RowMajor(op) => {
                 let like = |result: Tensor| result.allocate("row_major", result.dtype(), result.shape());
                 let outputs = super::record(false, || op.allocate(client, operands))
@@ -342,6 +373,8 @@ impl Op {
             Self::Dense(options) => crate::dense_into(x(), &operands[1], third, *options, out),
             Self::Map(_) | Self::Then { .. } => self.evaluate_into(operands, outputs),
             Self::ReduceOf { options, .. } => crate::reduce_into(&self.expressions(operands)?[0], options, out),
+            Self::Softmax { .. } | Self::Normalize(_) | Self::RowsOf { .. } => self.rowwise_into(operands, out),
+            Self::Random { .. } => crate::random_into(x(), out),
             Self::RowMajor(op) => op.write(operands, outputs),
         }
     }

@@ -21,6 +21,10 @@ pub enum Arithmetic {
     Reduce(ReduceOp),
     Dense(Dense),
     Expression,
+    Softmax {
+        log: bool,
+    },
+    Norm,
 }
 
 /// About how many input elements one element of a result rests on.
@@ -93,6 +97,9 @@ pub fn passes(op: &Op, operands: &[View], (k, result): (usize, &Expected), i: us
         Arithmetic::Reduce(ReduceOp::LogSumExp) => within(1.0, 4.0),
         Arithmetic::Reduce(_) if matches!(op, Op::ReduceOf { .. }) => within(16.0, MAGNITUDE),
         Arithmetic::Reduce(_) => matches(dtype, got, want, None),
+        Arithmetic::Softmax { log: false } => within(4.0, 1e-24),
+        Arithmetic::Softmax { log: true } => within(1.0, 2.0),
+        Arithmetic::Norm => within(4.0, 2.0 * MAGNITUDE),
         Arithmetic::Dense(dense) => {
             sum(16.0, MAGNITUDE * MAGNITUDE, if dense.reduce == Pool::Mean { 1.0 / terms } else { 1.0 })
         }

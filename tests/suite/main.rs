@@ -15,6 +15,7 @@ mod map;
 mod reduce;
 mod resize;
 mod robustness;
+mod rows;
 mod scan;
 mod sort;
 mod tensor;

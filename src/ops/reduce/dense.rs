@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{launch::Reduction, mean_rule, plan::axis};
-use crate::expr::{Graph, Input, Root};
+use crate::expr::{Input, compile_supplied};
 use crate::kernels::{
-    expr::ExpressionLaunch,
     numeric::{Reducer, Rule},
     reduce::StageArgs,
 };
@@ -157,12 +156,13 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
     let total = stored.total();
     let operand = |dtype: DType| Expr::supplied(if dtype.is_float() { total } else { dtype }).cast(total);
     let combine = if options.combine == Combine::Add { BinaryOp::Add } else { BinaryOp::Mul };
-    let terms = compile(x, &operand(stored).binary(combine, operand(stored)), &[weights.dtype, x.dtype])?;
+    let compile = |expr: &Expr, types: &[DType]| compile_supplied(OP, expr, types, capabilities);
+    let terms = compile(&operand(stored).binary(combine, operand(stored)), &[weights.dtype, x.dtype])?;
     let biased = bias.map_or_else(|| operand(total), |bias| operand(total) + operand(bias.dtype));
     let wrapped = if total.is_float() { biased } else { biased.cast(dtype) };
     let types = Vec::from_iter([total].into_iter().chain(bias.map(Tensor::dtype)));
     let then =
-        (bias.is_some() || options.activation.is_some()).then(|| compile(x, &wrapped.then(options.activation), &types));
+        (bias.is_some() || options.activation.is_some()).then(|| compile(&wrapped.then(options.activation), &types));
 
     let (reducer, operands) = (Reducer { rule, dtype: out.dtype }, &[Input::whole(weights), Input::whole(x)]);
     let reduction =
@@ -173,15 +173,4 @@ fn run(x: &Tensor, weights: &Tensor, bias: Option<&Tensor>, options: Dense, out:
         then.transpose()?,
     )?;
     Ok(result)
-}
-
-/// An expression of supplied values, which are stored as these `types`.
-fn compile(lead: &Tensor, expr: &Expr, types: &[DType]) -> Result<ExpressionLaunch> {
-    let mut graph = Graph::new(OP);
-    let node = graph.add(expr, None)?;
-    Ok(graph.compile(
-        types.iter().copied().enumerate(),
-        [Root { node, stored: graph.dtype(node) }],
-        lead.capabilities(),
-    ))
 }

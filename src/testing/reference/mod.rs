@@ -23,6 +23,7 @@ mod map;
 mod number;
 mod reduce;
 mod resize;
+mod rows;
 mod sort;
 mod taps;
 
@@ -33,4 +34,4 @@ pub use number::{Tolerance, decode, encode, matches, to_f64};
 pub use super::formula::{Formula, Operator};
 pub use crate::kernels::numeric::UnaryOp;
 
-pub use self::{binary::*, index::*, layout::*, map::*, reduce::*, resize::*, sort::*};
+pub use self::{binary::*, index::*, layout::*, map::*, reduce::*, resize::*, rows::*, sort::*};

@@ -1,0 +1,126 @@
+//! How a row is shared among units and cubes. Its vectors and tiles follow from its own length and type alone.
+
+use crate::kernels::collective::ReductionGroup;
+use crate::kernels::io::{Access, VEC128_BYTES};
+use crate::kernels::rows::{Config, Kind, OUT, SOURCES};
+use crate::tensor::layout::{Axes, Axis, halvings, merge, volume};
+use crate::{Capabilities, DType, Tuning};
+
+/// The most operands of the terms, and the views: the output, those, a weight and a bias.
+pub(super) const MAX_SOURCES: usize = 4;
+pub(super) const VIEWS: usize = SOURCES + MAX_SOURCES + 2;
+
+/// The vectors that a unit may hold. There are few choices, so that lengths share their kernels.
+const ITEMS: [usize; 9] = [1, 2, 3, 4, 6, 8, 16, 24, 32];
+/// More units could not each have the registers for their terms.
+const MAX_UNITS: usize = 512;
+/// Bytes of a row that a unit holds if the row has several tiles. Small ones spread a single row over the device.
+const TILE_BYTES: usize = 64;
+/// Each tile merges the statistics of at most so many.
+const MAX_PARTS: usize = 1024;
+
+/// Rows that are not empty.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub kind: Kind,
+    pub dtype: DType,
+    /// In any order: the axes that number the rows, and those within one.
+    pub kept: Axes<VIEWS>,
+    pub reduced: Axes<VIEWS>,
+    pub offsets: [usize; VIEWS],
+}
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub config: Config,
+    /// Merged. The second are over vectors.
+    pub rows: Axes<VIEWS>,
+    pub vectors: Axes<VIEWS>,
+    pub offsets: [usize; VIEWS],
+    /// Each view's stride within a vector.
+    pub steps: [usize; VIEWS],
+    pub tiles: usize,
+    /// A launch of its own merges the tiles' statistics.
+    pub merges: bool,
+}
+
+impl Plan {
+    pub fn new(problem: Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
+        let Problem { kind, dtype, mut kept, mut reduced, offsets } = problem;
+        kept.sort_by_key(|axis| axis.strides[OUT]);
+        reduced.sort_by_key(|axis| axis.strides[SOURCES].wrapping_sub(1));
+        let (rows, mut vectors) = (merge(kept), merge(reduced));
+        vectors.extend(vectors.is_empty().then_some(Axis::UNIT));
+        let Axis { extent, strides: steps } = vectors[0];
+        let width = halvings(VEC128_BYTES / dtype.size()).find(|&width| extent.is_multiple_of(width)).unwrap_or(1);
+        vectors[0] = Axis { extent: extent / width, strides: steps.map(|step| step * width) };
+
+        // A software driver compiles a few terms much sooner.
+        let held = if tuning.unrolls { 128 } else { 64 } / dtype.widened().size();
+        let (count, most) = (volume(&vectors), (held / width).max(1));
+        let inner = rows.first().filter(|inner| inner.strides[OUT] < steps[OUT] || count * width == 1);
+        // Neighbouring units take neighbouring memory: other rows if those are closer, and otherwise a cache line.
+        let line = if inner.is_some() { 1 } else { (128 / (width * dtype.size())).min(32) };
+        let size = count.div_ceil(most).max(line.min(count)).next_power_of_two();
+        let (units, plane) = (capabilities.units(), capabilities.plane);
+        let (group, items) = if size <= MAX_UNITS.min(capabilities.max_units as usize) {
+            let stride = inner.map_or(1, |inner| inner.extent.next_power_of_two().min(32).min(units.max(size) / size));
+            let items = ITEMS.into_iter().find(|&items| items * size >= count).expect("a unit holds 32 at most");
+            (ReductionGroup { units: units.max(size), stride, size, plane }, items)
+        } else {
+            (ReductionGroup { units, stride: 1, size: units, plane }, (TILE_BYTES / dtype.size() / width).min(most))
+        };
+        let tiles = count.div_ceil(group.size * items);
+        let config = Config { kind, dtype, group, items, width };
+        Self { config, rows, vectors, offsets, steps, tiles, merges: tiles > MAX_PARTS }
+    }
+
+    /// How a view's vectors lie.
+    pub fn access(&self, view: usize) -> Access {
+        let strides = self.rows.iter().chain(&self.vectors[1..]).map(|axis| axis.strides[view]);
+        let aligned = strides.chain([self.offsets[view]]).all(|start| start.is_multiple_of(self.config.width));
+        Access::of(self.steps[view], aligned)
+    }
+
+    pub fn cubes(&self) -> usize {
+        volume(&self.rows).div_ceil(self.config.group.units / self.config.group.size) * self.tiles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn plan([outer, len, inner]: [usize; 3], dtype: DType) -> Plan {
+        let axis = |extent, stride| Axis { extent, strides: [stride; VIEWS] };
+        let kept = Axes::from_slice(&[axis(inner, 1), axis(outer, len * inner)]);
+        let (reduced, offsets) = (Axes::from_slice(&[axis(len, inner)]), [0; VIEWS]);
+        let capabilities = Capabilities { plane: Some(32), max_units: 1024, ..Capabilities::minimal() };
+        Plan::new(Problem { kind: Kind::Softmax, dtype, kept, reduced, offsets }, &capabilities, Tuning::CUDA)
+    }
+
+    /// A row's units, each one's vectors, and its tiles.
+    #[rstest]
+    #[case([65_536, 768, 1], DType::BF16, [32, 3, 1])]
+    #[case([16_384, 4096, 1], DType::F16, [128, 4, 1])]
+    #[case([1000, 197, 1], DType::F16, [32, 8, 1])]
+    #[case([8, 21, 1 << 18], DType::F32, [1, 24, 1])]
+    #[case([1, 151_936, 1], DType::F32, [256, 4, 38])]
+    fn plans(#[case] shape: [usize; 3], #[case] dtype: DType, #[case] expected: [usize; 3]) {
+        let Plan { config, tiles, .. } = plan(shape, dtype);
+        assert_eq!([config.group.size, config.items, tiles], expected);
+    }
+
+    #[test]
+    fn what_orders_the_sums_of_a_row_does_not_depend_on_its_batch() {
+        for len in (1..600).chain((600..70_000).step_by(97)) {
+            let order = |outer, inner| {
+                let Plan { config, tiles, .. } = plan([outer, len, inner], DType::F16);
+                (config.width, (tiles > 1).then_some(config))
+            };
+            assert!([order(1000, 1), order(1, 7), order(3, 64)].iter().all(|other| *other == order(1, 1)), "{len}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Softmax, the norms, and random numbers.
+
+use cubeops::DType::{self, *};
+use cubeops::reference::Array;
+use cubeops::{Activation, Norm, Tensor};
+use rstest::rstest;
+use serde_json::json;
+
+use crate::harness::Profile::*;
+use crate::harness::{FLOATS, Op, Placement, Trial, Values, assert_refused, blank, client, sweep, sweep_as};
+
+fn kinds(axis: isize) -> [Op; 4] {
+    let softmax = |log| Op::Softmax { axis, log };
+    [softmax(false), softmax(true), Op::Normalize(Norm::Layer.over([axis])), Op::Normalize(Norm::Rms.over([axis]))]
+}
+
+#[test]
+fn softmax_of_any_type_axis_and_view() {
+    sweep("softmax", FLOATS.repeat(6), |t, dtype| {
+        let budget = t.pick(&[300, 40_000]);
+        let shape = t.shape(1..=4, budget);
+        let axis = t.within(0..=shape.len() - 1);
+        let op = Op::Softmax { axis: t.spell(axis, shape.len()), log: t.one_in(2) };
+        let placement = if t.one_in(8) { Placement::Broadcast } else { t.placement() };
+        let x = t.placed(dtype, &shape, Values::Ordinary, placement);
+        t.check(&op, &[x]);
+    });
+}
+
+#[test]
+fn norms_of_any_type_axes_and_view() {
+    sweep("norms", FLOATS.repeat(6), |t, dtype| {
+        let budget = t.pick(&[300, 40_000]);
+        let shape = t.shape(1..=4, budget);
+        let axes = Vec::from_iter((0..shape.len() as isize).filter(|_| t.one_in(2)));
+        let mut options = t.pick(&[Norm::Layer, Norm::Rms]).over(axes);
+        options.activation = t.pick(&[None, None, Some(Activation::Silu)]);
+        let operands = Vec::from_iter((0..t.within(1..=3)).map(|which| {
+            let shape = Vec::from_iter(shape.iter().map(|&len| if which > 0 && t.one_in(2) { 1 } else { len }));
+            let placement = t.placement();
+            t.placed(dtype, &shape, Values::Ordinary, placement)
+        }));
+        t.check(&Op::Normalize(options), &operands);
+    });
+}
+
+#[rstest]
+#[case::tiny_rows(&[700, 3], 1, "Rowwise")]
+#[case::short_rows(&[30, 768], 1, "Rowwise")]
+#[case::columns(&[21, 500], 0, "Rowwise")]
+#[case::long_rows(&[2, 40_001], 1, "TileStatistics")]
+fn every_geometry(#[case] shape: &[usize], #[case] axis: isize, #[case] kernel: &str) {
+    sweep_as((shape, axis), &[NoPlanes, Planes, Unrolled, Minimum], kinds(axis), |t, op| {
+        t.check_ordinary(&op, F32, &[shape], Placement::Dense);
+        t.expect(kernel);
+    });
+}
+
+#[test]
+fn a_row_of_very_many_tiles() {
+    sweep_as("many tiles", &[Native], [kinds(0)[2].clone()], |t, op| {
+        t.check_ordinary(&op, F32, &[&[4_200_001]], Placement::Dense);
+        t.expect("MergeStatistics");
+    });
+}
+
+#[rstest]
+fn masked_rows_and_rows_without_a_distribution(#[values(9, 40_000)] len: usize) {
+    sweep_as(("masked", len), &[Native], [false, true], |t, log| {
+        let x = Array::from_fn(F32, &[4, len], |i| match (i / len, len - i % len) {
+            (0, 1) => f64::NAN.into(),
+            (1, 1) => f64::INFINITY.into(),
+            (2, _) | (3, 4..) => f64::NEG_INFINITY.into(),
+            _ => t.uniform(-4.0..=4.0).into(),
+        });
+        t.check_dense(&Op::Softmax { axis: 1, log }, &[&x]);
+    });
+}
+
+#[rstest]
+fn a_layer_norm_of_large_activations(#[values(F16, F32)] dtype: DType) {
+    sweep_as(("large", dtype), &[Native], [768, 40_000], |t, len| {
+        let x = Array::from_fn(dtype, &[2, len], |_| t.uniform(3000.0..=3020.0).into());
+        t.check_dense(&kinds(1)[2], &[&x]);
+    });
+}
+
+#[test]
+fn rows_of_an_expression() {
+    let ops = [
+        json!({"op": "softmax", "axis": 1, "of": ["add", "x", "mask"]}),
+        json!({"op": "normalize", "kind": "rms", "axes": [1], "of": ["add", "x", "skip"]}),
+    ];
+    sweep("rows of", ops, |t, op| {
+        let op: Op = serde_json::from_value(op).unwrap();
+        let shapes: [&[usize]; 4] = [&[7, 200], &[200], &[200], &[7, 1]];
+        t.check_ordinary(&op, BF16, &shapes[..op.signature().operands.len()], Placement::Dense);
+    });
+}
+
+#[rstest]
+fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 33_001)] len: usize) {
+    sweep_as(("batches", len), &[Native], kinds(1), |t: &mut Trial, op| {
+        let x = t.placed(F32, &[37, len], Values::Ordinary, Placement::Dense).tensor;
+        let last_row = |batch: usize| {
+            let out = op.allocate(client(), &[x.slice(0, 37 - batch..).unwrap()]).unwrap().remove(0);
+            out.to_bytes().unwrap().split_off(4 * len * (batch - 1))
+        };
+        let alone = last_row(1);
+        assert!([2, 8, 37].into_iter().all(|batch| last_row(batch) == alone), "{op:?}");
+    });
+}
+
+#[test]
+fn random_numbers_in_any_view() {
+    sweep("random", 0..6, |t, _| {
+        let (shape, placement) = (t.shape(0..=3, 3000), t.placement());
+        let state = t.placed(U32, &[4], Values::Ordinary, placement);
+        t.check(&Op::Random { shape }, &[state]);
+    });
+}
+
+#[test]
+fn refusals() {
+    let (x, integers) = (blank(F32, &[3, 4]), blank(I32, &[4]));
+    let norm =
+        |weight: Option<&Tensor>, epsilon| cubeops::normalize(&x, weight, None, Norm::Rms.over([1]).epsilon(epsilon));
+    assert_refused!(cubeops::softmax(&integers, 0), Type);
+    assert_refused!(norm(Some(&integers), 0.0), TypeMismatch);
+    assert_refused!(cubeops::random(&integers, [2]), TypeMismatch);
+    assert_refused!(cubeops::softmax(&x, 2), Axes);
+    assert!(norm(None, -1.0).unwrap_err().to_string().contains("epsilon"));
+}
