@@ -20,7 +20,7 @@ const MAX_WORDS: usize = 8;
 const LINE: usize = 128;
 
 /// Words that a node of a look-back has to itself. Where nodes share a sector, writing one stalls the cubes that wait
-/// for the others: a long scan then takes 1.3 times as long on an H100.
+/// for the others: a long scan then takes 1.3 times as long on Hopper.
 const NODE_WORDS: usize = 16;
 
 /// Rows that are not empty. Strides and offsets are the output's, and then those of the terms' operand.
