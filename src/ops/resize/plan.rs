@@ -264,19 +264,15 @@ impl<'a> Problem<'a> {
         let is_large = lines * filter.extents().0 * channels * value >= tuning.parallelism * (64 << 10);
         // Where shared memory is short, four patches of this size fit with their gaps. Bytes gain more from that than they
         // lose by a smaller patch.
-        let capacity = [
-            if tuning.short_of_shared && self.sizes[0] == 1 {
-                15 << 10
-            } else if is_large && !tuning.short_of_shared {
-                32 << 10
-            } else {
-                16 << 10
-            },
-            8 << 10,
-        ]
-        .map(|bytes| bytes / value)
-        .into_iter()
-        .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
+        let preferred = match tuning.short_of_shared {
+            true if self.sizes[0] == 1 => 15 << 10,
+            false if is_large => 32 << 10,
+            _ => 16 << 10,
+        };
+        let capacity = [preferred, 8 << 10]
+            .map(|bytes| bytes / value)
+            .into_iter()
+            .find(|&values| banked_len(values) * value <= capabilities.shared_bytes)?;
 
         // Several lines to a patch, so that the inputs which neighbours share come from the first-level cache.
         let vectors = |columns: usize| (filter.footprint(columns) * channels + width - 1).div_ceil(width);

@@ -90,7 +90,7 @@ fn statistics(terms: &Terms, plan: &Plan, rows: &dyn Fn(&mut Launch) -> RowsLaun
     let arguments = TileStatisticsLaunch { rows: rows(&mut launch), parts };
     // SAFETY: rows and vectors are clamped to their counts, and each tile has room for its statistics.
     unsafe { launch.run::<TileStatistics>(Grid { cubes: plan.cubes(), units }, arguments) }?;
-    if !plan.merges {
+    if !plan.merges() {
         return Ok(tiles);
     }
     let (whole, mut launch) = (table(1)?, Launch::new(lead));

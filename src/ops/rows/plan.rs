@@ -40,8 +40,6 @@ pub(super) struct Plan {
     /// Each view's stride within a vector.
     pub steps: [usize; VIEWS],
     pub tiles: usize,
-    /// A launch of its own merges the tiles' statistics.
-    pub merges: bool,
 }
 
 impl Plan {
@@ -72,7 +70,12 @@ impl Plan {
         };
         let tiles = count.div_ceil(group.size * items);
         let config = Config { kind, dtype, group, items, width };
-        Self { config, rows, vectors, offsets, steps, tiles, merges: tiles > MAX_PARTS }
+        Self { config, rows, vectors, offsets, steps, tiles }
+    }
+
+    /// Whether a launch of its own merges the tiles' statistics.
+    pub fn merges(&self) -> bool {
+        self.tiles > MAX_PARTS
     }
 
     /// How a view's vectors lie.

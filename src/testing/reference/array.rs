@@ -213,6 +213,6 @@ pub(super) fn unravel<Shape: AsMut<[usize]>>(mut i: usize, mut shape: Shape) -> 
 }
 
 /// The row-major index of coordinates.
-pub(super) fn ravel<const RANK: usize>(coordinates: [usize; RANK], shape: [usize; RANK]) -> usize {
-    coordinates.iter().zip(shape).fold(0, |i, (coordinate, extent)| i * extent + coordinate)
+pub(super) fn ravel<Shape: AsRef<[usize]>>(coordinates: Shape, shape: Shape) -> usize {
+    coordinates.as_ref().iter().zip(shape.as_ref()).fold(0, |i, (coordinate, extent)| i * extent + coordinate)
 }

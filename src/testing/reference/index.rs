@@ -24,7 +24,7 @@ fn named(indices: &View, i: usize, extent: usize) -> Option<usize> {
 fn moved(i: usize, corner: &[usize], whole: &[usize], axis: usize, place: usize) -> usize {
     let mut at = unravel(i, corner.to_vec());
     at[axis] = place;
-    at.iter().zip(whole).fold(0, |i, (coordinate, extent)| i * extent + coordinate)
+    ravel(&at[..], whole)
 }
 
 /// The result of [`scan`](crate::scan).

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::array::{Expected, View, count, resolve, unravel};
+use super::array::{Expected, View, count, ravel, resolve, unravel};
 use super::binary::finish;
 use super::number::{encode, to_f64};
 use super::{Formula, Term};
@@ -90,7 +90,7 @@ fn rowwise<'a>(
         let element = |j| {
             let mut at = at.clone();
             axes.iter().zip(unravel(j, extents.clone())).for_each(|(&axis, place)| at[axis] = place);
-            to_f64(x.value(at.iter().zip(&shape).fold(0, |index, (place, extent)| index * extent + place)))
+            to_f64(x.value(ravel(&at, &shape)))
         };
         let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
         let row = &rows[kept.fold(0, |row, axis| row * shape[axis] + at[axis])];
