@@ -9,7 +9,7 @@ from pathlib import Path
 Times = dict[str, dict[str, float]]
 
 CUDA, VULKAN, FLOOR = "cuda:0", "vulkan:0", "floor"
-PEERS = ["PyTorch", "torch.compile", "CUB"]
+PEERS = ["PyTorch", "torch.compile", "CUB", "FlashInfer"]
 HEADLINES = [
     "binary/add-f32",
     "permute/2d-f32",
@@ -50,24 +50,35 @@ def against(value: float, limit: float) -> str:
     return f"{value:.2f}" if round(value, 2) <= limit else f"**{value:.2f}**"
 
 
+def vulkan_limit(name: str, cuda_micros: float) -> float:
+    """The most that Vulkan's time may be, over CUDA's. A job under 50 µs may take 6 µs more."""
+    if name in ("sort/flat-1m", "sort/flat-64m"):
+        ratio = 1.4
+    elif name.startswith(("sort/", "topk/", "scan/", "select/", "sample/")):
+        ratio = 2
+    else:
+        ratio = 1.2
+    return round(ratio + 6 / cuda_micros, 2) if cuda_micros < 50 else ratio
+
+
 def workloads(folder: Path) -> str:
-    times = read(folder, "main", "pytorch", "cub")
+    times = read(folder, "main", "pytorch", "cub", "flashinfer")
     targets = json.loads(Path(__file__).with_name("targets.json").read_text())
     rows = []
     for name, (limit, base) in targets.items():
         entry = times[name]
         base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
         reached = against(entry[CUDA] / base_time, limit)
-        vulkan_limit = 2 if name.startswith(("sort/", "topk/", "scan/", "select/")) else 1.2
+        vulkan = against(entry[VULKAN] / entry[CUDA], vulkan_limit(name, entry[CUDA]))
         rows.append(
             [f"`{name}`", *(figure(entry.get(column)) for column in [FLOOR, CUDA, VULKAN, *PEERS])]
-            + [f"{limit} × {base}", reached, against(entry[VULKAN] / entry[CUDA], vulkan_limit)]
+            + [f"{limit} × {base}", reached, vulkan]
         )
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
 
 
 def headlines(folder: Path) -> str:
-    times, columns = read(folder, "main", "pytorch", "cub"), [FLOOR, CUDA, VULKAN, *PEERS]
+    times, columns = read(folder, "main", "pytorch", "cub", "flashinfer"), [FLOOR, CUDA, VULKAN, *PEERS]
     rows = [[f"`{name}`", *(figure(times[name].get(column)) for column in columns)] for name in HEADLINES]
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS], rows)
 
@@ -99,7 +110,7 @@ def sort_sizes(folder: Path) -> str:
 
 def nearby(folder: Path) -> str:
     rows = []
-    for name, entry in read(folder, "nearby", "pytorch-nearby", "cub-nearby").items():
+    for name, entry in read(folder, "nearby", "pytorch-nearby", "cub-nearby", "flashinfer-nearby").items():
         peers = [entry[peer] for peer in PEERS if peer in entry]
         best = f"{entry[CUDA] / min(peers):.2f}" if peers else ""
         rows.append([f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}", best])

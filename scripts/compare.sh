@@ -4,7 +4,8 @@
 #   scripts/compare.sh [measure|publish] [FOLDER]
 #
 # With no step it takes both. FOLDER holds the measurements, and CUBEOPS and BURN_PEER name programs that are
-# already built.
+# already built. To measure, FLASHINFER_INCLUDE and CCCL_INCLUDE name the folders of headers that
+# `benches/peers/flashinfer.py --help` describes, or FLASHINFER_PEER names a library that it built from them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,6 +26,11 @@ burn_peer() {
 
 if [ "$step" != publish ]; then
     mkdir -p "$results"
+    if [ -z "${FLASHINFER_PEER:-}" ]; then
+        FLASHINFER_PEER=$results/flashinfer.so
+        python3 benches/peers/flashinfer.py --build-only --library "$FLASHINFER_PEER" \
+            --include "${FLASHINFER_INCLUDE:?set it or FLASHINFER_PEER}" --include "${CCCL_INCLUDE:?set it or FLASHINFER_PEER}"
+    fi
     "$CUBEOPS" bench --device cuda --device vulkan --json "$results/main.json"
     "$CUBEOPS" bench random --permutations 100 --device cuda --json "$results/permutations.json"
     for set in nearby sort-sizes; do
@@ -33,6 +39,8 @@ if [ "$step" != publish ]; then
     python3 benches/peers/cub.py --json "$results/cub.json"
     python3 benches/peers/cub.py --workloads benches/sort-sizes.json --json "$results/cub-sizes.json"
     python3 benches/peers/cub.py --workloads benches/nearby.json --json "$results/cub-nearby.json"
+    python3 benches/peers/flashinfer.py --library "$FLASHINFER_PEER" --json "$results/flashinfer.json"
+    python3 benches/peers/flashinfer.py --library "$FLASHINFER_PEER" --workloads benches/nearby.json --json "$results/flashinfer-nearby.json"
     python3 benches/peers/pytorch.py --json "$results/pytorch.json"
     python3 benches/peers/pytorch.py sort/ topk/ scan/ index/ --workloads benches/nearby.json --modes eager --json "$results/pytorch-nearby.json"
     for runtime in cuda wgpu; do
@@ -41,7 +49,7 @@ if [ "$step" != publish ]; then
 fi
 
 if [ "$step" != measure ]; then
-    "$CUBEOPS" bench --from "$results/main.json" --peers "$results"/{pytorch,cub,burn-cuda,burn-wgpu}.json \
+    "$CUBEOPS" bench --from "$results/main.json" --peers "$results"/{pytorch,cub,flashinfer,burn-cuda,burn-wgpu}.json \
         --chart docs/comparison.svg >/dev/null
     python3 benches/publish.py "$results" backends.md docs/performance.md
 fi

@@ -4,44 +4,23 @@
 import contextlib
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from timing import DTYPES, capture, median_micros, random_operands
 from torch import Tensor
+from workloads import Options, Report, Workload, command_line, load
 
-from workloads import Report, Workload, command_line, load
-
-Options = dict[str, Any]
 Kernel = Callable[..., Any]
 
-REPLAYS = 11
 MAX_WORKERS = 16
-
-# PyTorch hardly computes with unsigned types past u8, so signed ones of their width stand in.
-DTYPES = {
-    "bool": torch.bool,
-    "u8": torch.uint8,
-    "i8": torch.int8,
-    "u16": torch.int16,
-    "i16": torch.int16,
-    "u32": torch.int32,
-    "i32": torch.int32,
-    "u64": torch.int64,
-    "i64": torch.int64,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-}
 
 ACTIVATIONS: dict[str | None, Kernel] = {
     None: lambda x: x,
@@ -298,10 +277,63 @@ def search_sorted(op: Options) -> Kernel:
     return lambda sorted, values: torch.searchsorted(sorted, values, right=right, out_int32=True)
 
 
+def softmax(op: Options) -> Kernel:
+    function, axis = F.log_softmax if op.get("log") else F.softmax, op["axis"]
+    return lambda x: function(x, axis)
+
+
+def normalize(op: Options) -> Kernel:
+    layer, epsilon = op["kind"] == "layer", op.get("epsilon", 1e-5)
+    norm: Kernel = F.layer_norm if layer else F.rms_norm
+    activate = ACTIVATIONS[op.get("activation")]
+
+    def kernel(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+        axes = sorted([axis % x.dim() for axis in op["axes"]])
+        last, shape = list(range(x.dim() - len(axes), x.dim())), [x.shape[axis] for axis in axes]
+        affine = [list(t.shape) for t in (weight, bias) if t is not None]
+        if axes == last and all(s == shape for s in affine) and (layer or bias is None):
+            return activate(norm(x, shape, *([weight, bias] if layer else [weight]), epsilon))
+        # A group norm is on a view of [batch, groups, channels of a group, ...].
+        channels = [*x.shape[1:3]] + [1] * (x.dim() - 3)
+        if layer and axes == last and last[:1] == [2] and all(s == channels for s in affine):
+            weight, bias = [None if t is None else t.flatten() for t in (weight, bias)]
+            y = F.group_norm(x.flatten(1, 2), x.shape[1], weight, bias, epsilon)
+            return activate(y).view(x.shape)
+        y = norm(x.movedim(axes, last), shape, eps=epsilon).movedim(last, axes)
+        y = y if weight is None else y * weight
+        return activate(y if bias is None else y + bias)
+
+    return kernel
+
+
+def sample(op: Options) -> Kernel:
+    """Draws by an exponential race, as `torch.multinomial` does, so `uniform` goes unused."""
+    temperature, k = op.get("temperature", 1), op.get("top_k", 0)
+    top_p, min_p = op.get("top_p", 1), op.get("min_p", 0)
+
+    def kernel(logits: Tensor, uniform: Tensor) -> Tensor:
+        if temperature <= 0:
+            return logits.argmax(1)
+        tokens = None
+        if 0 < k < logits.shape[1]:
+            logits, tokens = logits.topk(k)
+        elif top_p < 1:
+            logits, tokens = logits.sort(descending=True)
+        shares = F.softmax(logits / temperature, 1, dtype=torch.float32)
+        if top_p < 1:
+            shares = shares.masked_fill(shares.cumsum(1) - shares >= top_p, 0)
+        if min_p > 0:
+            shares = shares.masked_fill(shares < min_p * shares.amax(1, keepdim=True), 0)
+        winners = (shares / torch.empty_like(shares).exponential_()).argmax(1, keepdim=True)
+        return (winners if tokens is None else tokens.gather(1, winners))[:, 0]
+
+    return kernel
+
+
 # These need a count on the host, which no graph can hold.
 UNTIMED = {"compress", "nonzero", "bincount", "sort_pairs_in_place"}
-# torch.compile calls the eager kernels for these.
-EAGER_ONLY = {op.__name__: op for op in (sort, top_k, sort_indices)}
+# torch.compile calls the eager kernels for these, or for most of their work.
+EAGER_ONLY = {op.__name__: op for op in (sort, top_k, sort_indices, sample)}
 OPERATIONS = EAGER_ONLY | {
     op.__name__: op
     for op in (
@@ -322,6 +354,8 @@ OPERATIONS = EAGER_ONLY | {
         scatter,
         scatter_elements,
         search_sorted,
+        softmax,
+        normalize,
     )
 }
 OPERATIONS["map"] = map_
@@ -332,10 +366,11 @@ def operation(op: Options) -> Kernel:
     plain = OPERATIONS[op["op"]](
         {k: v for k, v in op.items() if k not in ("of", "then", "row_major")}
     )
+    beside = ("weight", "bias") if op["op"] == "normalize" else ()
 
     def kernel(**operands: Any) -> Any:
         if "of" in op:
-            result = plain(evaluate(op["of"], operands))
+            result = plain(evaluate(op["of"], operands), *[operands.get(name) for name in beside])
         elif "then" in op:
             result = evaluate(op["then"], operands | {"y": plain(operands["x"].float())})
         else:
@@ -347,26 +382,11 @@ def operation(op: Options) -> Kernel:
     return kernel
 
 
-def random_tensor(spec: dict[str, Any]) -> Tensor:
-    dtype, shape, strides = DTYPES[spec["dtype"]], spec["shape"], spec.get("strides")
-    stored = [1 + sum((n - 1) * s for n, s in zip(shape, strides))] if strides else shape
-    if dtype.is_floating_point:
-        data = torch.empty(stored, dtype=dtype, device="cuda")
-        data = data.uniform_(*spec["range"]) if "range" in spec else data.normal_()
-    else:
-        default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
-        low, high = spec.get("range", default)
-        data = torch.randint(low, high, stored, dtype=dtype, device="cuda")
-    data = data.sort().values if spec.get("sorted") else data
-    return data.as_strided(shape, strides) if strides else data
-
-
 def prepare(workload: Workload, compiled: bool) -> Callable[[], Any]:
     """The workload's kernel, bound to seeded operands."""
     op = workload["op"]
     kernel = operation(op)
-    torch.manual_seed(0)
-    operands = {name: random_tensor(spec) for name, spec in workload["inputs"].items()}
+    operands = random_operands(workload)
     if "counter" in operands:  # PyTorch needs the count on the host, so it is read untimed.
         count = int(operands.pop("counter")[op.get("count_at", 0)])
         operands["indices"] = operands["indices"][:count]
@@ -379,21 +399,7 @@ def prepare(workload: Workload, compiled: bool) -> Callable[[], Any]:
 
 def time_replays(workload: Workload, compiled: bool) -> float:
     run = prepare(workload, compiled)
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        run()  # Compiling, tuning and loading cannot happen during capture.
-        with torch.cuda.graph(graph, stream=stream):
-            run()
-    graph.replay()
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
-    # Stall the device for a millisecond or so: the host gets ahead, and its launches go untimed.
-    torch.cuda._sleep(2_000_000)
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
+    return median_micros(capture(run))
 
 
 def compile_once(workload: Workload) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 Workload = dict[str, Any]
+Options = dict[str, Any]
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
@@ -49,7 +50,7 @@ class Report:
         name = workload["name"]
         try:
             micros = time(workload)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - a peer may raise anything, and the rest must run
             self.failed = True
             reason = " ".join(str(error).split())[:400]
             print(f"{name} ({device}): {type(error).__name__}: {reason}", file=sys.stderr)

@@ -1,0 +1,72 @@
+"""What the peers that run under PyTorch share: seeded operands, and the timing of CUDA graphs."""
+
+import statistics
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from workloads import Workload
+
+REPLAYS = 11
+
+# PyTorch hardly computes with unsigned types past u8, so signed ones of their width stand in.
+DTYPES = {
+    "bool": torch.bool,
+    "u8": torch.uint8,
+    "i8": torch.int8,
+    "u16": torch.int16,
+    "i16": torch.int16,
+    "u32": torch.int32,
+    "i32": torch.int32,
+    "u64": torch.int64,
+    "i64": torch.int64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+}
+
+
+def random_tensor(spec: dict[str, Any]) -> Tensor:
+    dtype, shape, strides = DTYPES[spec["dtype"]], spec["shape"], spec.get("strides")
+    stored = [1 + sum((n - 1) * s for n, s in zip(shape, strides))] if strides else shape
+    if dtype.is_floating_point:
+        data = torch.empty(stored, dtype=dtype, device="cuda")
+        data = data.uniform_(*spec["range"]) if "range" in spec else data.normal_()
+    else:
+        default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
+        low, high = spec.get("range", default)
+        data = torch.randint(low, high, stored, dtype=dtype, device="cuda")
+    data = data.sort().values if spec.get("sorted") else data
+    return data.as_strided(shape, strides) if strides else data
+
+
+def random_operands(workload: Workload) -> dict[str, Tensor]:
+    torch.manual_seed(0)
+    return {name: random_tensor(spec) for name, spec in workload["inputs"].items()}
+
+
+def capture(run: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    """The graph does not keep the operands of `run` alive."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        run()  # Compiling, tuning and loading cannot happen during capture.
+        with torch.cuda.graph(graph, stream=stream):
+            run()
+    torch.cuda.synchronize()
+    return graph
+
+
+def median_micros(graph: torch.cuda.CUDAGraph) -> float:
+    graph.replay()
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+    # Stall the device for a millisecond or so: the host gets ahead, and its launches go untimed.
+    torch.cuda._sleep(2_000_000)
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
