@@ -23,6 +23,7 @@ pub mod numeric;
 pub mod reduce;
 pub mod resize;
 pub mod rows;
+pub mod sample;
 pub mod scan;
 pub mod sort;
 pub mod top_k;

@@ -51,6 +51,7 @@ pub use self::ops::rows::{
     Norm, Normalize, log_softmax, log_softmax_into, normalize, normalize_into, random, random_into, softmax,
     softmax_into,
 };
+pub use self::ops::sample::{Sample, Setting, sample, sample_into};
 pub use self::ops::scan::{Scan, ScanOp, scan, scan_into};
 pub use self::ops::sort::{
     Algorithm, Sort, SortInPlace, SortIndices, argsort, sort, sort_indices, sort_into, sort_pairs, sort_pairs_in_place,

@@ -5,6 +5,7 @@ pub mod index;
 pub mod reduce;
 pub mod resize;
 pub mod rows;
+pub mod sample;
 pub mod scan;
 pub mod sort;
 mod terms;

@@ -236,6 +236,12 @@ impl Suite {
             self.add(json!({"op": "normalize", "kind": kind, "axes": [1]}), operands);
         }
         self.add(json!({"op": "random", "shape": [7, 33]}), [("state", input(DType::U32, &[4]))]);
+        let shares = Input { range: Some([0.0.into(), 1.0.into()]), ..input(DType::F32, &[5]) };
+        for (dtype, len, top_k) in [(DType::F32, 20_001, 9000), (DType::BF16, 20_000, 40), (DType::F16, 97, 0)] {
+            let operands =
+                [("logits", input(dtype, &[5, len])), ("uniform", shares.clone()), ("top_p", shares.clone())];
+            self.add(json!({"op": "sample", "temperature": 0.7, "top_k": top_k, "min_p": 0.001}), operands);
+        }
     }
 
     fn reduce(&mut self) {

@@ -91,7 +91,7 @@ impl Case {
             (rtol, atol) => Some(Tolerance { rtol: rtol.unwrap_or(0.0), atol: atol.unwrap_or(0.0) }),
         };
         // The names in an expression are arguments. Those of any other operation are part of the format.
-        let operands =
+        let (op, operands) =
             op.in_order(operands).map_err(|error| if op.formulas().is_empty() { error } else { refusal(error) })?;
         Ok(Self { job: Job { operands, op }, answers, tolerance, refused })
     }

@@ -13,6 +13,7 @@ pub mod job;
 pub mod op;
 #[warn(missing_docs)]
 pub mod reference;
+pub mod sampling;
 pub mod shrink;
 mod spread;
 pub mod tolerance;

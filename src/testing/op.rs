@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::fused::Map;
 use super::reference::{self, Expected, Formula, View};
+use super::sampling::Sampling;
 use super::tolerance::Arithmetic;
 use crate::{
     Activation, Binary, Client, Dense, Interpolate, InterpolateMode, Normalize, Reduce, ReduceOp, Resize, ResizeMode,
@@ -76,6 +77,7 @@ pub enum Op {
     Random {
         shape: Vec<usize>,
     },
+    Sample(Sampling),
     /// A softmax or a norm of an expression.
     #[serde(skip)]
     RowsOf {
@@ -161,6 +163,7 @@ impl Op {
             Self::Map(map) => (&names, names.len(), &Vec::from_iter(map.outputs.keys().map(String::as_str))),
             Self::Normalize(_) => (&["x", "weight", "bias"], 1, &["out"]),
             Self::Random { .. } => (&["state"], 1, &["out"]),
+            Self::Sample(options) => (&options.operands(), options.operands().len(), &["tokens"]),
             Self::RowsOf { op, .. } => (&[&names, &op.signature().operands[1..]].concat(), names.len(), &["out"]),
             Self::ReduceOf { .. } => (&names, names.len(), &["out"]),
             Self::Then { .. } => (&[&["x"], &names[1..]].concat(), names.len(), &["out"]),
@@ -170,9 +173,14 @@ impl Op {
         Signature { operands: operands.to_vec(), required, results: results.to_vec() }
     }
 
-    /// Named operands in their order. Refuses one that the operation does not take, and the lack of one that it needs.
-    pub fn in_order<T>(&self, mut named: BTreeMap<String, T>) -> anyhow::Result<Vec<T>> {
-        let Signature { operands, required, .. } = self.signature();
+    /// The operation that takes some named operands, and those in its order. Refuses one that it cannot take, and the
+    /// lack of one that it needs.
+    pub fn in_order<T>(&self, mut named: BTreeMap<String, T>) -> anyhow::Result<(Self, Vec<T>)> {
+        let mut op = self.clone();
+        if let Self::Sample(options) = if let Self::RowMajor(op) = &mut op { op } else { &mut op } {
+            options.adopt(|name| named.contains_key(name))?;
+        }
+        let Signature { operands, required, .. } = op.signature();
         self.formulas().into_iter().flat_map(Formula::parts).try_for_each(Formula::expect_valid)?;
         for name in named.keys() {
             ensure!(operands.contains(&name.as_str()), "unknown operand `{name}`, expected {}", operands.join(", "));
@@ -184,7 +192,7 @@ impl Op {
         if let Some(name) = named.keys().next() {
             bail!("operand `{name}` needs `{}`", operands[given.len()]);
         }
-        Ok(given)
+        Ok((op, given))
     }
 
     /// What it computes with so many operands, which decides its tolerance.
@@ -225,6 +233,7 @@ impl Op {
             Self::Softmax { log, .. } => Arithmetic::Softmax { log: *log },
             Self::Normalize(_) => Arithmetic::Norm,
             Self::Random { .. } => Arithmetic::None,
+            Self::Sample(_) => Arithmetic::Draw,
             Self::Reduce(options) | Self::ReduceOf { options, .. } => Arithmetic::Reduce(options.kind),
             Self::Dense(options) => Arithmetic::Dense(*options),
         }
@@ -276,6 +285,10 @@ impl Op {
             Self::Normalize(options) => reference::normalize(x(), second, third, options),
             Self::RowsOf { op, .. } => self.rowwise_reference(op, operands),
             Self::Random { shape } => reference::random(x(), shape),
+            Self::Sample(options) => {
+                let draws = Vec::from_iter((0..x().shape()[0]).map(|row| options.draw(operands, row)));
+                reference::sample(x(), move |row| draws[row])
+            }
             Self::RowMajor(op) => return op.reference(operands),
         }]
     }
@@ -322,6 +335,7 @@ impl Op {
             Self::ReduceOf { options, .. } => crate::reduce(&self.expressions(operands)?[0], options),
             Self::Softmax { .. } | Self::Normalize(_) | Self::RowsOf { .. } => self.rowwise(operands),
             Self::Random { shape } => crate::random(x(), shape),
+            Self::Sample(options) => crate::sample(x(), &operands[1], options.options(operands)),
             Self::RowMajor(op) => {
                 let like = |result: Tensor| result.allocate("row_major", result.dtype(), result.shape());
                 let outputs = super::record(false, || op.allocate(client, operands))
@@ -375,6 +389,7 @@ impl Op {
             Self::ReduceOf { options, .. } => crate::reduce_into(&self.expressions(operands)?[0], options, out),
             Self::Softmax { .. } | Self::Normalize(_) | Self::RowsOf { .. } => self.rowwise_into(operands, out),
             Self::Random { .. } => crate::random_into(x(), out),
+            Self::Sample(options) => crate::sample_into(x(), &operands[1], options.options(operands), out),
             Self::RowMajor(op) => op.write(operands, outputs),
         }
     }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::fused::Map;
 use super::op::{Backward, InPlace, Op};
 use super::record;
 use super::reference::resolve;
@@ -30,7 +31,9 @@ pub fn shrink(workload: &Workload, elements: usize, client: &Client) -> Workload
         };
         let op = if let Op::RowMajor(op) = &mut small.op { op } else { &mut small.op };
         match op {
-            Op::Map(map) => map.shape = capped(&Input::dense(DType::U8, &map.shape), cap).shape,
+            Op::Map(Map { shape, .. }) | Op::Random { shape } => {
+                *shape = capped(&Input::dense(DType::U8, shape), cap).shape;
+            }
             Op::Then { resize, .. } => {
                 follow(resize, &workload.inputs, &mut small.inputs);
                 // The other operands broadcast to the result.

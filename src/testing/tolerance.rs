@@ -25,6 +25,7 @@ pub enum Arithmetic {
         log: bool,
     },
     Norm,
+    Draw,
 }
 
 /// About how many input elements one element of a result rests on.
@@ -78,6 +79,7 @@ pub fn passes(op: &Op, operands: &[View], (k, result): (usize, &Expected), i: us
             error == f64::INFINITY || matches(dtype, got, want, Some(tolerance))
         }
         Arithmetic::Filter if dtype.is_integer() => is_near_tie(op, &operands[0], i, got),
+        Arithmetic::Draw => matches!(op, Op::Sample(options) if options.is_near(operands, i, got as usize)),
         _ if !dtype.is_float() => false,
         Arithmetic::None => false,
         Arithmetic::Binary(binary) => {

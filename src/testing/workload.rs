@@ -81,7 +81,8 @@ impl Workload {
             ensure!(bytes <= u128::from(max_buffer), "`{name}` is past the limit of {max_buffer} bytes in a buffer");
         }
         let operands = self.inputs.iter().zip(0..).map(|((name, input), seed)| (name.clone(), input.generate(seed)));
-        Ok(Job { op: self.op.clone(), operands: self.op.in_order(operands.collect())? })
+        let (op, operands) = self.op.in_order(operands.collect())?;
+        Ok(Job { op, operands })
     }
 }
 

@@ -94,8 +94,8 @@ fn a_right_result_or_an_error(#[values(false, true)] resizes: bool) {
             (op, vec![(DType::F32, shape)])
         } else {
             let call = shrink(&t.pick(&calls), 256, client());
-            let inputs = call.op.in_order(call.inputs).unwrap();
-            (call.op, inputs.into_iter().map(|input| (input.dtype, input.shape)).collect())
+            let (op, inputs) = call.op.in_order(call.inputs).unwrap();
+            (op, inputs.into_iter().map(|input| (input.dtype, input.shape)).collect())
         };
         let mut options = json!(op);
         mutate(t, &mut options);

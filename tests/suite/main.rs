@@ -16,6 +16,7 @@ mod reduce;
 mod resize;
 mod robustness;
 mod rows;
+mod sample;
 mod scan;
 mod sort;
 mod tensor;

@@ -30,7 +30,11 @@ impl Histogram {
     }
 
     pub fn add(&self, bin: usize) {
-        self.bins[bin].fetch_add(1u32);
+        self.add_many(bin, 1u32);
+    }
+
+    pub fn add_many(&self, bin: usize, count: u32) {
+        self.bins[bin].fetch_add(count);
     }
 
     pub fn get(&self, bin: usize) -> u32 {

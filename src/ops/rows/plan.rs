@@ -54,19 +54,20 @@ impl Plan {
         vectors[0] = Axis { extent: extent / width, strides: steps.map(|step| step * width) };
 
         // A software driver compiles a few terms much sooner.
-        let held = if tuning.unrolls { 128 } else { 64 } / dtype.widened().size();
+        let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+        let held = if tuning.unrolls { knob("RH", 128) } else { 64 } / dtype.widened().size();
         let (count, most) = (volume(&vectors), (held / width).max(1));
         let inner = rows.first().filter(|inner| inner.strides[OUT] < steps[OUT] || count * width == 1);
         // Neighbouring units take neighbouring memory: other rows if those are closer, and otherwise a cache line.
-        let line = if inner.is_some() { 1 } else { (128 / (width * dtype.size())).min(32) };
+        let line = if inner.is_some() { 1 } else { (knob("RL", 128) / (width * dtype.size())).min(32) };
         let size = count.div_ceil(most).max(line.min(count)).next_power_of_two();
-        let (units, plane) = (capabilities.units(), capabilities.plane);
+        let (units, plane) = (knob("RU", capabilities.units()), capabilities.plane);
         let (group, items) = if size <= MAX_UNITS.min(capabilities.max_units as usize) {
             let stride = inner.map_or(1, |inner| inner.extent.next_power_of_two().min(32).min(units.max(size) / size));
             let items = ITEMS.into_iter().find(|&items| items * size >= count).expect("a unit holds 32 at most");
             (ReductionGroup { units: units.max(size), stride, size, plane }, items)
         } else {
-            (ReductionGroup { units, stride: 1, size: units, plane }, (TILE_BYTES / dtype.size() / width).min(most))
+            (ReductionGroup { units, stride: 1, size: units, plane }, (knob("RT", TILE_BYTES) / dtype.size() / width).min(most))
         };
         let tiles = count.div_ceil(group.size * items);
         let config = Config { kind, dtype, group, items, width };

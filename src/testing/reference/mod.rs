@@ -24,6 +24,7 @@ mod number;
 mod reduce;
 mod resize;
 mod rows;
+mod sample;
 mod sort;
 mod taps;
 
@@ -34,4 +35,4 @@ pub use number::{Tolerance, decode, encode, matches, to_f64};
 pub use super::formula::{Formula, Operator};
 pub use crate::kernels::numeric::UnaryOp;
 
-pub use self::{binary::*, index::*, layout::*, map::*, reduce::*, resize::*, rows::*, sort::*};
+pub use self::{binary::*, index::*, layout::*, map::*, reduce::*, resize::*, rows::*, sample::*, sort::*};

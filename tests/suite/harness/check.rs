@@ -87,7 +87,7 @@ impl Trial {
         }
         let output = |(k, expected): (usize, &Expected)| {
             let is_index = op.signature().results[k] == "indices"
-                || matches!(op, Op::SearchSorted { .. })
+                || matches!(op, Op::SearchSorted { .. } | Op::Sample(_))
                 || matches!(op, Op::Reduce(options) | Op::ReduceOf { options, .. } if options.kind.is_arg());
             let dtype = if is_index { self.pick(&[DType::U32, DType::I32, DType::I64]) } else { expected.dtype };
             self.output(dtype, &expected.shape, placement)
