@@ -12,6 +12,7 @@ mod error;
 mod expr;
 mod launch;
 mod ops;
+mod recording;
 mod tensor;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
@@ -57,6 +58,7 @@ pub use self::ops::sort::{
     sort_pairs_into, sort_values,
 };
 pub use self::ops::top_k::{TopK, top_k, top_k_into};
+pub use self::recording::{Recording, record};
 pub use self::tensor::{Tensor, layout::MAX_RANK};
 #[cfg(feature = "testing")]
 #[doc(inline)]

@@ -5,6 +5,7 @@
 //! | A binding spans its tensor's bytes and little more, and none aliases another where the device forbids it | [`bind`] |
 //! | A write never hides the failure of an earlier one beside it | [`failure`] |
 //! | Calls take effect in the program's order, whichever threads make them | [`order`] |
+//! | So do replays: a recording knows which buffers its launches use | [`uses`] |
 //! | No two kernels share a key | [`kernel`] |
 //! | In the checked mode, an access out of bounds is an error | [`checked`] |
 //! | A test can list what a call launched | `record` |
@@ -19,6 +20,7 @@ pub(crate) mod order;
 pub(crate) mod record;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
+pub(crate) mod uses;
 
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 

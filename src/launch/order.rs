@@ -69,6 +69,7 @@ impl<'a> Turn<'a> {
         let mut turn = Self { stream: StreamId::current(), uses: SmallVec::new() };
         let mut ahead = SmallVec::<[StreamId; 2]>::new();
         for (tensor, writes) in tensors {
+            super::uses::note(tensor, writes);
             let uses = tensor.history().lock();
             let writes = writes || uses.streams.len() > MAX_STREAMS;
             let follows = uses.streams.iter().find(|entry| entry.stream == turn.stream).map_or(0, |own| own.follows);

@@ -1,7 +1,7 @@
 //! A tensor's memory, and passing it from and to CubeCL's handles.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
 use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
@@ -48,6 +48,23 @@ impl Buffer {
         let mut handle = self.handle.clone();
         (handle.offset_start, handle.offset_end) = (Some(start), Some(handle.size() - end));
         handle
+    }
+}
+
+/// A tensor's buffer, which this does not keep alive.
+pub(crate) struct WeakBuffer {
+    context: Arc<Context>,
+    buffer: Weak<Buffer>,
+}
+
+impl WeakBuffer {
+    pub fn of(tensor: &Tensor) -> Self {
+        Self { context: Arc::clone(&tensor.context), buffer: Arc::downgrade(&tensor.buffer) }
+    }
+
+    /// An empty view of the buffer, if some tensor still holds it.
+    pub fn upgrade(self) -> Option<Tensor> {
+        Some(Tensor::of(self.context, self.buffer.upgrade()?, DType::U8, Layout::contiguous(&[0])))
     }
 }
 

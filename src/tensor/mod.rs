@@ -16,6 +16,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 use cubecl::bytes::Bytes;
 
 use self::buffer::Buffer;
+pub(crate) use self::buffer::WeakBuffer;
 use self::layout::{Layout, count};
 use crate::error::expect_within;
 use crate::kernels::io::VEC128_BYTES;

@@ -1,5 +1,7 @@
 //! A failed write reads as an error until it is made good.
 
+use std::cell::Cell;
+
 use cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use cubeops::{BinaryOp, DType, Result, Tensor, binary, binary_into, copy_into};
 use rstest::rstest;
@@ -110,13 +112,11 @@ fn a_failed_allocation_is_an_error() {
     alone("allocation", |_| {
         let one = Tensor::from_slice(client(), &[1], []).unwrap();
         let ones = |len: usize| cubeops::contiguous(&one.broadcast_to([len]).unwrap());
-        client().graph_prepare().unwrap();
-        ones(2500).unwrap().sync().unwrap();
-        client().start_capture().unwrap();
-        let large = ones(9_000_000);
-        drop(client().stop_capture());
+        let (len, last) = (Cell::new(2500), Cell::new(None));
+        let growing = || ones(len.replace(9_000_000)).map(|x| last.set(Some(x)));
 
-        assert_refused!(large.and_then(|x| x.sync()), Device);
+        assert_refused!(cubeops::record(client(), growing), Device);
+        assert_refused!(last.take().unwrap().sync(), Device);
         assert_eq!(ones(2500).unwrap().to_vec::<i32>().unwrap(), [1; 2500]);
     });
 }

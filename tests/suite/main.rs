@@ -12,6 +12,7 @@ mod harness;
 mod index;
 mod layout;
 mod map;
+mod recording;
 mod reduce;
 mod resize;
 mod robustness;

@@ -233,13 +233,8 @@ fn every_operation_replays_from_a_graph() {
         for (op, mut operands) in every_operation(t, 1 << 15) {
             let placement = if let Op::Contiguous {} = op { Placement::Stepped } else { Placement::Dense };
             let mut outputs = t.outputs(&op, &operands, placement);
-            let call = || op.write(&t.tensors(&operands), &t.tensors(&outputs)).unwrap();
-            client().graph_prepare().unwrap();
-            call();
-            outputs[0].tensor.sync().unwrap();
-            client().start_capture().unwrap();
-            call();
-            let graph = client().stop_capture().unwrap();
+            let call = || op.write(&t.tensors(&operands), &t.tensors(&outputs));
+            let recording = cubeops::record(client(), call).unwrap();
 
             for _ in 0..2 {
                 let changed = &mut operands[usize::from(matches!(op, Op::SearchSorted { .. }))];
@@ -249,8 +244,7 @@ fn every_operation_replays_from_a_graph() {
                     outputs[0].store(&fresh);
                 }
                 outputs.iter().for_each(Mirror::restore);
-                // SAFETY: the operands and outputs outlive the graph, and only this thread uses them.
-                unsafe { graph.replay() }.unwrap();
+                recording.replay().unwrap();
                 t.compare(&op, &operands, &outputs);
             }
         }

@@ -1,6 +1,6 @@
 //! Calls take effect in the program's order, whichever threads make them.
 
-use std::thread;
+use std::{cell::Cell, thread};
 
 use cubecl::future::block_on;
 use cubeops::{BinaryOp, Error, Sort, Tensor, binary, binary_into};
@@ -107,22 +107,23 @@ fn an_async_read_gives_what_was_there_at_the_call() {
 fn a_thread_that_records_a_graph_is_not_disturbed() {
     alone("recording", |_| {
         let [x, out, pending] = [1, 0, 5].map(filled);
-        let call = || binary_into(BinaryOp::Add, &x, 1, &out).unwrap();
         let theirs = thread::spawn(|| filled(3)).join().unwrap();
         binary_into(BinaryOp::Add, &theirs, &pending, &theirs).unwrap();
-        client().graph_prepare().unwrap();
-        call();
-        client().start_capture().unwrap();
-        call();
-        let read = thread::scope(|scope| scope.spawn(|| theirs.to_vec::<i32>()).join().unwrap());
-        let graph = client().stop_capture().unwrap();
-        match read {
+        let (warm, read) = (Cell::new(false), Cell::new(None));
+        let work = || {
+            binary_into(BinaryOp::Add, &x, 1, &out)?;
+            if warm.replace(true) {
+                read.set(Some(thread::scope(|scope| scope.spawn(|| theirs.to_vec::<i32>()).join().unwrap())));
+            }
+            Ok(())
+        };
+        let recording = cubeops::record(client(), work).unwrap();
+        match read.take().unwrap() {
             Ok(values) => assert!(values == [8; LEN]),
             Err(error) => assert!(matches!(error, Error::Recording) && device().name.starts_with("cuda"), "{error}"),
         }
         binary_into(BinaryOp::Mul, &x, 7, &x).unwrap();
-        // SAFETY: the tensors outlive the graph, and only this thread uses them.
-        unsafe { graph.replay() }.unwrap();
+        recording.replay().unwrap();
         assert_filled(&out, 8);
     });
 }

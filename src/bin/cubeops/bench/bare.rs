@@ -47,7 +47,7 @@ pub fn streaming_rate(device: &Device) -> Result<f64> {
     let fits = 1_usize << (Capabilities::of(client).max_buffer / 4).min(STREAM as u64).ilog2();
     let len = if device.software { SOFTWARE_ELEMENTS } else { fits };
     let buffers = Buffers::new(client, len);
-    let launch = || -> Result<()> {
+    let launch = || {
         let grid = CubeCount::Static(WIDTH as u32, (len / (4 * WIDTH * WIDTH)) as u32, 1);
         let [a, b, out] = buffers.arguments();
         // SAFETY: `len` is a power of two and fills at least one row of the grid, so each unit has one vector.

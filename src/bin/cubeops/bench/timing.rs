@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cubecl::client::Graph;
 use cubecl::future::block_on;
-use cubeops::{Client, Tensor};
+use cubeops::{Client, Recording, Tensor};
 
 use super::report::Row;
 use crate::devices::Device;
@@ -33,10 +32,9 @@ pub fn measure(device: &Device, job: &Job) -> Result<(Row, Evidence)> {
     outputs.iter().try_for_each(Tensor::sync)?;
     let first_call_millis = started.elapsed().as_secs_f64() * 1e3;
 
-    let restore =
-        || Ok(operands[op.in_place()].iter().zip(&outputs).try_for_each(|(x, out)| cubeops::copy_into(x, out))?);
+    let restore = || operands[op.in_place()].iter().zip(&outputs).try_for_each(|(x, out)| cubeops::copy_into(x, out));
     let overhead = if op.in_place().is_empty() { 0.0 } else { Batch::record(device, &restore)?.micros()? };
-    let work = || restore().and_then(|()| Ok(op.write(&operands, &outputs)?));
+    let work = || restore().and_then(|()| op.write(&operands, &outputs));
     let batch = Batch::record(device, &work)?;
     outputs.iter().try_for_each(poison)?;
     let micros = (batch.micros()? - overhead).max(MIN_MICROS);
@@ -59,23 +57,22 @@ fn poison(out: &Tensor) -> cubeops::Result<()> {
 /// Enough calls for one sample, in a graph where the device can capture them.
 pub struct Batch<'a> {
     device: &'a Device,
-    /// Its borrows keep alive the buffers that the graph uses.
-    call: &'a dyn Fn() -> Result<()>,
+    call: &'a dyn Fn() -> cubeops::Result<()>,
     calls: usize,
     slow: bool,
-    graph: Option<Graph>,
+    graph: Option<Recording>,
 }
 
 impl<'a> Batch<'a> {
     /// Warms up, and sizes the batch by one call.
-    pub fn record(device: &'a Device, call: &'a dyn Fn() -> Result<()>) -> Result<Self> {
+    pub fn record(device: &'a Device, call: &'a dyn Fn() -> cubeops::Result<()>) -> Result<Self> {
         let mut batch = Self { device, call, calls: 1, slow: false, graph: None };
         call()?;
         let once = batch.sample()?;
         batch.calls = ((SAMPLE_MICROS / once).ceil() as usize).clamp(1, MAX_CALLS);
         batch.slow = once > SLOW_MICROS;
         // A call that fails for a reason of its own fails again when it is timed plainly.
-        batch.graph = batch.capture().ok();
+        batch.graph = cubeops::record(&device.client, || batch.call_plainly()).ok();
         Ok(batch)
     }
 
@@ -90,24 +87,12 @@ impl<'a> Batch<'a> {
         Ok((median(samples) / self.calls as f64).max(MIN_MICROS))
     }
 
-    fn capture(&self) -> Result<Graph> {
-        let client = &self.device.client;
-        client.graph_prepare()?;
-        // The first pass leaves in the pools what the recorded one needs.
-        let recorded = self.launch().and_then(|()| Ok(client.start_capture()?)).and_then(|()| self.launch());
-        // Also after a failure, as this is what frees the stream.
-        let graph = client.stop_capture();
-        recorded?;
-        Ok(graph?)
+    fn call_plainly(&self) -> cubeops::Result<()> {
+        (0..self.calls).try_for_each(|_| (self.call)())
     }
 
     fn launch(&self) -> Result<()> {
-        match &self.graph {
-            // SAFETY: `call` borrows every operand for as long as the batch lives, and the graph guards the scratch
-            // memory. Only this thread, and so only the stream of the capture, uses them.
-            Some(graph) => Ok(unsafe { graph.replay() }?),
-            None => (0..self.calls).try_for_each(|_| (self.call)()),
-        }
+        Ok(self.graph.as_ref().map_or_else(|| self.call_plainly(), Recording::replay)?)
     }
 
     /// The time of the whole batch.
