@@ -76,8 +76,10 @@ pub fn mul_silu(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     let denominator = real(1.0f64) + f * h * h;
     let (f, h) = (select(x < real(0.0f64), f, real(1.0f64)), select(x < real(0.0f64), h, real(1.0f64)));
     let gate = Real::reinterpret(select(x < real(comptime!(-vanishing(dtype))), sign_bit(dtype), b));
+    let quotient =
+        if comptime!(dtype.size() > 2) { gate * f / denominator } else { gate * rough_reciprocal(denominator, dtype) };
     // Setting the sign again changes nothing. It stops NVIDIA's Vulkan from taking `h * h` first, which it would flush.
-    let most = Bits::reinterpret((Real::reinterpret(a) * h) * (gate * f / denominator)) | ((a ^ b) & sign_bit(dtype));
+    let most = Bits::reinterpret((Real::reinterpret(a) * h) * quotient) | ((a ^ b) & sign_bit(dtype));
     Bits::reinterpret(Real::reinterpret(most) * h)
 }
 

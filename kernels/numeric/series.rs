@@ -63,13 +63,16 @@ pub fn exact<F: Float>(difference: F) -> F {
     min(difference, F::new(1e38f32))
 }
 
-/// One over a positive number. In `f32` it is a few ULP off, and far quicker than an exact division.
+/// One over a number from 2^-100 to 2^100. In `f32` it is a few ULP off, and far quicker than an exact division.
 #[cube]
 pub fn rough_reciprocal(x: Real, #[comptime] dtype: DType) -> Real {
     if comptime!(dtype == DType::F64) {
         real(1.0f64) / x
     } else {
-        let root = x.inverse_sqrt();
-        root * root
+        // The bits give it within 5%, and two steps refine that. CUDA's own quick one is out of CubeCL's reach.
+        let guess = Real::reinterpret(0x7ef3_11c7u32 - u32::reinterpret(x));
+        let error = real(1.0f64) - x * guess;
+        let near = guess + guess * (error + error * error);
+        near + near * (real(1.0f64) - x * near)
     }
 }

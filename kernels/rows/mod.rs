@@ -21,6 +21,9 @@ use super::{io::*, launch::*, numeric::*};
 pub struct Parts {
     pub words: Box<[u32]>,
     pub count: usize,
+    /// The count is 1.
+    #[cube(comptime)]
+    pub whole: bool,
     #[cube(comptime)]
     pub config: Config,
 }
@@ -44,21 +47,29 @@ impl Parts {
         }
     }
 
+    fn read(&self, row: usize, part: usize) -> Array<u32> {
+        let monoid = self.monoid();
+        let mut words = Array::new(monoid.words());
+        #[unroll]
+        for i in 0..monoid.words() {
+            words[i] = self.words[(row * self.count + part) * monoid.words() + i];
+        }
+        words
+    }
+
     /// Those of a whole row. The cube is one group, and all of it calls this.
     fn merged(&self, row: usize) -> Sequence<Bits> {
-        let monoid = self.monoid();
-        let mut state = monoid.identity();
-        for part in range_stepped(UNIT_POS as usize, self.count, CUBE_DIM as usize) {
-            let mut words = Array::new(monoid.words());
-            #[unroll]
-            for i in 0..monoid.words() {
-                words[i] = self.words[(row * self.count + part) * monoid.words() + i];
+        let (monoid, mut states) = (self.monoid(), Sequence::<Array<u32>>::new());
+        if comptime!(self.whole) {
+            states.push(self.read(row, 0usize));
+        } else {
+            let mut state = monoid.identity();
+            for part in range_stepped(UNIT_POS as usize, self.count, CUBE_DIM as usize) {
+                append::<Reducing>(&monoid, &mut state, &self.read(row, part), true);
             }
-            append::<Reducing>(&monoid, &mut state, &words, true);
+            states.push(state);
+            all_reduce::<Reducing>(&monoid, &mut states, comptime!(self.config.group));
         }
-        let mut states = Sequence::<Array<u32>>::new();
-        states.push(state);
-        all_reduce::<Reducing>(&monoid, &mut states, comptime!(self.config.group));
         monoid.get(&states[0usize], 0usize)
     }
 }
@@ -82,7 +93,7 @@ impl Kernel for TileStatistics {
     }
 }
 
-/// Merges a row's statistics once, where it has too many tiles for each to do that.
+/// Merges a row's statistics once, as each of its tiles would.
 #[derive(CubeType, CubeLaunch)]
 pub struct MergeStatistics {
     pub parts: Parts,
@@ -135,11 +146,13 @@ impl Kernel for Rowwise {
             ComptimeOption::None => tile_statistics(&self.rows, &tile, &terms),
         };
         let normaliser = Normaliser::new(&state, self.rows.length.get(), self.epsilon.get(), config);
-        #[unroll]
-        for i in 0..config.items {
-            if self.rows.has(&tile, i) {
-                let vector = self.results(&tile, &normaliser, &terms, i);
-                self.write(self.rows.offset(&tile, i, OUT), &vector);
+        if tile.is_own {
+            #[unroll]
+            for i in 0..config.items {
+                if self.rows.has(&tile, i) {
+                    let vector = self.results(&tile, &normaliser, &terms, i);
+                    self.write(self.rows.offset(&tile, i, OUT), &vector);
+                }
             }
         }
     }

@@ -19,6 +19,10 @@ pub struct Config {
     /// Vectors of a unit, which are a group's size apart, and elements of a vector.
     pub items: usize,
     pub width: usize,
+    /// So many of a unit's vectors are in every tile.
+    pub sure: usize,
+    /// A bit for each view whose vectors follow one another.
+    pub dense: u32,
 }
 
 impl Config {
@@ -51,8 +55,8 @@ pub struct Rows {
     pub vector_count: usize,
     /// Elements in a row.
     pub length: Number,
-    /// Cubes are numbered by tile, and then by their rows.
-    pub tiles: FastDivmod<usize>,
+    /// Cubes are numbered by tile, and then by their rows. Absent if a row is one tile.
+    pub tiles: ComptimeOption<FastDivmod<usize>>,
     pub cubes: usize,
     #[cube(comptime)]
     pub config: Config,
@@ -61,13 +65,13 @@ pub struct Rows {
 /// A unit's part of its tile.
 #[derive(CubeType)]
 pub struct Tile {
-    /// An idle unit has the last row, and none of its vectors.
+    /// A unit that has no row of its own has the last.
     pub row: usize,
+    pub is_own: bool,
     at: Sequence<usize>,
     /// Along the row.
     pub number: usize,
     first: usize,
-    end: usize,
 }
 
 #[cube]
@@ -76,12 +80,15 @@ impl Rows {
     pub fn tile(&self, cube: usize) -> Tile {
         let config = comptime!(self.config);
         compute_in(config.dtype);
-        let (set, number) = self.tiles.div_mod(cube);
+        let (set, number) = #[comptime]
+        match &self.tiles {
+            ComptimeOption::Some(tiles) => tiles.div_mod(cube),
+            ComptimeOption::None => (cube, 0usize.runtime()),
+        };
         let (member, group) = place_in(set, config.group);
         let (row, first) =
             (min(group, self.row_count - 1), number * comptime!(config.group.size * config.items) + member);
-        let end = select(group < self.row_count, self.vector_count, 0usize);
-        Tile { row, at: self.rows.coordinates(row), number, first, end }
+        Tile { row, is_own: group < self.row_count, at: self.rows.coordinates(row), number, first }
     }
 
     /// Elements in a tile.
@@ -93,13 +100,25 @@ impl Rows {
 
     /// Whether the row has this unit's vector `i`.
     pub fn has(&self, tile: &Tile, #[comptime] i: usize) -> bool {
-        tile.first + comptime!(i * self.config.group.size) < tile.end
+        comptime!(i < self.config.sure) || tile.first + comptime!(i * self.config.group.size) < self.vector_count
     }
 
     /// Where that vector lies in a `view`, or else the row's last.
     pub fn offset(&self, tile: &Tile, #[comptime] i: usize, #[comptime] view: usize) -> usize {
-        let vector = min(tile.first + comptime!(i * self.config.group.size), self.vector_count - 1);
-        self.rows.offset(&tile.at, view) + self.vectors.offset(&self.vectors.coordinates(vector), view)
+        let (config, row) = (comptime!(self.config), self.rows.offset(&tile.at, view));
+        let (ahead, dense) = (comptime!(i * config.group.size), comptime!(config.dense >> view & 1 == 1));
+        let vector = if comptime!(i < config.sure) {
+            tile.first + ahead
+        } else {
+            min(tile.first + ahead, self.vector_count - 1)
+        };
+        if comptime!(dense && i < config.sure) {
+            unwrapping(row + tile.first * config.width) + comptime!(ahead * config.width)
+        } else if dense {
+            row + vector * config.width
+        } else {
+            row + self.vectors.offset(&self.vectors.coordinates(vector), view)
+        }
     }
 
     /// That vector of each of some `sources`, whose views are numbered from `first`.

@@ -59,7 +59,7 @@ impl Cut {
     }
 
     /// The `other`, if that is `wanted` and keeps less.
-    fn or(&self, other: Cut, wanted: bool) -> Cut {
+    pub fn or(&self, other: Cut, wanted: bool) -> Cut {
         let takes = wanted && (other.bound < self.bound || (other.bound == self.bound && other.ties < self.ties));
         Cut { bound: select(takes, other.bound, self.bound), ties: select(takes, other.ties, self.ties) }
     }
@@ -116,7 +116,7 @@ pub fn cut<E: Entries>(
     Cut { bound: select(span == 0, first, first + span + 1), ties }
 }
 
-/// The first and the last of the live keys. With none, both are [`MASKED`] less one.
+/// The first and the last of the keys before `end`. With none, both are [`MASKED`] less one.
 #[cube]
 pub fn live_range<E: Entries>(entries: &E, space: &Workspace, end: u32) -> (u32, u32) {
     let (mut first, mut last) = (comptime!(MASKED - 1).runtime(), 0u32);
@@ -140,15 +140,21 @@ pub struct Limits {
     /// So many of them, or all if it is 0.
     pub top_k: u32,
     pub top_p: f32,
-    /// The mass that `top_k` keeps before them and after them.
+    /// The mass before them, and the whole row's, which is 0 if no token after them counts.
     pub earlier: f32,
-    pub later: f32,
+    pub total: f32,
 }
 
-/// The cut of a row that its `limits` make among the `entries` before the key `end`.
+/// The cut of a row that its `limits` make among the `entries` whose keys are in a `range`.
 #[cube]
-pub fn limit<E: Entries>(entries: &E, space: &mut Workspace, weights: Weights, end: u32, limits: Limits) -> Cut {
-    let (config, range) = (comptime!(space.config), live_range::<E>(entries, &*space, end));
+pub fn limit<E: Entries>(
+    entries: &E,
+    space: &mut Workspace,
+    weights: Weights,
+    range: (u32, u32),
+    limits: Limits,
+) -> Cut {
+    let (config, end) = (comptime!(space.config), weights.end);
     let by_count = if comptime!(config.top_k) {
         let goal = f32::cast_from(select(limits.top_k == 0, u32::MAX, limits.top_k));
         Cut::before(end).or(cut::<E>(entries, space, weights, range, goal, false), limits.top_k != 0)
@@ -167,9 +173,9 @@ pub fn limit<E: Entries>(entries: &E, space: &mut Workspace, weights: Weights, e
                 }
             }
         }
-        let (listed, _) = sums(own, 0.0f32, config);
+        let ((listed, _), earlier) = (sums(own, 0.0f32, config), limits.earlier);
         let tied = select(by_count.ties > 0.0f32, by_count.ties * weights.of(by_count.bound), 0.0f32);
-        let goal = limits.top_p * (limits.earlier + listed + tied + limits.later) - limits.earlier;
+        let goal = limits.top_p * select(limits.total > 0.0f32, limits.total, earlier + listed + tied) - earlier;
         let within = (range.0, clamp(by_count.bound, range.0, range.1));
         by_count.or(cut::<E>(entries, space, weights, within, goal, true), limits.top_p < 1.0f32)
     } else {

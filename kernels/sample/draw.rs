@@ -2,10 +2,10 @@
 
 use cubecl::prelude::*;
 
-use super::cut::{Cut, Held, Limits, cut, limit, live_range};
-use super::logits::{Config, ITEMS, Logits, MASKED, Setting, Weights, first_of};
-use super::sums::{Workspace, least};
-use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
+use super::cut::{Cut, Held, Limits, limit, live_range};
+use super::logits::{Config, ITEMS, Logits, MASKED, Setting, Weights};
+use super::{groups::Groups, sums::Workspace};
+use crate::kernels::{io::*, launch::*, numeric::*};
 
 /// A call's operands, and its result.
 #[derive(CubeType, CubeLaunch)]
@@ -26,13 +26,13 @@ pub struct Request {
 #[cube]
 impl Request {
     pub fn limits(&self, row: usize) -> Limits {
-        Limits { top_k: self.top_k.word(row), top_p: self.top_p.share(row), earlier: 0.0f32, later: 0.0f32 }
+        Limits { top_k: self.top_k.word(row), top_p: self.top_p.share(row), earlier: 0.0f32, total: 0.0f32 }
     }
 
     /// Before any unit is chosen.
     pub fn start(&self, row: usize, weights: Weights, kept: Cut) -> Drawing {
         let goal = select(weights.greedy, 0.0f32, self.uniform.share(row));
-        Drawing { weights, min_p: self.min_p.share(row), kept, goal }
+        Drawing { weights, kept: kept.or(Cut::before(weights.end_at(self.min_p.share(row))), true), goal }
     }
 
     /// Writes the token that a `drawing` comes to among each unit's `keys`, which are of the columns from its `first`.
@@ -48,9 +48,13 @@ impl Request {
         let (mut ties, mut mass, mut weights) = (0.0f32, 0.0f32, Sequence::<f32>::new());
         #[unroll]
         for i in 0..ITEMS {
-            weights.push(drawing.weights.at_least(keys[i], drawing.min_p));
-            ties += select(keys[i] == drawing.kept.bound, 1.0f32, 0.0f32);
-            mass += select(keys[i] < drawing.kept.bound, weights[i], 0.0f32);
+            let mut weight = 0.0f32;
+            if keys[i] <= drawing.kept.bound {
+                weight = drawing.weights.of(keys[i]);
+                ties += select(keys[i] == drawing.kept.bound, 1.0f32, 0.0f32);
+                mass += select(keys[i] < drawing.kept.bound, weight, 0.0f32);
+            }
+            weights.push(weight);
         }
         let (unit, own) = drawing.choose(space, ties, mass, whole_row);
         if UNIT_POS == unit {
@@ -74,7 +78,6 @@ impl Request {
 #[expand(derive(Clone, Copy))]
 pub struct Drawing {
     pub weights: Weights,
-    pub min_p: f32,
     pub kept: Cut,
     pub goal: f32,
 }
@@ -87,66 +90,18 @@ impl Drawing {
     /// For a `whole_row`, the goal is a share of its mass.
     pub fn choose(&self, space: &mut Workspace, ties: f32, mass: f32, #[comptime] whole_row: bool) -> (u32, Drawing) {
         let config = comptime!(space.config);
-        let spare = if comptime!(config.top_k || config.top_p) {
+        let spare = if comptime!(config.limits()) {
             let before = space.running(ties).before;
             sync_cube();
             min(max(self.kept.ties - before, 0.0f32), ties)
         } else {
             0.0f32.runtime()
         };
-        let running = space.running(mass + spare * self.weights.at_least(self.kept.bound, self.min_p));
+        let running = space.running(mass + spare * self.weights.of(self.kept.bound));
         let goal = if whole_row { self.goal * running.total } else { self.goal };
         let (kept, left) = (Cut { bound: self.kept.bound, ties: spare }, max(goal - running.before, 0.0f32));
         let unit = running.first(running.before + running.own > goal, config);
-        (unit, Drawing { weights: self.weights, min_p: self.min_p, kept, goal: left })
-    }
-}
-
-/// The greatest logit of each whole group of `2^bits` columns. A unit's columns lie in one group.
-///
-/// The first `k` tokens of a row lie in its first `k` groups by those, or among the columns after the last group.
-#[derive(CubeType, CubeLaunch)]
-pub struct Groups {
-    pub peaks: Logits,
-    pub bits: usize,
-}
-
-#[cube]
-impl Groups {
-    /// This unit's first column of those that may hold the first `k`, in their order, and a key that all those precede.
-    fn columns(&self, row: usize, space: &mut Workspace, k: u32) -> (usize, u32) {
-        let (config, unit) = (comptime!(space.config), UNIT_POS as usize);
-        let peaks = Held { keys: self.peaks.keys(row, unit * ITEMS, 1usize) };
-        let range = live_range::<Held>(&peaks, &*space, MASKED);
-        let kept = cut::<Held>(&peaks, space, Weights::new(range.0, 0u32), range, f32::cast_from(k), false);
-
-        let mut counts = 0u32;
-        #[unroll]
-        for i in 0..ITEMS {
-            counts += u32::cast_from(peaks.keys[i] < kept.bound) + (u32::cast_from(peaks.keys[i] == kept.bound) << 16);
-        }
-        // The entry after the chosen groups is the rest of the row, and any later one lies past its end.
-        let mut chosen = Shared::<[u32]>::new_slice(config.units);
-        let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-        chosen[unit] = self.peaks.columns as u32 + u32::cast_from(UNIT_POS != k);
-        let (before, ties) =
-            (exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane), u32::cast_from(kept.ties));
-        let mut spare = ties - min(before >> 16, ties);
-        let mut place = ((before & 0xffff) + ties - spare) as usize;
-        #[unroll]
-        for i in 0..ITEMS {
-            let tied = peaks.keys[i] == kept.bound && spare > 0;
-            if peaks.keys[i] < kept.bound || tied {
-                chosen[place] = (unit * ITEMS + i) as u32;
-                place += 1;
-                spare -= u32::cast_from(tied);
-            }
-        }
-        sync_cube();
-        let (slot, bits) = (unit * ITEMS, self.bits);
-        let first = ((chosen[slot >> bits] as usize) << bits) + (slot & ((1usize << bits) - 1));
-        // With fewer than `k` groups left, a group's lesser tokens count too.
-        (first, select(chosen[k as usize - 1] < self.peaks.columns as u32, min(kept.bound + 1, MASKED), MASKED))
+        (unit, Drawing { weights: self.weights, kept, goal: left })
     }
 }
 
@@ -171,10 +126,10 @@ impl Kernel for DrawShort {
             ComptimeOption::Some(groups) => groups.columns(row, &mut space, limits.top_k),
             ComptimeOption::None => (UNIT_POS as usize * ITEMS, MASKED.runtime()),
         };
-        let held = Held { keys: request.logits.keys(row, first, 1usize) };
-        let (peak, _) = least(first_of(&held.keys), 0u32, config);
+        let held = Held { keys: request.logits.keys(row, first) };
+        let (peak, last) = live_range::<Held>(&held, &space, end);
         let weights = Weights::new(peak, request.temperature.word(row));
-        let kept = limit::<Held>(&held, &mut space, weights, min(weights.end, end), limits);
+        let kept = limit::<Held>(&held, &mut space, weights, (peak, min(last, weights.end - 1)), limits);
         let drawing = request.start(row, weights, kept);
         request.finish(row, &mut space, drawing, &held.keys, first, true);
     }

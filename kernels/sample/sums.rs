@@ -8,28 +8,34 @@ use crate::kernels::{collective::*, numeric::*};
 
 /// Two reductions side by side. A second call from the same place needs a barrier first.
 #[cube]
-fn both(first: u32, second: u32, #[comptime] reducer: Reducer, #[comptime] config: Config) -> (u32, u32) {
+fn both(first: u32, second: u32, #[comptime] reducer: Reducer, #[comptime] group: ReductionGroup) -> (u32, u32) {
     let (monoid, mut values, mut states) =
         (Reducing { reducer, count: 2usize }, Sequence::<Bits>::new(), Sequence::<Array<u32>>::new());
     values.push(Bits::cast_from(first));
     values.push(Bits::cast_from(second));
     states.push(monoid.of(&values, true));
-    let state = fold::<Reducing>(&monoid, &states, comptime!(config.cube()));
+    let state = fold::<Reducing>(&monoid, &states, group);
     (u32::cast_from(monoid.value(&state, 0usize)), u32::cast_from(monoid.value(&state, 1usize)))
 }
 
 /// The least of each of two numbers.
 #[cube]
 pub fn least(first: u32, second: u32, #[comptime] config: Config) -> (u32, u32) {
+    least_in(first, second, comptime!(config.cube()))
+}
+
+/// As [`least`], within each `group` of units.
+#[cube]
+pub fn least_in(first: u32, second: u32, #[comptime] group: ReductionGroup) -> (u32, u32) {
     let rule = comptime!(Rule::Extreme { greatest: false, nan_wins: false });
-    both(first, second, comptime!(Reducer { rule, dtype: DType::U32 }), config)
+    both(first, second, comptime!(Reducer { rule, dtype: DType::U32 }), group)
 }
 
 /// The sum of each of two numbers.
 #[cube]
 pub fn sums(first: f32, second: f32, #[comptime] config: Config) -> (f32, f32) {
     let reducer = comptime!(Reducer { rule: Rule::Sum, dtype: DType::F32 });
-    let (first, second) = both(u32::reinterpret(first), u32::reinterpret(second), reducer, config);
+    let (first, second) = both(u32::reinterpret(first), u32::reinterpret(second), reducer, comptime!(config.cube()));
     (f32::reinterpret(first), f32::reinterpret(second))
 }
 

@@ -90,8 +90,8 @@ fn each_row_with_its_own_settings(#[case] len: usize, #[case] kernel: &str) {
 #[case::top_p(json!({"op": "sample", "top_p": 0.9}), "DrawLong")]
 #[case::large_top_k(json!({"op": "sample", "top_k": 5000}), "DrawLong")]
 #[case::more_candidates_than_fit(json!({"op": "sample", "top_k": 30_000, "top_p": 0.1}), "DrawLong")]
-#[case::small_top_k(json!({"op": "sample", "top_k": 50, "top_p": 0.9}), "Reduce")]
-#[case::top_k_of_nearly_a_tile(json!({"op": "sample", "top_k": 255}), "Reduce")]
+#[case::small_top_k(json!({"op": "sample", "top_k": 50, "top_p": 0.9}), "GroupPeaks")]
+#[case::top_k_of_a_whole_tile(json!({"op": "sample", "top_k": 256}), "GroupPeaks")]
 #[case::greedy(json!({"op": "sample", "temperature": 0}), "Reduce")]
 fn long_rows_of_every_kind(#[case] options: serde_json::Value, #[case] kernel: &str) {
     sweep_as(&options, &[NoPlanes, Planes], [(F32, 33_003), (BF16, 33_000)], |t, (dtype, len)| {

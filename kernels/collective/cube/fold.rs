@@ -54,7 +54,7 @@ pub fn fold<M: Monoid>(monoid: &M, states: &Sequence<Array<u32>>, #[comptime] gr
             }
             store::<M>(monoid, &state, shared.as_mut_slice(), unit, group.units);
             sync_cube();
-            let first = unit - unit / stride % group.size / apart * comptime!(apart * stride);
+            let first = unwrapping(unit - unit / stride % group.size / apart * comptime!(apart * stride));
             let mut others = Sequence::<Array<u32>>::new();
             #[unroll]
             for k in 0..comptime!(span / apart) {

@@ -1,5 +1,7 @@
 //! Launching the row-wise skeleton as its plan says.
 
+use cubecl::prelude::BufferArg;
+
 use super::plan::{MAX_SOURCES, Plan, Problem};
 use crate::expr::Input;
 use crate::kernels::{expr::ExpressionLaunch, io::Access, rows::*};
@@ -29,6 +31,10 @@ fn sources(launch: &mut Launch, plan: &Plan, operands: &[Input], first: usize) -
     operands.iter().zip(first..).map(source).collect()
 }
 
+fn parts_of(words: BufferArg, table: &Tensor, config: Config) -> PartsLaunch {
+    PartsLaunch { words, count: table.shape()[1], whole: table.shape()[1] == 1, config }
+}
+
 impl Call<'_> {
     pub fn run(self, mut terms: Terms) -> Result<()> {
         let (lead, capabilities) = (terms.lead(), terms.lead().capabilities());
@@ -43,6 +49,7 @@ impl Call<'_> {
         };
         let problem = Problem {
             kind: self.kind,
+            views: views.len(),
             dtype: out.dtype,
             kept: (0..out.rank()).filter(|axis| !self.axes.contains(axis)).map(along).collect(),
             reduced: self.axes.iter().map(|&axis| along(axis)).collect(),
@@ -58,7 +65,7 @@ impl Call<'_> {
             vectors: first_offsets(&plan.vectors, &vec![0; origins.len()]),
             vector_count: volume(&plan.vectors),
             length: number((volume(&plan.vectors) * config.width) as f64, config.dtype),
-            tiles: plan.tiles,
+            tiles: (plan.tiles > 1).then_some(plan.tiles).into(),
             cubes: plan.cubes(),
             config,
         };
@@ -67,7 +74,7 @@ impl Call<'_> {
         let (mut launch, whole_vectors) = (Launch::new(lead), plan.access(OUT) == Access::Aligned);
         let arguments = RowwiseLaunch {
             rows: rows(&mut launch),
-            parts: parts.map(|x| PartsLaunch { words: launch.words(&x), count: x.shape()[1], config }).into(),
+            parts: parts.map(|x| parts_of(launch.words(&x), &x, config)).into(),
             epsilon: number(self.epsilon, config.dtype),
             epilogue: self.epilogue,
             parameters: sources(&mut launch, plan, self.parameters, SOURCES + operands.len()).into_iter().collect(),
@@ -86,17 +93,17 @@ fn statistics(terms: &Terms, plan: &Plan, rows: &dyn Fn(&mut Launch) -> RowsLaun
     let table =
         |count: usize| lead.allocate(terms.op(), DType::U32, &[row_count, count, config.reducer().state_size() / 4]);
     let (tiles, mut launch, units) = (table(plan.tiles)?, Launch::new(lead), config.group.units);
-    let parts = PartsLaunch { words: launch.words_mut(&tiles), count: plan.tiles, config };
+    let parts = parts_of(launch.words_mut(&tiles), &tiles, config);
     let arguments = TileStatisticsLaunch { rows: rows(&mut launch), parts };
     // SAFETY: rows and vectors are clamped to their counts, and each tile has room for its statistics.
     unsafe { launch.run::<TileStatistics>(Grid { cubes: plan.cubes(), units }, arguments) }?;
-    if !plan.merges() {
+    if !plan.merges {
         return Ok(tiles);
     }
     let (whole, mut launch) = (table(1)?, Launch::new(lead));
     let arguments = MergeStatisticsLaunch {
-        parts: PartsLaunch { words: launch.words(&tiles), count: plan.tiles, config },
-        merged: PartsLaunch { words: launch.words_mut(&whole), count: 1, config },
+        parts: parts_of(launch.words(&tiles), &tiles, config),
+        merged: parts_of(launch.words_mut(&whole), &whole, config),
         rows: row_count,
     };
     // SAFETY: a cube reads the parts of one row, and writes one.

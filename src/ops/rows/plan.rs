@@ -11,13 +11,11 @@ pub(super) const MAX_SOURCES: usize = 4;
 pub(super) const VIEWS: usize = SOURCES + MAX_SOURCES + 2;
 
 /// The vectors that a unit may hold. There are few choices, so that lengths share their kernels.
-const ITEMS: [usize; 9] = [1, 2, 3, 4, 6, 8, 16, 24, 32];
+const ITEMS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// More units could not each have the registers for their terms.
 const MAX_UNITS: usize = 512;
 /// Bytes of a row that a unit holds if the row has several tiles. Small ones spread a single row over the device.
 const TILE_BYTES: usize = 64;
-/// Each tile merges the statistics of at most so many.
-const MAX_PARTS: usize = 1024;
 
 /// Rows that are not empty.
 #[derive(Clone, Debug)]
@@ -28,6 +26,8 @@ pub(super) struct Problem {
     pub kept: Axes<VIEWS>,
     pub reduced: Axes<VIEWS>,
     pub offsets: [usize; VIEWS],
+    /// So many are in use.
+    pub views: usize,
 }
 
 #[derive(Debug)]
@@ -40,13 +40,15 @@ pub(super) struct Plan {
     /// Each view's stride within a vector.
     pub steps: [usize; VIEWS],
     pub tiles: usize,
+    /// A launch of its own merges the tiles' statistics, which changes no bit.
+    pub merges: bool,
 }
 
 impl Plan {
     pub fn new(problem: Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
-        let Problem { kind, dtype, mut kept, mut reduced, offsets } = problem;
+        let Problem { kind, dtype, mut kept, mut reduced, offsets, views } = problem;
         kept.sort_by_key(|axis| axis.strides[OUT]);
-        reduced.sort_by_key(|axis| axis.strides[SOURCES].wrapping_sub(1));
+        reduced.sort_by_key(|axis| axis.strides[OUT]);
         let (rows, mut vectors) = (merge(kept), merge(reduced));
         vectors.extend(vectors.is_empty().then_some(Axis::UNIT));
         let Axis { extent, strides: steps } = vectors[0];
@@ -67,16 +69,23 @@ impl Plan {
             let items = ITEMS.into_iter().find(|&items| items * size >= count).expect("a unit holds 32 at most");
             (ReductionGroup { units: units.max(size), stride, size, plane }, items)
         } else {
-            (ReductionGroup { units, stride: 1, size: units, plane }, (knob("RT", TILE_BYTES) / dtype.size() / width).min(most))
+            (
+                ReductionGroup { units, stride: 1, size: units, plane },
+                (knob("RT", TILE_BYTES) / dtype.size() / width).min(most),
+            )
         };
         let tiles = count.div_ceil(group.size * items);
-        let config = Config { kind, dtype, group, items, width };
-        Self { config, rows, vectors, offsets, steps, tiles }
-    }
-
-    /// Whether a launch of its own merges the tiles' statistics.
-    pub fn merges(&self) -> bool {
-        self.tiles > MAX_PARTS
+        let sure = match ITEMS.into_iter().rfind(|&fewer| fewer < items) {
+            _ if count == tiles * group.size * items => items,
+            Some(fewer) if tiles == 1 => fewer,
+            _ => 0,
+        };
+        let is_dense =
+            |&view: &usize| steps[view] == 1 && merge(vectors.iter().map(|axis| axis.pick([view]))).len() <= 1;
+        let dense = (0..views).filter(is_dense).map(|view| 1 << view).sum();
+        let config = Config { kind, dtype, group, items, width, sure, dense };
+        let merges = tiles > 1 && tiles * volume(&rows) > knob("RM", tuning.parallelism);
+        Self { config, rows, vectors, offsets, steps, tiles, merges }
     }
 
     /// How a view's vectors lie.
@@ -102,7 +111,7 @@ mod tests {
         let kept = Axes::from_slice(&[axis(inner, 1), axis(outer, len * inner)]);
         let (reduced, offsets) = (Axes::from_slice(&[axis(len, inner)]), [0; VIEWS]);
         let capabilities = Capabilities { plane: Some(32), max_units: 1024, ..Capabilities::minimal() };
-        Plan::new(Problem { kind: Kind::Softmax, dtype, kept, reduced, offsets }, &capabilities, Tuning::CUDA)
+        Plan::new(Problem { kind: Kind::Softmax, dtype, kept, reduced, offsets, views: 2 }, &capabilities, Tuning::CUDA)
     }
 
     /// A row's units, each one's vectors, and its tiles.
@@ -122,7 +131,7 @@ mod tests {
         for len in (1..600).chain((600..70_000).step_by(97)) {
             let order = |outer, inner| {
                 let Plan { config, tiles, .. } = plan([outer, len, inner], DType::F16);
-                (config.width, (tiles > 1).then_some(config))
+                (config.width, (tiles > 1).then_some((config.group, config.items)))
             };
             assert!([order(1000, 1), order(1, 7), order(3, 64)].iter().all(|other| *other == order(1, 1)), "{len}");
         }

@@ -3,10 +3,9 @@
 use super::plan::{Plan, Route};
 use super::{OP, Sample, Setting};
 use crate::kernels::io::{Access, ReaderLaunch, RowReaderLaunch, VEC128_BYTES};
-use crate::kernels::numeric::Rule;
 use crate::kernels::sample::{long::*, *};
 use crate::launch::{Grid, Launch};
-use crate::ops::{elementwise::copy, reduce::reduce_with};
+use crate::ops::elementwise::copy;
 use crate::tensor::layout::halvings;
 use crate::{DType, Result, Tensor};
 
@@ -21,14 +20,15 @@ pub(super) struct Call<'a> {
     pub tokens: &'a Tensor,
 }
 
-/// Rows that are read by the widest vectors that divide `padded`, the length of a row with what may be read after it.
-fn logits(launch: &mut Launch, x: &Tensor, padded: usize, lead: &Tensor) -> LogitsLaunch {
-    let width = halvings(VEC128_BYTES / x.dtype.size()).find(|&width| padded.is_multiple_of(width)).unwrap_or(1);
-    let (x, columns) = (x.for_arithmetic(lead.capabilities()), x.shape()[1]);
+/// Dense rows, read by the widest vectors that they fill.
+fn logits(launch: &mut Launch, x: &Tensor) -> LogitsLaunch {
+    let (capabilities, columns) = (x.capabilities(), x.shape()[1]);
+    let width = halvings(VEC128_BYTES / x.dtype.size()).find(|&width| columns.is_multiple_of(width)).unwrap_or(1);
+    let x = x.for_arithmetic(capabilities);
     let aligned = x.offset().is_multiple_of(width) && (x.shape()[0] == 1 || x.strides()[0].is_multiple_of(width));
     let reader = launch.reader(&x, Access::of(1, aligned), width);
     let rows = RowReaderLaunch { reader, layout: x.layout.row_layout(), last_column: columns - 1 };
-    LogitsLaunch { rows, columns, width, format: lead.capabilities().format(x.dtype) }
+    LogitsLaunch { rows, columns, width, format: capabilities.format(x.dtype) }
 }
 
 /// The four settings, in their order.
@@ -38,11 +38,6 @@ struct Settings {
     /// If the device cannot bind each list, they are rows of this.
     table: Option<Tensor>,
 }
-
-const TEMPERATURE: usize = 0;
-const TOP_K: usize = 1;
-const TOP_P: usize = 2;
-const MIN_P: usize = 3;
 
 impl Settings {
     fn new(Call { logits, options, .. }: &Call) -> Result<Self> {
@@ -61,10 +56,10 @@ impl Settings {
         Ok(Self { bits, lists, table })
     }
 
-    /// Some of them, for one launch.
-    fn bind<const N: usize>(&self, launch: &mut Launch, which: [usize; N]) -> [SettingLaunch; N] {
+    /// The first `N`, for one launch.
+    fn bind<const N: usize>(&self, launch: &mut Launch) -> [SettingLaunch; N] {
         let table = self.table.as_ref().map(|table| launch.scalars(table));
-        which.map(|which| {
+        std::array::from_fn(|which| {
             let per_row = self.lists[which].as_ref().map(|list| match &table {
                 Some(table) => {
                     let reader = ReaderLaunch { binding: table.binding, access: table.access, size: table.size };
@@ -80,11 +75,11 @@ impl Settings {
 impl Call<'_> {
     pub fn launch(&self, Plan { config, route }: Plan) -> Result<()> {
         let (x, settings) = (self.logits, &Settings::new(self)?);
-        let (rows, len, mut launch) = (x.shape()[0], x.shape()[1], Launch::new(x));
+        let (rows, mut launch) = (x.shape()[0], Launch::new(x));
         let grid = Grid { cubes: rows, units: config.units };
-        let [temperature, top_k, top_p, min_p] = settings.bind(&mut launch, [TEMPERATURE, TOP_K, TOP_P, MIN_P]);
+        let [temperature, top_k, top_p, min_p] = settings.bind(&mut launch);
         let request = RequestLaunch {
-            logits: logits(&mut launch, x, len, x),
+            logits: logits(&mut launch, x),
             uniform: SettingLaunch { per_row: Some(self.uniform.row_reader(&mut launch)).into(), bits: 0 },
             temperature,
             top_k,
@@ -97,11 +92,8 @@ impl Call<'_> {
         let groups = match route {
             Route::Short => None,
             Route::Groups { size } => {
-                let (count, padded) = (len / size, (len / size).next_multiple_of(ITEMS));
-                let peaks = x.allocate(OP, x.dtype, &[rows, padded])?.slice(1, ..count)?;
-                let rule = Rule::Extreme { greatest: true, nan_wins: false };
-                reduce_with(OP, &x.with(x.layout.split(1, count, size)), rule, &[2], &peaks)?;
-                Some(GroupsLaunch { peaks: logits(&mut launch, &peaks, padded, x), bits: size.ilog2() as usize })
+                let peaks = logits(&mut launch, &self.group_peaks(size, config)?);
+                Some(GroupsLaunch { peaks, bits: size.ilog2() as usize })
             }
             Route::Long { tiles: count, room } => {
                 let tiles = || TilesLaunch { rows, per_row: count, count, room, config };
@@ -113,22 +105,33 @@ impl Call<'_> {
                 };
             }
         };
-        // SAFETY: columns are clamped to their row, and `top_k` is less than the groups in a tile.
+        // SAFETY: columns are clamped to their row, and `top_k` is at most the groups in a tile.
         unsafe { launch.run::<DrawShort>(grid, DrawShortLaunch { request, groups: groups.into() }) }
+    }
+
+    fn group_peaks(&self, size: usize, config: Config) -> Result<Tensor> {
+        let (x, mut launch) = (self.logits, Launch::new(self.logits));
+        let (rows, tiles) = (x.shape()[0], x.shape()[1].div_ceil(config.tile()));
+        let table = x.allocate(OP, DType::F32, &[rows, tiles * config.tile() / size])?;
+        let (logits, peaks) = (logits(&mut launch, x), launch.words_mut(&table));
+        let grid = Grid { cubes: rows * tiles, units: config.units };
+        // SAFETY: columns are clamped to their row, and the table has all the groups of each tile.
+        unsafe { launch.run::<GroupPeaks>(grid, GroupPeaksLaunch { logits, peaks, rows, tiles, size, config }) }
+            .map(|()| table)
     }
 
     /// The summaries and the lists of long rows.
     fn collect(&self, settings: &Settings, tiles: &dyn Fn() -> TilesLaunch) -> Result<(Tensor, Tensor)> {
         let (x, TilesLaunch { rows, count, room, config, .. }) = (self.logits, tiles());
         let table = |words: usize| x.allocate(OP, DType::U32, &[rows, words.max(1)]);
-        let histograms = table(count * config.units * (usize::from(config.top_k) + usize::from(config.top_p)))?;
-        let (summaries, lists) = (table(TILE_PEAKS + count)?, table(1 + count + 2 * room)?);
+        let histograms = table(count * config.units * usize::from(config.limits()))?;
+        let (summaries, lists) = (table(SUMMARY_WORDS + 2 * count)?, table(1 + 3 * count + 2 * room)?);
         let [by_row, by_tile] = [rows, rows * count].map(|cubes| Grid { cubes, units: config.units });
 
         let mut launch = Launch::new(x);
-        let [temperature] = settings.bind(&mut launch, [TEMPERATURE]);
+        let [temperature] = settings.bind(&mut launch);
         let arguments = TallyLaunch {
-            logits: logits(&mut launch, x, x.shape()[1], x),
+            logits: logits(&mut launch, x),
             temperature,
             tiles: tiles(),
             summaries: launch.words_mut(&summaries),
@@ -138,11 +141,12 @@ impl Call<'_> {
         unsafe { launch.run::<Tally>(by_tile, arguments) }?;
 
         let mut launch = Launch::new(x);
-        let [temperature, top_k, top_p] = settings.bind(&mut launch, [TEMPERATURE, TOP_K, TOP_P]);
+        let [temperature, top_k, top_p, min_p] = settings.bind(&mut launch);
         let arguments = LocateLaunch {
             temperature,
             top_k,
             top_p,
+            min_p,
             tiles: tiles(),
             summaries: launch.words_mut(&summaries),
             histograms: launch.words(&histograms),
@@ -152,11 +156,8 @@ impl Call<'_> {
         unsafe { launch.run::<Locate>(by_row, arguments) }?;
 
         let mut launch = Launch::new(x);
-        let [temperature, min_p] = settings.bind(&mut launch, [TEMPERATURE, MIN_P]);
         let arguments = CollectLaunch {
-            logits: logits(&mut launch, x, x.shape()[1], x),
-            temperature,
-            min_p,
+            logits: logits(&mut launch, x),
             tiles: tiles(),
             summaries: launch.words(&summaries),
             lists: launch.atomics(&lists),

@@ -9,7 +9,7 @@ use self::launch::Call;
 use self::plan::{MAX_TOKENS, Plan, Problem};
 use crate::error::{Text, expect_option, expect_within};
 use crate::ops::validate::positions;
-use crate::{DType, ReduceOp, Result, Tensor, contiguous, reduce};
+use crate::{DType, Expr, ReduceOp, Result, Tensor, contiguous, reduce, reduce_into};
 
 const OP: &str = "sample";
 
@@ -149,22 +149,26 @@ fn run(logits: &Tensor, uniform: &Tensor, options: &Sample, tokens: Option<&Tens
     if tokens.is_empty() {
         return Ok(tokens);
     }
+    if matches!(options.temperature.value(), Some(..=0.0)) {
+        return reduce_into(without_nans(logits), ReduceOp::ArgMax.over([1]), &tokens).map(|()| tokens);
+    }
     let (logits, len) = (&readable(logits)?, logits.shape()[1]);
-    let options = &match (options.temperature.value(), options.top_k.value()) {
-        (Some(..=0.0), _) => Sample::default().top_k(1),
-        (_, Some(k)) if k >= len => options.clone().top_k(0),
-        _ => options.clone(),
-    };
+    let keeps_all = options.top_k.value().is_some_and(|k| k >= len);
+    let options = &if keeps_all { options.clone().top_k(0) } else { options.clone() };
     let problem = Problem { len, top_k: options.top_k.value(), top_p: options.top_p.value() != Some(1.0) };
     Call { logits, uniform, options, tokens: &tokens }.launch(Plan::new(problem, logits.capabilities()))?;
     Ok(tokens)
+}
+
+fn without_nans(logits: &Tensor) -> Expr {
+    logits.is_nan().if_else(f64::NEG_INFINITY, logits)
 }
 
 /// Dense rows of at most 32 bits, with the same probabilities.
 fn readable(logits: &Tensor) -> Result<Tensor> {
     let mut logits = logits.clone();
     if logits.dtype == DType::F64 {
-        let peaks = reduce(logits.is_nan().if_else(f64::NEG_INFINITY, &logits), ReduceOp::Max.over([1]))?;
+        let peaks = reduce(without_nans(&logits), ReduceOp::Max.over([1]))?;
         logits = logits.is_inf().if_else(&logits, &logits - &peaks.unsqueeze(1)?).cast(DType::F32).eval()?;
     }
     if logits.shape()[1] > 1 && logits.strides()[1] != 1 { contiguous(&logits) } else { Ok(logits) }

@@ -3,8 +3,10 @@
 use crate::Capabilities;
 use crate::kernels::sample::{Config, ITEMS};
 
-/// A tile for each unit of the smallest cube.
-pub(super) const MAX_TOKENS: usize = 256 * 256 * ITEMS;
+/// Every device has so many. Twice as many take 1.4 times as long, which is worth it only to save launches.
+const UNITS: usize = 256;
+/// A tile for each unit.
+pub(super) const MAX_TOKENS: usize = UNITS * UNITS * ITEMS;
 /// A list has room for one of so many tokens.
 const TOKENS_PER_CANDIDATE: usize = 4;
 
@@ -36,25 +38,43 @@ pub(super) enum Route {
 impl Plan {
     pub fn new(Problem { len, top_k, top_p }: Problem, capabilities: &Capabilities) -> Self {
         let config = |units| Config { units, plane: capabilities.plane, top_k: top_k != Some(0), top_p };
-        let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        let cubes = [256, 512, 1024].map(config).into_iter().filter(|config| {
-            config.units <= capabilities.max_units as usize
-                && config.units * 64 <= capabilities.shared_bytes
-                && config.units >= knob("SU", 256)
-        });
+        let roomy = capabilities.max_units as usize >= 2 * UNITS && capabilities.shared_bytes >= 48 << 10;
+        let cubes = [UNITS].into_iter().chain(roomy.then_some(2 * UNITS));
         let in_one_cube = |config: Config| {
             let size = len.div_ceil(config.tile()).next_power_of_two().max(ITEMS);
             let route = match top_k {
                 _ if len <= config.tile() => Route::Short,
-                Some(k @ 1..) if (k + 1) * size <= config.tile() => Route::Groups { size },
+                Some(k @ 1..) if k * size <= config.tile() => Route::Groups { size },
                 _ => return None,
             };
             Some(Self { config, route })
         };
-        cubes.filter_map(in_one_cube).next().unwrap_or_else(|| {
-            let config = config(knob("LU", 256));
-            let room = if config.top_k || top_p { len / TOKENS_PER_CANDIDATE } else { 0 };
+        cubes.map(config).find_map(in_one_cube).unwrap_or_else(|| {
+            let config = config(UNITS);
+            let room = if config.limits() { len / TOKENS_PER_CANDIDATE } else { 0 };
             Self { config, route: Route::Long { tiles: len.div_ceil(config.tile()), room } }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case(4096, None, 256, Route::Short)]
+    #[case(8192, Some(50), 512, Route::Short)]
+    #[case(151_936, Some(50), 256, Route::Groups { size: 64 })]
+    #[case(262_144, Some(64), 256, Route::Groups { size: 64 })]
+    #[case(262_144, Some(256), 512, Route::Groups { size: 32 })]
+    #[case(262_144, Some(257), 256, Route::Long { tiles: 64, room: 65_536 })]
+    #[case(50_257, None, 256, Route::Long { tiles: 13, room: 12_564 })]
+    #[case(50_257, Some(0), 256, Route::Long { tiles: 13, room: 0 })]
+    fn plans(#[case] len: usize, #[case] top_k: Option<usize>, #[case] units: usize, #[case] route: Route) {
+        let capabilities = Capabilities { max_units: 1024, shared_bytes: 48 << 10, ..Capabilities::minimal() };
+        let plan = Plan::new(Problem { len, top_k, top_p: false }, &capabilities);
+        assert_eq!((plan.config.units, plan.route), (units, route));
     }
 }

@@ -16,7 +16,16 @@ const MAX_CHARACTERS: usize = 80;
 const MAX_RATIO: f64 = 256.0;
 const TITLE: &str = "Time ÷ the floor, which is the job's bytes at the rate of a streaming add. Less is better.";
 /// Okabe and Ito's colours, which most colour-blind readers can tell apart.
-const COLOURS: [[u8; 3]; 6] = [[0, 114, 178], [230, 159, 0], [213, 94, 0], [0, 158, 115], [204, 121, 167], [0, 0, 0]];
+const COLOURS: [[u8; 3]; 8] = [
+    [0, 114, 178],
+    [230, 159, 0],
+    [213, 94, 0],
+    [0, 158, 115],
+    [204, 121, 167],
+    [0, 0, 0],
+    [86, 180, 233],
+    [140, 140, 140],
+];
 
 pub fn render(report: &Report<'_>) -> Result<String> {
     let floor = |device: &Column<'_>, workload: &str| device.rows.get(workload)?.floor_micros;

@@ -1,0 +1,229 @@
+//! Listing a long row's candidates, and drawing with their help.
+
+use cubecl::prelude::*;
+
+use super::{BY_COUNT, PEAK, Tiles, WEIGHTS, WINDOW};
+use crate::kernels::sample::cut::{Cut, Entries, EntriesExpand, Entry, Limits, limit, live_range};
+use crate::kernels::sample::draw::{Drawing, Request};
+use crate::kernels::sample::logits::{ITEMS, Logits, MASKED, Weights, key_of, logit_of, weight};
+use crate::kernels::sample::sums::{Workspace, least, sums};
+use crate::kernels::{launch::*, numeric::*};
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Collect {
+    pub logits: Logits,
+    pub tiles: Tiles,
+    pub summaries: Box<[u32]>,
+    pub lists: Box<[Atomic<u32>]>,
+}
+
+#[cube]
+impl Collect {
+    fn number(&self, word: usize) -> f32 {
+        f32::reinterpret(self.summaries[word])
+    }
+
+    /// Reserves places for so many candidates, and gives the first.
+    fn reserve(&self, row: usize, count: u32) -> usize {
+        self.lists[self.tiles.list(row)].fetch_add(count) as usize
+    }
+
+    fn write(&self, row: usize, place: usize, entry: Entry) {
+        if place < self.tiles.room {
+            let at = self.tiles.candidate(row, place);
+            self.lists[at].store(entry.key);
+            self.lists[at + 1].store(entry.tile << 16 | entry.count);
+        }
+    }
+
+    /// Lists the `marked` of a unit's `logits`, of which `best` is the greatest. The whole cube calls it.
+    ///
+    /// Those that equal the tile's greatest are left for one entry, so that equal logits make a short list. It gives
+    /// their key, and this unit's count of them.
+    fn list(&self, row: usize, tile: usize, logits: &Sequence<f32>, marked: u32, best: f32) -> (u32, f32) {
+        let config = comptime!(self.tiles.config);
+        let ((key, _), mut tied) = (least(key_of(best), 0u32, config), 0u32);
+        #[unroll]
+        for i in 0..ITEMS {
+            tied |= select(logits[i] == logit_of(key), comptime!(1u32 << i), 0u32);
+        }
+        let mut left = marked & !tied;
+        if left != 0 {
+            let mut place = self.reserve(row, left.count_ones());
+            while left != 0 {
+                let column = self.logits.striped(tile, (!left & (left - 1)).count_ones() as usize, config.units);
+                self.write(row, place, Entry { key: self.logits.key(row, column), count: 1u32, tile: tile as u32 });
+                place += 1;
+                left &= left - 1;
+            }
+        }
+        (key, f32::cast_from((marked & tied).count_ones()))
+    }
+}
+
+#[cube]
+impl Kernel for Collect {
+    fn run(&mut self) {
+        let (config, cubes) = (comptime!(self.tiles.config), self.tiles.rows * self.tiles.count);
+        if CUBE_POS >= cubes {
+            terminate!();
+        }
+        compute_in(DType::F32);
+        // Backwards, since the first reading leaves its last tiles in the cache.
+        let (row, tile) = self.tiles.per_row.div_mod(cubes - 1 - CUBE_POS);
+        let logits = self.logits.load(row, self.logits.striped(tile, 0usize, config.units), config.units);
+        let summary = self.tiles.summary(row);
+        let (top, scale) = (self.number(summary + WEIGHTS), self.number(summary + WEIGHTS + 1));
+        let (start, end) = (self.number(summary + WINDOW), self.number(summary + WINDOW + 1));
+
+        let (mut earlier, mut total, mut count, mut marked, mut best) =
+            (0.0f32, 0.0f32, 0.0f32, 0u32, f32::MIN.runtime());
+        #[unroll]
+        for i in 0..ITEMS {
+            let (logit, weight) = (logits[i], weight(logits[i] - top, scale));
+            total += weight;
+            if logit > start {
+                earlier += weight;
+                count += 1.0f32;
+            } else if logit > end {
+                marked |= comptime!(1u32 << i);
+                best = max(best, logit);
+            }
+        }
+        let ((earlier, total), at) = (sums(earlier, total, config), self.tiles.sums(row, tile));
+        if UNIT_POS == 0 {
+            self.lists[at].store(u32::reinterpret(earlier));
+            self.lists[at + 1].store(u32::reinterpret(total));
+        }
+        if comptime!(config.limits()) {
+            let (key, ties) = self.list(row, tile, &logits, marked, best);
+            let (ties, count) = sums(ties, if comptime!(config.top_k) { count } else { 0.0f32.runtime() }, config);
+            if UNIT_POS == 0 {
+                self.lists[at + 2].store(u32::reinterpret(count));
+                if ties > 0.0f32 {
+                    self.write(
+                        row,
+                        self.reserve(row, 1u32),
+                        Entry { key, count: u32::cast_from(ties), tile: tile as u32 },
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// Candidates that a unit loads at once.
+const BATCH: usize = 4;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct DrawLong {
+    pub request: Request,
+    pub tiles: Tiles,
+    pub summaries: Box<[u32]>,
+    pub lists: Box<[u32]>,
+}
+
+#[cube]
+impl DrawLong {
+    /// The number of candidates in this cube's row, and whether its list holds them.
+    fn candidates(&self) -> (usize, bool) {
+        let count = self.lists[self.tiles.list(CUBE_POS)] as usize;
+        (select(count <= self.tiles.room, count, self.request.logits.columns), count <= self.tiles.room)
+    }
+
+    /// One of the sums of this unit's tile, which are of no use if all tokens are candidates.
+    fn sum(&self, which: usize) -> f32 {
+        let ((_, listed), tile) = (self.candidates(), UNIT_POS as usize);
+        select(
+            listed && tile < self.tiles.count,
+            f32::reinterpret(self.lists[self.tiles.sums(CUBE_POS, tile) + which]),
+            0.0f32,
+        )
+    }
+
+    /// Those of the candidates.
+    fn limits(&self) -> Limits {
+        let (config, own, (_, listed)) =
+            (comptime!(self.tiles.config), self.request.limits(CUBE_POS), self.candidates());
+        let by_count =
+            comptime!(config.top_k) && (!listed || self.summaries[self.tiles.summary(CUBE_POS) + BY_COUNT] != 0);
+        let (earlier, other) = sums(self.sum(0usize), self.sum(select(by_count, 2usize, 1usize)), config);
+        let top_k = select(by_count, own.top_k - u32::cast_from(other), 0u32);
+        Limits { top_k, top_p: own.top_p, earlier, total: select(by_count, 0.0f32, other) }
+    }
+
+    /// The row's cut, and this unit's tile's ties with it and mass before it, among the candidates.
+    fn cut_candidates(&self, space: &mut Workspace, weights: Weights) -> (Drawing, f32, f32) {
+        let limits = self.limits();
+        let range = live_range::<DrawLong>(self, &*space, weights.end);
+        let drawing = self.request.start(CUBE_POS, weights, limit::<DrawLong>(self, space, weights, range, limits));
+        let kept = drawing.kept;
+        for number in 0..self.rounds() {
+            let round = self.round(number);
+            #[unroll]
+            for i in 0..BATCH {
+                let entry = &round[i];
+                if entry.key < kept.bound {
+                    space.weigh(entry.tile, weights.of(entry.key) * f32::cast_from(entry.count));
+                } else if entry.key == kept.bound && kept.ties > 0.0f32 {
+                    space.count(entry.tile, entry.count);
+                }
+            }
+        }
+        let (ties, mass) = space.take();
+        (drawing, ties, mass)
+    }
+}
+
+#[cube]
+impl Entries for DrawLong {
+    fn rounds(&self) -> usize {
+        let (count, _) = self.candidates();
+        count.div_ceil(comptime!(BATCH * self.tiles.config.units))
+    }
+
+    fn round(&self, number: usize) -> Sequence<Entry> {
+        let (config, (count, listed)) = (comptime!(self.tiles.config), self.candidates());
+        let mut entries = Sequence::<Entry>::new();
+        #[unroll]
+        for i in 0..BATCH {
+            let place = (number * BATCH + i) * config.units + UNIT_POS as usize;
+            let at = self.tiles.candidate(CUBE_POS, select(listed, min(place, count - 1), 0usize));
+            let (mut key, mut tag) = (select(place < count, self.lists[at], MASKED), self.lists[at + 1]);
+            if !listed {
+                key = self.request.logits.key(CUBE_POS, place);
+                tag = ((place / comptime!(config.tile())) as u32) << 16 | 1;
+            }
+            entries.push(Entry { key, count: tag & 0xffff, tile: (tag >> 16) % comptime!(config.units as u32) });
+        }
+        entries
+    }
+}
+
+#[cube]
+impl Kernel for DrawLong {
+    fn run(&mut self) {
+        let (config, row, unit) = (comptime!(self.tiles.config), CUBE_POS, UNIT_POS as usize);
+        if row >= self.tiles.rows {
+            terminate!();
+        }
+        let (mut space, earlier) = (Workspace::new(config), self.sum(0usize));
+        let weights = Weights::new(self.summaries[self.tiles.summary(row) + PEAK], self.request.temperature.word(row));
+        let (whole, ties, mass) = if comptime!(config.limits()) {
+            self.cut_candidates(&mut space, weights)
+        } else {
+            (self.request.start(row, weights, Cut::before(weights.end)), 0.0f32.runtime(), 0.0f32.runtime())
+        };
+        let (tile, own) = whole.choose(&mut space, ties, earlier + mass, true);
+
+        let first = tile as usize * comptime!(config.tile()) + unit * ITEMS;
+        let (keys, mut chosen) = (self.request.logits.keys(row, first), Shared::<[f32]>::new_slice(2usize));
+        if UNIT_POS == tile {
+            chosen[0] = own.kept.ties;
+            chosen[1] = own.goal;
+        }
+        sync_cube();
+        let drawing = Drawing { weights, kept: Cut { bound: own.kept.bound, ties: chosen[0] }, goal: chosen[1] };
+        self.request.finish(row, &mut space, drawing, &keys, first, false);
+    }
+}

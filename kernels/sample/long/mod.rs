@@ -1,0 +1,69 @@
+//! Drawing from a row of several tiles, at most one for each unit of a cube. It is read twice.
+//!
+//! | Kernel | A cube for each | Does |
+//! |---|---|---|
+//! | [`Tally`] | tile | Finds its peak, and a histogram of its logits |
+//! | [`Locate`] | row | Adds those up, and finds a *window* of bins in which the cuts must lie |
+//! | [`Collect`] | tile | Lists its tokens in the window as *candidates*, and weighs the others |
+//! | [`DrawLong`] | row | Cuts the candidates, chooses a tile by its mass, and draws from it |
+
+mod candidates;
+mod window;
+
+use cubecl::{prelude::*, std::FastDivmod};
+
+pub use self::{candidates::*, window::*};
+use super::logits::Config;
+
+/// The words of a row's *summary*: its bins, its peak, the `top` and `scale` of its weights, the logits that start its
+/// window and that end it, and whether `top_k` cuts it. A *pair* for each tile follows: its peak, and the mass of its
+/// first bin beside that.
+const BINS: usize = 0;
+const PEAK: usize = 2;
+const WEIGHTS: usize = 3;
+const WINDOW: usize = 5;
+const BY_COUNT: usize = 7;
+pub const SUMMARY_WORDS: usize = 8;
+
+/// Rows of `count` tiles, and where each has its words in the tables.
+#[derive(CubeType, CubeLaunch)]
+pub struct Tiles {
+    pub rows: usize,
+    pub per_row: FastDivmod<usize>,
+    pub count: usize,
+    /// Candidates that a row has room for. With more, all its tokens are candidates.
+    pub room: usize,
+    #[cube(comptime)]
+    pub config: Config,
+}
+
+#[cube]
+impl Tiles {
+    fn summary(&self, row: usize) -> usize {
+        row * (SUMMARY_WORDS + 2 * self.count)
+    }
+
+    fn pair(&self, row: usize, tile: usize) -> usize {
+        self.summary(row) + SUMMARY_WORDS + 2 * min(tile, self.count - 1)
+    }
+
+    /// This unit's bin of a tile's histogram.
+    fn bin(&self, row: usize, tile: usize) -> usize {
+        (row * self.count + min(tile, self.count - 1)) * comptime!(self.config.units) + UNIT_POS as usize
+    }
+
+    /// A row's list starts with the number of its candidates.
+    fn list(&self, row: usize) -> usize {
+        row * (1 + 3 * self.count + 2 * self.room)
+    }
+
+    /// A tile's mass before the window, its whole mass, and its count before the window.
+    fn sums(&self, row: usize, tile: usize) -> usize {
+        self.list(row) + 1 + 3 * min(tile, self.count - 1)
+    }
+
+    /// A key, and then its tile above its count.
+    fn candidate(&self, row: usize, place: usize) -> usize {
+        self.list(row) + 1 + 3 * self.count + 2 * place
+    }
+}
