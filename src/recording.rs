@@ -4,6 +4,8 @@ use std::{fmt, marker::PhantomData};
 
 use cubecl::{client::Graph, server::ServerError};
 
+use cubecl_environment::stream::StreamId;
+
 use crate::launch::{order::Turn, uses::Watch};
 use crate::{Client, Result, Tensor};
 
@@ -31,8 +33,15 @@ pub fn record(client: &Client, work: impl Fn() -> Result<()>) -> Result<Recordin
     client.start_capture()?;
     let watch = Watch::start();
     work()?;
-    let tensors = watch.survivors();
-    Ok(Recording { client: client.clone(), graph: capture.finish()?, tensors, thread: PhantomData })
+    let mut tensors = watch.survivors();
+    tensors.retain(|(tensor, _)| tensor.client().service_id() == client.service_id());
+    Ok(Recording {
+        client: client.clone(),
+        graph: capture.finish()?,
+        tensors,
+        stream: StreamId::current(),
+        thread: PhantomData,
+    })
 }
 
 /// The launches that [`record`] saw, with their buffers, shapes, options and host numbers.
@@ -49,7 +58,8 @@ pub struct Recording {
     graph: Graph,
     /// The buffers that other calls can reach, each with whether the graph writes it.
     tensors: Vec<(Tensor, bool)>,
-    /// A graph replays on the stream of the thread that recorded it.
+    /// A graph replays on the stream that recorded it, which its thread alone uses.
+    stream: StreamId,
     thread: PhantomData<*const ()>,
 }
 
@@ -57,13 +67,17 @@ impl Recording {
     /// Queues the launches again, on what their buffers hold by then. Like any call, it takes effect in the program's
     /// order, and does not wait for the device.
     pub fn replay(&self) -> Result<()> {
+        self.stream.executes(|| self.replay_on_its_stream())
+    }
+
+    fn replay_on_its_stream(&self) -> Result<()> {
         if self.client.is_capturing() {
             return Err(ServerError::graph_state("a replay cannot be part of another recording").into());
         }
         let uses = self.tensors.iter().map(|(tensor, writes)| (tensor, *writes));
         let turn = self.tensors.first().map(|(lead, _)| Turn::take(lead, uses)).transpose()?;
         // SAFETY: `tensors` holds the operands. The graph guards every page that it touched, so neither its scratch
-        // memory nor a buffer of the caller's own kernel is moved or given to another allocation. This is the thread
+        // memory nor a buffer of the caller's own kernel is moved or given to another allocation. This is the stream
         // that recorded it, and the turn orders the replay among the calls of other threads, as it does a launch.
         unsafe { self.graph.replay() }?;
         turn.inspect(Turn::queued);

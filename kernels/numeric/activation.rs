@@ -83,6 +83,18 @@ pub fn mul_silu(a: Bits, b: Bits, #[comptime] dtype: DType) -> Bits {
     Bits::reinterpret(Real::reinterpret(most) * h)
 }
 
+#[cube]
+fn silu(x: Bits, #[comptime] dtype: DType) -> Bits {
+    if comptime!(dtype == DType::F16) {
+        // It vanishes long before the exponential overflows.
+        let value = Real::reinterpret(x);
+        let gated = value * rough_reciprocal(real(1.0f64) + (-value).exp(), dtype);
+        select(value < real(-60.0f64), sign_bit(dtype), Bits::reinterpret(gated))
+    } else {
+        mul_silu(bits(comptime!(one(dtype.widened()))), x, dtype)
+    }
+}
+
 /// The hyperbolic tangent of a magnitude.
 #[cube]
 fn tanh(x: Real, #[comptime] dtype: DType) -> Real {
@@ -142,7 +154,7 @@ pub fn activate(x: Bits, #[comptime] activation: Activation, #[comptime] dtype: 
         Activation::Tanh => {
             Bits::reinterpret(tanh(Real::reinterpret(magnitude(x, dtype)), dtype)) | (x & sign_bit(dtype))
         }
-        Activation::Silu => mul_silu(bits(comptime!(one(dtype.widened()))), x, dtype),
+        Activation::Silu => silu(x, dtype),
         Activation::Gelu => gelu(x, dtype),
         Activation::GeluTanh => gelu_tanh(x, dtype),
     };

@@ -3,7 +3,7 @@
 //! A group of units holds a *tile* of a row in registers, finds its statistics, and writes its results. If a row has
 //! several tiles, [`TileStatistics`] goes first, and [`Rowwise`] merges what that wrote.
 //!
-//! The order of every sum follows from the row's length and type alone, so a row's bits do not depend on its batch.
+//! The order of every sum follows from the row's own shape, layout and type, so a row's bits do not depend on its batch.
 
 mod random;
 mod statistics;

@@ -33,7 +33,9 @@ fn sums(rows: &Rows, tile: &Tile, values: &Sequence<Real>, #[comptime] count: us
             }
             own.push(Bits::reinterpret(sum));
         }
-        states.push(monoid.of(&own, rows.has(tile, i)));
+        // A choice at run time keeps a lone product out of a fused sum, which only some groups' sizes would allow.
+        let is_product = comptime!(config.width == 1 && matches!(config.kind, Kind::Layer | Kind::Rms));
+        states.push(monoid.of(&own, rows.has(tile, i) && (tile.is_own || !is_product)));
     }
     let (folded, mut sums) = (fold::<Reducing>(&monoid, &states, config.group), Sequence::<Bits>::new());
     #[unroll]

@@ -133,6 +133,24 @@ pub fn live_range<E: Entries>(entries: &E, space: &Workspace, end: u32) -> (u32,
     (first, max(first, !flipped))
 }
 
+/// The mass of the entries that a cut has `kept`.
+#[cube]
+fn mass<E: Entries>(entries: &E, space: &Workspace, weights: Weights, kept: Cut) -> f32 {
+    let mut own = 0.0f32;
+    for number in 0..entries.rounds() {
+        let round = entries.round(number);
+        #[unroll]
+        for i in 0..round.len() {
+            let entry = &round[i];
+            if entry.key < kept.bound {
+                own += weights.of(entry.key) * f32::cast_from(entry.count);
+            }
+        }
+    }
+    let (before, _) = sums(own, 0.0f32, comptime!(space.config));
+    before + kept.ties * weights.of(kept.bound)
+}
+
 /// What is to be kept of some entries, which are consecutive in a row's order.
 #[derive(CubeType, Clone, Copy)]
 #[expand(derive(Clone, Copy))]
@@ -145,7 +163,8 @@ pub struct Limits {
     pub total: f32,
 }
 
-/// The cut of a row that its `limits` make among the `entries` whose keys are in a `range`.
+/// The cut of a row that its `limits` make among the `entries` whose keys are in a `range`. Those of a
+/// `whole_row` need no `total`.
 #[cube]
 pub fn limit<E: Entries>(
     entries: &E,
@@ -153,6 +172,7 @@ pub fn limit<E: Entries>(
     weights: Weights,
     range: (u32, u32),
     limits: Limits,
+    #[comptime] whole_row: bool,
 ) -> Cut {
     let (config, end) = (comptime!(space.config), weights.end);
     let by_count = if comptime!(config.top_k) {
@@ -162,20 +182,12 @@ pub fn limit<E: Entries>(
         Cut::before(end)
     };
     if comptime!(config.top_p) {
-        let mut own = 0.0f32;
-        for number in 0..entries.rounds() {
-            let round = entries.round(number);
-            #[unroll]
-            for i in 0..round.len() {
-                let entry = &round[i];
-                if entry.key < by_count.bound {
-                    own += weights.of(entry.key) * f32::cast_from(entry.count);
-                }
-            }
+        let mut total = limits.total;
+        if comptime!(config.top_k || whole_row) {
+            let kept = limits.earlier + mass::<E>(entries, &*space, weights, by_count);
+            total = select(total > 0.0f32, total, kept);
         }
-        let ((listed, _), earlier) = (sums(own, 0.0f32, config), limits.earlier);
-        let tied = select(by_count.ties > 0.0f32, by_count.ties * weights.of(by_count.bound), 0.0f32);
-        let goal = limits.top_p * select(limits.total > 0.0f32, limits.total, earlier + listed + tied) - earlier;
+        let goal = limits.top_p * total - limits.earlier;
         let within = (range.0, clamp(by_count.bound, range.0, range.1));
         by_count.or(cut::<E>(entries, space, weights, within, goal, true), limits.top_p < 1.0f32)
     } else {

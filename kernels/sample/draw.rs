@@ -129,7 +129,7 @@ impl Kernel for DrawShort {
         let held = Held { keys: request.logits.keys(row, first) };
         let (peak, last) = live_range::<Held>(&held, &space, end);
         let weights = Weights::new(peak, request.temperature.word(row));
-        let kept = limit::<Held>(&held, &mut space, weights, (peak, min(last, weights.end - 1)), limits);
+        let kept = limit::<Held>(&held, &mut space, weights, (peak, min(last, weights.end - 1)), limits, true);
         let drawing = request.start(row, weights, kept);
         request.finish(row, &mut space, drawing, &held.keys, first, true);
     }

@@ -63,7 +63,7 @@ impl Sampling {
         let [temperature, top_k, top_p, min_p] =
             self.lists(operands).map(|list| list.map(|list| to_f64(list.get(row))));
         Draw {
-            uniform: to_f64(operands[1].get(row)),
+            uniform: to_f64(operands[1].get(row)).clamp(0.0, 1.0),
             temperature: temperature.or(self.temperature.map(f64::from)).unwrap_or(1.0),
             top_k: top_k.map(|k| k as usize).or(self.top_k).unwrap_or(0),
             top_p: top_p.or(self.top_p.map(f64::from)).unwrap_or(1.0),

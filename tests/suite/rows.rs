@@ -99,15 +99,18 @@ fn rows_of_an_expression() {
 }
 
 #[rstest]
-fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 33_001)] len: usize) {
-    sweep_as(("batches", len), &[Native], kinds(1), |t: &mut Trial, op| {
-        let x = t.placed(F32, &[37, len], Values::Ordinary, Placement::Dense).tensor;
+fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 33_001)] len: usize, #[values(0, 1)] axis: isize) {
+    sweep_as(("batches", len, axis), &[Native], kinds(axis), |t: &mut Trial, op| {
+        let shape = if axis == 0 { [len, 37] } else { [37, len] };
+        // So long rows merge their statistics in a launch of their own in large batches only.
+        t.tuning.parallelism = 8;
+        let x = t.placed(F32, &shape, Values::Ordinary, Placement::Dense).tensor;
         let last_row = |batch: usize| {
-            let out = op.allocate(client(), &[x.slice(0, 37 - batch..).unwrap()]).unwrap().remove(0);
-            out.to_bytes().unwrap().split_off(4 * len * (batch - 1))
+            let rows = t.profiled(&x.slice(1 - axis, 37 - batch..).unwrap());
+            op.allocate(client(), &[rows]).unwrap()[0].select(1 - axis, -1).unwrap().to_bytes().unwrap()
         };
         let alone = last_row(1);
-        assert!([2, 8, 37].into_iter().all(|batch| last_row(batch) == alone), "{op:?}");
+        assert!([2, 7, 37].into_iter().all(|batch| last_row(batch) == alone), "{op:?}");
     });
 }
 

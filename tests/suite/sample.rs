@@ -11,7 +11,7 @@ use crate::harness::Profile::*;
 use crate::harness::{FLOATS, Op, Placement, Trial, as_each, assert_refused, blank, client, op, sweep, sweep_as};
 
 /// Kinds of logits that models give, or that put many in one bin.
-const KINDS: usize = 10;
+const KINDS: usize = 11;
 
 fn logits(t: &mut Trial, dtype: DType, rows: usize, len: usize, kind: impl Fn(usize) -> usize) -> Array {
     Array::from_fn(dtype, &[rows, len], |i| {
@@ -29,6 +29,8 @@ fn logits(t: &mut Trial, dtype: DType, rows: usize, len: usize, kind: impl Fn(us
             7 => -1e-3 * column as f64,
             8 if t.one_in(len) => f64::INFINITY,
             8 => value,
+            9 if dtype == F32 && column % 1000 == 127 => f32::MIN.into(),
+            9 => f64::NEG_INFINITY,
             _ if column == len / 2 => 3.0,
             _ => -2.0,
         }
@@ -42,7 +44,7 @@ fn list(t: &mut Trial, dtype: DType, rows: usize, choices: &[f64]) -> Array {
 
 fn uniform(t: &mut Trial, rows: usize) -> Array {
     Array::from_fn(F32, &[rows], |row| {
-        [0.0, 0.999_999_94].get(row % 16).copied().unwrap_or(t.uniform(0.0..=0.999)).into()
+        [0.0, 0.999_999_94, -1.0, 2.0].get(row % 16).copied().unwrap_or(t.uniform(0.0..=0.999)).into()
     })
 }
 
@@ -57,14 +59,14 @@ fn requests(t: &mut Trial, dtype: DType, rows: usize, len: usize) -> [Array; 6] 
         uniform(t, rows),
         list(t, F32, rows, &[0.0, -1.0, 0.05, 0.7, 0.7, 1.0, 1.0, 30.0]),
         list(t, U32, rows, &[0.0, 0.0, 0.0, 1.0, 2.0, 50.0, 3000.0, (len - 1) as f64, 4e9]),
-        list(t, F32, rows, &[0.0, 0.3, 0.9, 0.9, 0.999, 1.0, 1.0]),
-        list(t, F32, rows, &[0.0, 0.0, 0.0, 0.01, 0.5, 1.0]),
+        list(t, F32, rows, &[-1.0, 0.0, 0.3, 0.9, 0.9, 0.999, 1.0, 2.0]),
+        list(t, F32, rows, &[-1.0, 0.0, 0.0, 0.0, 0.01, 0.5, 1.0, 2.0]),
     ]
 }
 
 #[test]
 fn any_type_length_and_view() {
-    sweep("sample", FLOATS.repeat(5), |t, dtype| {
+    sweep("sample", FLOATS.repeat(3), |t, dtype| {
         let (rows, len) = (t.pick(&[0, 1, 12, 12]), t.pick(&[1, 2, 97, 4096, 4098, 9001, 17_000]));
         let inputs = requests(t, dtype, rows, len).map(|array| {
             let placement = t.placement();

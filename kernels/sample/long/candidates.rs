@@ -1,9 +1,9 @@
 //! Listing a long row's candidates, and drawing with their help.
 
-use cubecl::prelude::*;
+use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{BY_COUNT, PEAK, Tiles, WEIGHTS, WINDOW};
-use crate::kernels::sample::cut::{Cut, Entries, EntriesExpand, Entry, Limits, limit, live_range};
+use crate::kernels::sample::cut::{Cut, Entries, EntriesExpand, Entry, Limits, limit};
 use crate::kernels::sample::draw::{Drawing, Request};
 use crate::kernels::sample::logits::{ITEMS, Logits, MASKED, Weights, key_of, logit_of, weight};
 use crate::kernels::sample::sums::{Workspace, least, sums};
@@ -11,6 +11,7 @@ use crate::kernels::{launch::*, numeric::*};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Collect {
+    pub per_row: FastDivmod<usize>,
     pub logits: Logits,
     pub tiles: Tiles,
     pub summaries: Box<[u32]>,
@@ -23,11 +24,6 @@ impl Collect {
         f32::reinterpret(self.summaries[word])
     }
 
-    /// Reserves places for so many candidates, and gives the first.
-    fn reserve(&self, row: usize, count: u32) -> usize {
-        self.lists[self.tiles.list(row)].fetch_add(count) as usize
-    }
-
     fn write(&self, row: usize, place: usize, entry: Entry) {
         if place < self.tiles.room {
             let at = self.tiles.candidate(row, place);
@@ -36,28 +32,18 @@ impl Collect {
         }
     }
 
-    /// Lists the `marked` of a unit's `logits`, of which `best` is the greatest. The whole cube calls it.
-    ///
-    /// Those that equal the tile's greatest are left for one entry, so that equal logits make a short list. It gives
-    /// their key, and this unit's count of them.
-    fn list(&self, row: usize, tile: usize, logits: &Sequence<f32>, marked: u32, best: f32) -> (u32, f32) {
-        let config = comptime!(self.tiles.config);
-        let ((key, _), mut tied) = (least(key_of(best), 0u32, config), 0u32);
-        #[unroll]
-        for i in 0..ITEMS {
-            tied |= select(logits[i] == logit_of(key), comptime!(1u32 << i), 0u32);
-        }
-        let mut left = marked & !tied;
+    /// Lists the logits of a tile that this unit has `marked`.
+    fn list(&self, row: usize, tile: usize, marked: u32) {
+        let (units, mut left) = (comptime!(self.tiles.config.units), marked);
         if left != 0 {
-            let mut place = self.reserve(row, left.count_ones());
+            let mut place = self.lists[self.tiles.list(row)].fetch_add(left.count_ones()) as usize;
             while left != 0 {
-                let column = self.logits.striped(tile, (!left & (left - 1)).count_ones() as usize, config.units);
+                let column = self.logits.striped(tile, (!left & (left - 1)).count_ones() as usize, units);
                 self.write(row, place, Entry { key: self.logits.key(row, column), count: 1u32, tile: tile as u32 });
                 place += 1;
                 left &= left - 1;
             }
         }
-        (key, f32::cast_from((marked & tied).count_ones()))
     }
 }
 
@@ -70,7 +56,7 @@ impl Kernel for Collect {
         }
         compute_in(DType::F32);
         // Backwards, since the first reading leaves its last tiles in the cache.
-        let (row, tile) = self.tiles.per_row.div_mod(cubes - 1 - CUBE_POS);
+        let (row, tile) = self.per_row.div_mod(cubes - 1 - CUBE_POS);
         let logits = self.logits.load(row, self.logits.striped(tile, 0usize, config.units), config.units);
         let summary = self.tiles.summary(row);
         let (top, scale) = (self.number(summary + WEIGHTS), self.number(summary + WEIGHTS + 1));
@@ -96,24 +82,26 @@ impl Kernel for Collect {
             self.lists[at + 1].store(u32::reinterpret(total));
         }
         if comptime!(config.limits()) {
-            let (key, ties) = self.list(row, tile, &logits, marked, best);
-            let (ties, count) = sums(ties, if comptime!(config.top_k) { count } else { 0.0f32.runtime() }, config);
+            // The ties of the tile's first candidate are one entry, so that equal logits make a short list.
+            let ((key, _), mut tied) = (least(key_of(best), 0u32, config), 0u32);
+            #[unroll]
+            for i in 0..ITEMS {
+                tied |= select(logits[i] == logit_of(key), comptime!(1u32 << i), 0u32);
+            }
+            let count = if comptime!(config.top_k) { count } else { 0.0f32.runtime() };
+            let (ties, count) = sums(f32::cast_from((marked & tied).count_ones()), count, config);
             if UNIT_POS == 0 {
                 self.lists[at + 2].store(u32::reinterpret(count));
-                if ties > 0.0f32 {
-                    self.write(
-                        row,
-                        self.reserve(row, 1u32),
-                        Entry { key, count: u32::cast_from(ties), tile: tile as u32 },
-                    );
-                }
+                let key = select(ties > 0.0f32, key, MASKED);
+                self.write(row, tile, Entry { key, count: u32::cast_from(ties), tile: tile as u32 });
             }
+            self.list(row, tile, marked & !tied);
         }
     }
 }
 
 /// Candidates that a unit loads at once.
-const BATCH: usize = 4;
+const BATCH: usize = 8;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct DrawLong {
@@ -131,32 +119,35 @@ impl DrawLong {
         (select(count <= self.tiles.room, count, self.request.logits.columns), count <= self.tiles.room)
     }
 
-    /// One of the sums of this unit's tile, which are of no use if all tokens are candidates.
+    /// One of the sums of this unit's tile. Only its whole mass is of use if all tokens are candidates.
     fn sum(&self, which: usize) -> f32 {
         let ((_, listed), tile) = (self.candidates(), UNIT_POS as usize);
-        select(
-            listed && tile < self.tiles.count,
-            f32::reinterpret(self.lists[self.tiles.sums(CUBE_POS, tile) + which]),
-            0.0f32,
-        )
+        let sum = f32::reinterpret(self.lists[self.tiles.sums(CUBE_POS, tile) + which]);
+        select((listed || which == 1) && tile < self.tiles.count, sum, 0.0f32)
     }
 
     /// Those of the candidates.
     fn limits(&self) -> Limits {
-        let (config, own, (_, listed)) =
-            (comptime!(self.tiles.config), self.request.limits(CUBE_POS), self.candidates());
-        let by_count =
-            comptime!(config.top_k) && (!listed || self.summaries[self.tiles.summary(CUBE_POS) + BY_COUNT] != 0);
+        let (config, own) = (comptime!(self.tiles.config), self.request.limits(CUBE_POS));
+        let by_count = comptime!(config.top_k) && self.summaries[self.tiles.summary(CUBE_POS) + BY_COUNT] != 0;
         let (earlier, other) = sums(self.sum(0usize), self.sum(select(by_count, 2usize, 1usize)), config);
         let top_k = select(by_count, own.top_k - u32::cast_from(other), 0u32);
         Limits { top_k, top_p: own.top_p, earlier, total: select(by_count, 0.0f32, other) }
     }
 
+    /// The key of the first candidate that there may be, and the key after the last.
+    fn window(&self, weights: Weights) -> (u32, u32) {
+        let (summary, (_, listed)) = (self.tiles.summary(CUBE_POS), self.candidates());
+        let start = key_of(f32::reinterpret(self.summaries[summary + WINDOW]));
+        let end = key_of(f32::reinterpret(self.summaries[summary + WINDOW + 1]));
+        (max(select(listed, start, 0u32), self.summaries[summary + PEAK]), select(listed, end, weights.end))
+    }
+
     /// The row's cut, and this unit's tile's ties with it and mass before it, among the candidates.
     fn cut_candidates(&self, space: &mut Workspace, weights: Weights) -> (Drawing, f32, f32) {
-        let limits = self.limits();
-        let range = live_range::<DrawLong>(self, &*space, weights.end);
-        let drawing = self.request.start(CUBE_POS, weights, limit::<DrawLong>(self, space, weights, range, limits));
+        let (limits, (start, end)) = (self.limits(), self.window(weights));
+        let cut = limit::<DrawLong>(self, space, weights, (start, max(start, end - 1)), limits, false);
+        let drawing = self.request.start(CUBE_POS, weights, Cut::before(weights.end).or(cut, start < end));
         let kept = drawing.kept;
         for number in 0..self.rounds() {
             let round = self.round(number);

@@ -3,9 +3,9 @@
 //! The bins divide the range of a few of the row's logits evenly, so they follow its scale. Any choice is right, and a
 //! poor one only makes a long list. They hold counts, which with their edges bound their masses.
 
-use cubecl::prelude::*;
+use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{BINS, BY_COUNT, PEAK, Tiles, WEIGHTS, WINDOW};
+use super::{BINS, BY_COUNT, PEAK, SPAN, Tiles, WEIGHTS, WINDOW};
 use crate::kernels::launch::*;
 use crate::kernels::sample::logits::*;
 use crate::kernels::sample::sums::{Workspace, least, sums};
@@ -72,6 +72,7 @@ impl Bins {
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Tally {
+    pub per_row: FastDivmod<usize>,
     pub logits: Logits,
     pub temperature: Setting,
     pub tiles: Tiles,
@@ -91,16 +92,25 @@ impl Tally {
 #[cube]
 impl Kernel for Tally {
     fn run(&mut self) {
-        let (config, (row, tile)) = (comptime!(self.tiles.config), self.tiles.per_row.div_mod(CUBE_POS));
+        let (config, (row, span)) = (comptime!(self.tiles.config), self.per_row.div_mod(CUBE_POS));
         if row >= self.tiles.rows {
             terminate!();
         }
         let (space, temperature) = (Workspace::new(config), self.temperature.word(row));
-        let logits = self.logits.load(row, self.logits.striped(tile, 0usize, config.units), config.units);
+        let mut logits = Sequence::<f32>::new();
+        #[unroll]
+        for tile in 0..SPAN {
+            let own =
+                self.logits.load(row, self.logits.striped(span * SPAN + tile, 0usize, config.units), config.units);
+            #[unroll]
+            for i in 0..ITEMS {
+                logits.push(own[i]);
+            }
+        }
         let (own, probe) = (peak_of(&logits), self.probe(row));
         let (peak, first) = least(own, probe, config);
         if UNIT_POS == 0 {
-            self.summaries[self.tiles.pair(row, tile)] = peak;
+            self.summaries[self.tiles.pair(row, span)] = peak;
         }
         if comptime!(config.limits()) {
             // What weighs nothing beside a probe does so beside the row's peak too.
@@ -108,7 +118,7 @@ impl Kernel for Tally {
             let (flipped, _) = least(!select(probe < probed.end, probe, first), 0u32, config);
             let bins = Bins::around(first, !flipped, config.units);
             #[unroll]
-            for i in 0..ITEMS {
+            for i in 0..logits.len() {
                 if probed.is_live(logits[i]) {
                     space.count(u32::cast_from(bins.place(logits[i])), 1u32);
                 }
@@ -116,17 +126,17 @@ impl Kernel for Tally {
             if comptime!(config.top_p) && bins.place(logit_of(own)) < 1.0f32 {
                 let (weights, mut mass) = (Weights::new(peak, temperature), 0.0f32);
                 #[unroll]
-                for i in 0..ITEMS {
+                for i in 0..logits.len() {
                     let counts = bins.place(logits[i]) < 1.0f32 && weights.is_live(logits[i]);
                     mass += select(counts, weight(logits[i] - weights.top, weights.scale), 0.0f32);
                 }
                 space.weigh(0u32, mass);
             }
             let (count, mass) = space.take();
-            self.histograms[self.tiles.bin(row, tile)] = u32::reinterpret(count);
+            self.histograms[self.tiles.bin(row, span)] = u32::reinterpret(count);
             if UNIT_POS == 0 {
-                self.summaries[self.tiles.pair(row, tile) + 1] = u32::reinterpret(mass);
-                if tile == 0 {
+                self.summaries[self.tiles.pair(row, span) + 1] = u32::reinterpret(mass);
+                if span == 0 {
                     self.summaries[self.tiles.summary(row) + BINS] = u32::reinterpret(bins.top);
                     self.summaries[self.tiles.summary(row) + BINS + 1] = u32::reinterpret(bins.scale);
                 }
@@ -149,20 +159,20 @@ pub struct Locate {
 
 #[cube]
 impl Locate {
-    /// The count in this unit's bin, over all tiles. Many loads go out at once.
+    /// The count in this unit's bin, over all spans. Many loads go out at once.
     fn count(&self, row: usize) -> f32 {
         let mut count = 0.0f32;
-        for first in range_stepped(0usize, self.tiles.count, ITEMS.runtime()) {
+        for first in range_stepped(0usize, self.tiles.spans(), ITEMS.runtime()) {
             #[unroll]
             for i in 0..ITEMS {
                 let own = f32::reinterpret(self.histograms[self.tiles.bin(row, first + i)]);
-                count += select(first + i < self.tiles.count, own, 0.0f32);
+                count += select(first + i < self.tiles.spans(), own, 0.0f32);
             }
         }
         count
     }
 
-    /// The least and the most mass in this unit's bin, which has a `count`. `peak` is that of this unit's tile.
+    /// The least and the most mass in this unit's bin, which has a `count`. `peak` is that of this unit's span.
     fn masses(&self, row: usize, weights: Weights, count: f32, peak: u32) -> (f32, f32) {
         let config = comptime!(self.tiles.config);
         let bins = Bins::read(&self.summaries, self.tiles.summary(row), config.units);
@@ -215,7 +225,7 @@ impl Kernel for Locate {
             terminate!();
         }
         let (mut space, summary) = (Workspace::new(config), self.tiles.summary(row));
-        let own = select(unit < self.tiles.count, self.summaries[self.tiles.pair(row, unit)], MASKED);
+        let own = select(unit < self.tiles.spans(), self.summaries[self.tiles.pair(row, unit)], MASKED);
         let count = if comptime!(config.limits()) { self.count(row) } else { 0.0f32.runtime() };
         let (peak, _) = least(own, 0u32, config);
         let weights = Weights::new(peak, self.temperature.word(row));
@@ -235,7 +245,7 @@ impl Kernel for Locate {
             self.summaries[summary + WINDOW + 1] =
                 u32::reinterpret(logit_of(select(kept <= start, kept, min(end, weights.end))));
             self.summaries[summary + BY_COUNT] = u32::cast_from(by_count);
-            self.lists[self.tiles.list(row)] = 0u32;
+            self.lists[self.tiles.list(row)] = self.tiles.count as u32;
         }
     }
 }

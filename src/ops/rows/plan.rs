@@ -1,4 +1,4 @@
-//! How a row is shared among units and cubes. Its vectors and tiles follow from its own length and type alone.
+//! How a row is shared among units and cubes. Its vectors and tiles follow from its own shape, layout and type.
 
 use crate::kernels::collective::ReductionGroup;
 use crate::kernels::io::{Access, VEC128_BYTES};
@@ -14,8 +14,8 @@ pub(super) const VIEWS: usize = SOURCES + MAX_SOURCES + 2;
 const ITEMS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 /// More units could not each have the registers for their terms.
 const MAX_UNITS: usize = 512;
-/// Bytes of a row that a unit holds if the row has several tiles. Small ones spread a single row over the device.
-const TILE_BYTES: usize = 64;
+/// Units in a cube, unless a row needs more. Small cubes spread a single row over the device.
+const UNITS: usize = 128;
 
 /// Rows that are not empty.
 #[derive(Clone, Debug)]
@@ -56,23 +56,19 @@ impl Plan {
         vectors[0] = Axis { extent: extent / width, strides: steps.map(|step| step * width) };
 
         // A software driver compiles a few terms much sooner.
-        let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        let held = if tuning.unrolls { knob("RH", 128) } else { 64 } / dtype.widened().size();
+        let held = if tuning.unrolls { 128 } else { 64 } / dtype.widened().size();
         let (count, most) = (volume(&vectors), (held / width).max(1));
         let inner = rows.first().filter(|inner| inner.strides[OUT] < steps[OUT] || count * width == 1);
-        // Neighbouring units take neighbouring memory: other rows if those are closer, and otherwise a cache line.
-        let line = if inner.is_some() { 1 } else { (knob("RL", 128) / (width * dtype.size())).min(32) };
+        // Neighbouring units take neighbouring memory: other rows if those are closer, and otherwise up to a cache line.
+        let line = if inner.is_some() { 1 } else { (128 / (width * dtype.size())).min(16) };
         let size = count.div_ceil(most).max(line.min(count)).next_power_of_two();
-        let (units, plane) = (knob("RU", capabilities.units()), capabilities.plane);
+        let (units, plane) = (UNITS, capabilities.plane);
         let (group, items) = if size <= MAX_UNITS.min(capabilities.max_units as usize) {
             let stride = inner.map_or(1, |inner| inner.extent.next_power_of_two().min(32).min(units.max(size) / size));
             let items = ITEMS.into_iter().find(|&items| items * size >= count).expect("a unit holds 32 at most");
             (ReductionGroup { units: units.max(size), stride, size, plane }, items)
         } else {
-            (
-                ReductionGroup { units, stride: 1, size: units, plane },
-                (knob("RT", TILE_BYTES) / dtype.size() / width).min(most),
-            )
+            (ReductionGroup { units, stride: 1, size: units, plane }, most)
         };
         let tiles = count.div_ceil(group.size * items);
         let sure = match ITEMS.into_iter().rfind(|&fewer| fewer < items) {
@@ -84,7 +80,7 @@ impl Plan {
             |&view: &usize| steps[view] == 1 && merge(vectors.iter().map(|axis| axis.pick([view]))).len() <= 1;
         let dense = (0..views).filter(is_dense).map(|view| 1 << view).sum();
         let config = Config { kind, dtype, group, items, width, sure, dense };
-        let merges = tiles > 1 && tiles * volume(&rows) > knob("RM", tuning.parallelism);
+        let merges = tiles > 1 && tiles * tiles * volume(&rows) > UNITS * tuning.parallelism;
         Self { config, rows, vectors, offsets, steps, tiles, merges }
     }
 
@@ -118,9 +114,9 @@ mod tests {
     #[rstest]
     #[case([65_536, 768, 1], DType::BF16, [32, 3, 1])]
     #[case([16_384, 4096, 1], DType::F16, [128, 4, 1])]
-    #[case([1000, 197, 1], DType::F16, [32, 8, 1])]
+    #[case([1000, 197, 1], DType::F16, [16, 16, 1])]
     #[case([8, 21, 1 << 18], DType::F32, [1, 24, 1])]
-    #[case([1, 151_936, 1], DType::F32, [256, 4, 38])]
+    #[case([1, 151_936, 1], DType::F32, [128, 8, 38])]
     fn plans(#[case] shape: [usize; 3], #[case] dtype: DType, #[case] expected: [usize; 3]) {
         let Plan { config, tiles, .. } = plan(shape, dtype);
         assert_eq!([config.group.size, config.items, tiles], expected);

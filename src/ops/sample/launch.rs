@@ -25,7 +25,7 @@ fn logits(launch: &mut Launch, x: &Tensor) -> LogitsLaunch {
     let (capabilities, columns) = (x.capabilities(), x.shape()[1]);
     let width = halvings(VEC128_BYTES / x.dtype.size()).find(|&width| columns.is_multiple_of(width)).unwrap_or(1);
     let x = x.for_arithmetic(capabilities);
-    let aligned = x.offset().is_multiple_of(width) && (x.shape()[0] == 1 || x.strides()[0].is_multiple_of(width));
+    let aligned = x.layout.offset.is_multiple_of(width) && (x.shape()[0] == 1 || x.strides()[0].is_multiple_of(width));
     let reader = launch.reader(&x, Access::of(1, aligned), width);
     let rows = RowReaderLaunch { reader, layout: x.layout.row_layout(), last_column: columns - 1 };
     LogitsLaunch { rows, columns, width, format: capabilities.format(x.dtype) }
@@ -35,7 +35,7 @@ fn logits(launch: &mut Launch, x: &Tensor) -> LogitsLaunch {
 struct Settings {
     bits: [u32; 4],
     lists: [Option<Tensor>; 4],
-    /// If the device cannot bind each list, they are rows of this.
+    /// If the device cannot bind each list, they are copied to the rows of this.
     table: Option<Tensor>,
 }
 
@@ -44,13 +44,11 @@ impl Settings {
         let float = |setting: &Setting<f32>| setting.value().map_or(0, f32::to_bits);
         let top_k = options.top_k.value().unwrap_or(0) as u32;
         let bits = [float(&options.temperature), top_k, float(&options.top_p), float(&options.min_p)];
-        let (mut lists, mut table) = (options.lists().map(|(_, list)| list.cloned()), None);
+        let (lists, mut table) = (options.lists().map(|(_, list)| list.cloned()), None);
         if DRAW_BINDINGS + lists.iter().flatten().count() > logits.capabilities().bindings() {
             let table = table.insert(logits.allocate(OP, DType::U32, &[4, logits.shape()[0]])?);
-            for (row, list) in (0..).zip(&mut lists).filter_map(|(row, list)| Some((row, list.as_mut()?))) {
-                let row = table.select(0, row)?;
-                copy(&list.retyped(DType::U32).planned_as(logits), &row)?;
-                *list = row;
+            for (row, list) in (0..).zip(&lists).filter_map(|(row, list)| Some((row, list.as_ref()?))) {
+                copy(&list.retyped(DType::U32).planned_as(logits), &table.select(0, row)?)?;
             }
         }
         Ok(Self { bits, lists, table })
@@ -58,12 +56,16 @@ impl Settings {
 
     /// The first `N`, for one launch.
     fn bind<const N: usize>(&self, launch: &mut Launch) -> [SettingLaunch; N] {
-        let table = self.table.as_ref().map(|table| launch.scalars(table));
+        let table = self.table.as_ref().map(|table| (launch.scalars(table), &table.layout));
         std::array::from_fn(|which| {
             let per_row = self.lists[which].as_ref().map(|list| match &table {
-                Some(table) => {
+                Some((table, layout)) => {
                     let reader = ReaderLaunch { binding: table.binding, access: table.access, size: table.size };
-                    RowReaderLaunch { reader, layout: list.layout.row_layout(), last_column: list.len() - 1 }
+                    RowReaderLaunch {
+                        reader,
+                        layout: layout.narrow(0, which, 1).row_layout(),
+                        last_column: list.len() - 1,
+                    }
                 }
                 None => list.row_reader(launch),
             });
@@ -96,7 +98,7 @@ impl Call<'_> {
                 Some(GroupsLaunch { peaks, bits: size.ilog2() as usize })
             }
             Route::Long { tiles: count, room } => {
-                let tiles = || TilesLaunch { rows, per_row: count, count, room, config };
+                let tiles = || TilesLaunch { rows, count, room, config };
                 let (summaries, lists) = self.collect(settings, &tiles)?;
                 let (summaries, lists) = (launch.words(&summaries), launch.words(&lists));
                 // SAFETY: a list is read as far as it has room, and a candidate's tile is below the count of units.
@@ -124,13 +126,16 @@ impl Call<'_> {
     fn collect(&self, settings: &Settings, tiles: &dyn Fn() -> TilesLaunch) -> Result<(Tensor, Tensor)> {
         let (x, TilesLaunch { rows, count, room, config, .. }) = (self.logits, tiles());
         let table = |words: usize| x.allocate(OP, DType::U32, &[rows, words.max(1)]);
-        let histograms = table(count * config.units * usize::from(config.limits()))?;
-        let (summaries, lists) = (table(SUMMARY_WORDS + 2 * count)?, table(1 + 3 * count + 2 * room)?);
-        let [by_row, by_tile] = [rows, rows * count].map(|cubes| Grid { cubes, units: config.units });
+        let spans = count.div_ceil(SPAN);
+        let histograms = table(spans * config.units * usize::from(config.limits()))?;
+        let (summaries, lists) = (table(SUMMARY_WORDS + 2 * spans)?, table(1 + 3 * count + 2 * room)?);
+        let [by_row, by_span, by_tile] =
+            [rows, rows * spans, rows * count].map(|cubes| Grid { cubes, units: config.units });
 
         let mut launch = Launch::new(x);
         let [temperature] = settings.bind(&mut launch);
         let arguments = TallyLaunch {
+            per_row: spans,
             logits: logits(&mut launch, x),
             temperature,
             tiles: tiles(),
@@ -138,7 +143,7 @@ impl Call<'_> {
             histograms: launch.words_mut(&histograms),
         };
         // SAFETY: columns are clamped to their row, and bins to their count.
-        unsafe { launch.run::<Tally>(by_tile, arguments) }?;
+        unsafe { launch.run::<Tally>(by_span, arguments) }?;
 
         let mut launch = Launch::new(x);
         let [temperature, top_k, top_p, min_p] = settings.bind(&mut launch);
@@ -157,6 +162,7 @@ impl Call<'_> {
 
         let mut launch = Launch::new(x);
         let arguments = CollectLaunch {
+            per_row: count,
             logits: logits(&mut launch, x),
             tiles: tiles(),
             summaries: launch.words(&summaries),

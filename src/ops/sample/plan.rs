@@ -51,8 +51,9 @@ impl Plan {
         };
         cubes.map(config).find_map(in_one_cube).unwrap_or_else(|| {
             let config = config(UNITS);
-            let room = if config.limits() { len / TOKENS_PER_CANDIDATE } else { 0 };
-            Self { config, route: Route::Long { tiles: len.div_ceil(config.tile()), room } }
+            let tiles = len.div_ceil(config.tile());
+            let room = if config.limits() { len / TOKENS_PER_CANDIDATE } else { tiles };
+            Self { config, route: Route::Long { tiles, room } }
         })
     }
 }
@@ -71,7 +72,7 @@ mod tests {
     #[case(262_144, Some(256), 512, Route::Groups { size: 32 })]
     #[case(262_144, Some(257), 256, Route::Long { tiles: 64, room: 65_536 })]
     #[case(50_257, None, 256, Route::Long { tiles: 13, room: 12_564 })]
-    #[case(50_257, Some(0), 256, Route::Long { tiles: 13, room: 0 })]
+    #[case(50_257, Some(0), 256, Route::Long { tiles: 13, room: 13 })]
     fn plans(#[case] len: usize, #[case] top_k: Option<usize>, #[case] units: usize, #[case] route: Route) {
         let capabilities = Capabilities { max_units: 1024, shared_bytes: 48 << 10, ..Capabilities::minimal() };
         let plan = Plan::new(Problem { len, top_k, top_p: false }, &capabilities);

@@ -44,7 +44,9 @@ pub fn kept_weights(logits: &View, row: usize, Draw { temperature, top_k, top_p,
     weights[first] = 1.0;
     if temperature > 0.0 && peak.is_finite() {
         order.truncate(if top_k == 0 { len } else { top_k });
-        let weight = |logit: f64| if logit.is_finite() { libm::exp((logit - peak) / temperature) } else { 0.0 };
+        let weight = |logit: f64| {
+            if logit.is_finite() { libm::exp((logit - peak) / temperature.clamp(1e-37, 1e30)) } else { 0.0 }
+        };
         let (total, mut before) = (order.iter().map(|&(_, logit)| weight(logit)).sum::<f64>(), 0.0);
         for (token, logit) in order {
             if (top_p >= 1.0 || before < top_p * total) && weight(logit) >= min_p.min(1.0) {
