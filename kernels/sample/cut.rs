@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::logits::{MASKED, Weights};
-use super::sums::{Workspace, least, sums};
+use super::sums::{Workspace, least, sum};
 
 /// So many tokens of one tile that have the same key.
 #[derive(CubeType, Clone, Copy)]
@@ -147,8 +147,7 @@ fn mass<E: Entries>(entries: &E, space: &Workspace, weights: Weights, kept: Cut)
             }
         }
     }
-    let (before, _) = sums(own, 0.0f32, comptime!(space.config));
-    before + kept.ties * weights.of(kept.bound)
+    sum(own, comptime!(space.config)) + kept.ties * weights.of(kept.bound)
 }
 
 /// What is to be kept of some entries, which are consecutive in a row's order.

@@ -182,7 +182,7 @@ pub struct Weights {
 impl Weights {
     /// For the key of a peak, and a temperature with these bits.
     pub fn new(peak: u32, temperature: u32) -> Weights {
-        let greedy = temperature - 1 >= comptime!(f32::INFINITY.to_bits()) || peak == INFINITY;
+        let greedy = temperature == 0 || temperature > comptime!(f32::INFINITY.to_bits()) || peak == INFINITY;
         // Neither it nor its inverse may overflow a product.
         let temperature =
             f32::reinterpret(clamp(temperature, comptime!(1e-37f32.to_bits()), comptime!(1e30f32.to_bits())));

@@ -6,16 +6,17 @@ use super::logits::{Config, MASS_BITS};
 use crate::kernels::collective::cube::{fold::fold, scan::scan};
 use crate::kernels::{collective::*, numeric::*};
 
-/// Two reductions side by side. A second call from the same place needs a barrier first.
+/// Some reductions side by side. A second call from the same place needs a barrier first.
 #[cube]
-fn both(first: u32, second: u32, #[comptime] reducer: Reducer, #[comptime] group: ReductionGroup) -> (u32, u32) {
-    let (monoid, mut values, mut states) =
-        (Reducing { reducer, count: 2usize }, Sequence::<Bits>::new(), Sequence::<Array<u32>>::new());
-    values.push(Bits::cast_from(first));
-    values.push(Bits::cast_from(second));
-    states.push(monoid.of(&values, true));
-    let state = fold::<Reducing>(&monoid, &states, group);
-    (u32::cast_from(monoid.value(&state, 0usize)), u32::cast_from(monoid.value(&state, 1usize)))
+fn each(values: &Sequence<Bits>, #[comptime] reducer: Reducer, #[comptime] group: ReductionGroup) -> Sequence<Bits> {
+    let (monoid, mut states) = (Reducing { reducer, count: values.len().comptime() }, Sequence::<Array<u32>>::new());
+    states.push(monoid.of(values, true));
+    let (state, mut results) = (fold::<Reducing>(&monoid, &states, group), Sequence::<Bits>::new());
+    #[unroll]
+    for i in 0..values.len() {
+        results.push(monoid.value(&state, i));
+    }
+    results
 }
 
 /// The least of each of two numbers.
@@ -28,15 +29,25 @@ pub fn least(first: u32, second: u32, #[comptime] config: Config) -> (u32, u32) 
 #[cube]
 pub fn least_in(first: u32, second: u32, #[comptime] group: ReductionGroup) -> (u32, u32) {
     let rule = comptime!(Rule::Extreme { greatest: false, nan_wins: false });
-    both(first, second, comptime!(Reducer { rule, dtype: DType::U32 }), group)
+    let mut values = Sequence::<Bits>::new();
+    values.push(Bits::cast_from(first));
+    values.push(Bits::cast_from(second));
+    let least = each(&values, comptime!(Reducer { rule, dtype: DType::U32 }), group);
+    (u32::cast_from(least[0usize]), u32::cast_from(least[1usize]))
 }
 
-/// The sum of each of two numbers.
+/// The sum of each of some numbers, as its bits.
 #[cube]
-pub fn sums(first: f32, second: f32, #[comptime] config: Config) -> (f32, f32) {
-    let reducer = comptime!(Reducer { rule: Rule::Sum, dtype: DType::F32 });
-    let (first, second) = both(u32::reinterpret(first), u32::reinterpret(second), reducer, comptime!(config.cube()));
-    (f32::reinterpret(first), f32::reinterpret(second))
+pub fn sums(values: &Sequence<Bits>, #[comptime] config: Config) -> Sequence<Bits> {
+    each(values, comptime!(Reducer { rule: Rule::Sum, dtype: DType::F32 }), comptime!(config.cube()))
+}
+
+#[cube]
+pub fn sum(value: f32, #[comptime] config: Config) -> f32 {
+    let mut values = Sequence::<Bits>::new();
+    values.push(Bits::reinterpret(value));
+    let sums = sums(&values, config);
+    f32::reinterpret(sums[0usize])
 }
 
 /// A unit's amount, the sum of those of the units before it, and of all. Counts are exact as such.
@@ -91,7 +102,7 @@ impl Workspace {
         let scaled = mass * comptime!(2f32.powi(MASS_BITS - 32));
         let whole = u32::cast_from(scaled);
         let low = u32::cast_from((scaled - f32::cast_from(whole)) * comptime!(2f32.powi(32)));
-        let high = whole + u32::cast_from(self.masses[bin as usize].fetch_add(low) + low < low);
+        let high = whole + u32::cast_from(self.masses[bin as usize].fetch_add(low) > !low);
         if high != 0 {
             self.masses[comptime!(self.config.units) + bin as usize].fetch_add(high);
         }

@@ -1,7 +1,8 @@
 //! Softmax, the norms, and random numbers.
 
 use cubeops::DType::{self, *};
-use cubeops::reference::Array;
+use cubeops::reference::{Array, to_f64};
+use cubeops::testing::job::download;
 use cubeops::{Activation, Norm, Tensor};
 use rstest::rstest;
 use serde_json::json;
@@ -114,11 +115,27 @@ fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 33_001)] len: usize, #
     });
 }
 
+#[rstest]
+fn a_result_in_another_float_type(#[values((F32, F16), (BF16, F32))] types: (DType, DType)) {
+    sweep_as(("another type", types), &[Native, Halves], kinds(1), |t: &mut Trial, op| {
+        let x = t.placed(types.0, &[3, 64], Values::Ordinary, Placement::Dense);
+        let out = t.output(types.1, &[3, 64], Placement::Dense);
+        op.write(&[t.profiled(&x.tensor)], &[t.profiled(&out.tensor)]).unwrap();
+        let wide = Array::from_fn(F32, &[3, 64], |i| x.host().get(i));
+        let (want, got) = (op.reference(&[wide.view()]).remove(0).to_array(), download(&out.tensor).unwrap());
+        let bound = if types.1 == F16 { 1e-3 } else { 1e-5 };
+        for (want, got) in (0..want.len()).map(|i| (to_f64(want.view().get(i)), to_f64(got.view().get(i)))) {
+            assert!((got - want).abs() <= bound * (want.abs() + 0.1), "{got} is not {want}");
+        }
+    });
+}
+
 #[test]
 fn random_numbers_in_any_view() {
-    sweep("random", 0..6, |t, _| {
+    sweep("random", 0..20, |t, _| {
         let (shape, placement) = (t.shape(0..=3, 3000), t.placement());
-        let state = t.placed(U32, &[4], Values::Ordinary, placement);
+        let states = if shape.is_empty() || t.one_in(3) { vec![4] } else { vec![shape[0], 4] };
+        let state = t.placed(U32, &states, Values::Ordinary, placement);
         t.check(&Op::Random { shape }, &[state]);
     });
 }
@@ -130,7 +147,9 @@ fn refusals() {
         |weight: Option<&Tensor>, epsilon| cubeops::normalize(&x, weight, None, Norm::Rms.over([1]).epsilon(epsilon));
     assert_refused!(cubeops::softmax(&integers, 0), Type);
     assert_refused!(norm(Some(&integers), 0.0), TypeMismatch);
-    assert_refused!(cubeops::random(&integers, [2]), TypeMismatch);
+    assert_refused!(cubeops::random(&integers, [2]), Type);
+    assert_refused!(cubeops::random(&blank(U32, &[3, 4]), [2]), Shape);
+    assert_refused!(norm(Some(&blank(F32, &[3])), 0.0), Shape);
     assert_refused!(cubeops::softmax(&x, 2), Axes);
     assert!(norm(None, -1.0).unwrap_err().to_string().contains("epsilon"));
 }

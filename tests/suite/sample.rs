@@ -164,7 +164,7 @@ fn refusals() {
     assert_refused!(cubeops::sample(&uniform, &uniform, all()), Shape);
     assert_refused!(cubeops::sample(&blank(F16, &[3, (1 << 20) + 1]), &uniform, all()), TooLarge);
     assert_refused!(cubeops::sample(&logits, &blank(F32, &[4]), all()), ShapeMismatch);
-    assert_refused!(cubeops::sample(&logits, &uniform, all().top_k(&uniform)), TypeMismatch);
+    assert_refused!(cubeops::sample(&logits, &uniform, all().top_k(&uniform)), Type);
     for (name, options) in
         [("top_p", all().top_p(1.5)), ("min_p", all().min_p(-0.1)), ("temperature", all().temperature(f32::NAN))]
     {

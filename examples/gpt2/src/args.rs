@@ -23,16 +23,16 @@ pub struct Args {
     #[arg(long, default_value = "64")]
     pub tokens: NonZeroUsize,
     /// Divides the logits. 0 always takes the likeliest token
-    #[arg(long, default_value_t = 0.8)]
+    #[arg(long, default_value_t = 0.8, allow_negative_numbers = true, value_parser = within(0.0, f32::INFINITY))]
     temperature: f32,
     /// Draw only from this many of the likeliest tokens
     #[arg(long)]
     top_k: Option<NonZeroUsize>,
     /// Draw only from the likeliest tokens whose probabilities add up to this
-    #[arg(long)]
+    #[arg(long, allow_negative_numbers = true, value_parser = within(0.0, 1.0))]
     top_p: Option<f32>,
     /// Draw only from tokens that have at least this share of the likeliest one's probability
-    #[arg(long)]
+    #[arg(long, allow_negative_numbers = true, value_parser = within(0.0, 1.0))]
     min_p: Option<f32>,
     /// Of the random numbers
     #[arg(long, default_value_t = 0)]
@@ -40,6 +40,13 @@ pub struct Args {
     /// Print the ids of the generated tokens, and no text
     #[arg(long)]
     pub ids: bool,
+}
+
+fn within(least: f32, most: f32) -> impl Fn(&str) -> Result<f32, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("it must be a number from {least} to {most}"))
+    }
 }
 
 impl Args {

@@ -33,8 +33,9 @@ impl Histogram {
         self.add_many(bin, 1u32);
     }
 
-    pub fn add_many(&self, bin: usize, count: u32) {
-        self.bins[bin].fetch_add(count);
+    /// It gives what the bin held.
+    pub fn add_many(&self, bin: usize, count: u32) -> u32 {
+        self.bins[bin].fetch_add(count)
     }
 
     pub fn get(&self, bin: usize) -> u32 {

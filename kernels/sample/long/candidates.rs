@@ -2,12 +2,12 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{BY_COUNT, PEAK, Tiles, WEIGHTS, WINDOW};
+use super::{BY_COUNT, COMMON, PEAK, Tiles, WEIGHTS, WINDOW};
 use crate::kernels::sample::cut::{Cut, Entries, EntriesExpand, Entry, Limits, limit};
 use crate::kernels::sample::draw::{Drawing, Request};
-use crate::kernels::sample::logits::{ITEMS, Logits, MASKED, Weights, key_of, logit_of, weight};
-use crate::kernels::sample::sums::{Workspace, least, sums};
-use crate::kernels::{launch::*, numeric::*};
+use crate::kernels::sample::logits::{ITEMS, Logits, MASKED, Weights, key_of, weight};
+use crate::kernels::sample::sums::{Workspace, sum, sums};
+use crate::kernels::{collective::*, launch::*, numeric::*};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Collect {
@@ -32,17 +32,14 @@ impl Collect {
         }
     }
 
-    /// Lists the logits of a tile that this unit has `marked`.
-    fn list(&self, row: usize, tile: usize, marked: u32) {
-        let (units, mut left) = (comptime!(self.tiles.config.units), marked);
-        if left != 0 {
-            let mut place = self.lists[self.tiles.list(row)].fetch_add(left.count_ones()) as usize;
-            while left != 0 {
-                let column = self.logits.striped(tile, (!left & (left - 1)).count_ones() as usize, units);
-                self.write(row, place, Entry { key: self.logits.key(row, column), count: 1u32, tile: tile as u32 });
-                place += 1;
-                left &= left - 1;
-            }
+    /// Lists the logits of a tile that this unit has `marked`, from a `first` place.
+    fn list(&self, row: usize, tile: usize, marked: u32, first: u32) {
+        let (units, mut left, mut place) = (comptime!(self.tiles.config.units), marked, first as usize);
+        while left != 0 {
+            let column = self.logits.striped(tile, (!left & (left - 1)).count_ones() as usize, units);
+            self.write(row, place, Entry { key: self.logits.key(row, column), count: 1u32, tile: tile as u32 });
+            place += 1;
+            left &= left - 1;
         }
     }
 }
@@ -62,8 +59,12 @@ impl Kernel for Collect {
         let (top, scale) = (self.number(summary + WEIGHTS), self.number(summary + WEIGHTS + 1));
         let (start, end) = (self.number(summary + WINDOW), self.number(summary + WINDOW + 1));
 
-        let (mut earlier, mut total, mut count, mut marked, mut best) =
-            (0.0f32, 0.0f32, 0.0f32, 0u32, f32::MIN.runtime());
+        let (common, listed) = (self.number(summary + COMMON), Histogram::new(1usize));
+        listed.clear(config.units);
+        sync_cube();
+
+        let (mut earlier, mut total, mut count, mut ties, mut marked) =
+            (0.0f32, 0.0f32, 0.0f32, 0.0f32, 0u32.runtime());
         #[unroll]
         for i in 0..ITEMS {
             let (logit, weight) = (logits[i], weight(logits[i] - top, scale));
@@ -71,32 +72,35 @@ impl Kernel for Collect {
             if logit > start {
                 earlier += weight;
                 count += 1.0f32;
-            } else if logit > end {
-                marked |= comptime!(1u32 << i);
-                best = max(best, logit);
+            } else if comptime!(config.limits()) && logit > end {
+                ties += select(logit == common, 1.0f32, 0.0f32);
+                marked |= select(logit == common, 0u32, comptime!(1u32 << i));
             }
         }
-        let ((earlier, total), at) = (sums(earlier, total, config), self.tiles.sums(row, tile));
+        let mut place = 0u32;
+        if marked != 0 {
+            place = listed.add_many(0usize, marked.count_ones());
+        }
+        let mut values = Sequence::<Bits>::new();
+        values.push(Bits::reinterpret(ties));
+        values.push(Bits::reinterpret(earlier));
+        values.push(Bits::reinterpret(total));
+        if comptime!(config.top_k) {
+            values.push(Bits::reinterpret(count));
+        }
+        let (sums, mut first) = (sums(&values, config), Shared::<[u32]>::new_slice(1usize));
         if UNIT_POS == 0 {
-            self.lists[at].store(u32::reinterpret(earlier));
-            self.lists[at + 1].store(u32::reinterpret(total));
-        }
-        if comptime!(config.limits()) {
-            // The ties of the tile's first candidate are one entry, so that equal logits make a short list.
-            let ((key, _), mut tied) = (least(key_of(best), 0u32, config), 0u32);
             #[unroll]
-            for i in 0..ITEMS {
-                tied |= select(logits[i] == logit_of(key), comptime!(1u32 << i), 0u32);
+            for i in 1..sums.len() {
+                self.lists[self.tiles.sums(row, tile) + comptime!(i - 1)].store(u32::cast_from(sums[i]));
             }
-            let count = if comptime!(config.top_k) { count } else { 0.0f32.runtime() };
-            let (ties, count) = sums(f32::cast_from((marked & tied).count_ones()), count, config);
-            if UNIT_POS == 0 {
-                self.lists[at + 2].store(u32::reinterpret(count));
-                let key = select(ties > 0.0f32, key, MASKED);
-                self.write(row, tile, Entry { key, count: u32::cast_from(ties), tile: tile as u32 });
-            }
-            self.list(row, tile, marked & !tied);
+            // The tokens with the common logit are one entry, so that equal logits make a short list.
+            let count = u32::cast_from(f32::reinterpret(sums[0usize]));
+            self.write(row, tile, Entry { key: select(count > 0, key_of(common), MASKED), count, tile: tile as u32 });
+            first[0] = self.lists[self.tiles.list(row)].fetch_add(listed.get(0usize));
         }
+        sync_cube();
+        self.list(row, tile, marked, first[0] + place);
     }
 }
 
@@ -130,7 +134,8 @@ impl DrawLong {
     fn limits(&self) -> Limits {
         let (config, own) = (comptime!(self.tiles.config), self.request.limits(CUBE_POS));
         let by_count = comptime!(config.top_k) && self.summaries[self.tiles.summary(CUBE_POS) + BY_COUNT] != 0;
-        let (earlier, other) = sums(self.sum(0usize), self.sum(select(by_count, 2usize, 1usize)), config);
+        let (earlier, other) = (self.sum(0usize), self.sum(select(by_count, 2usize, 1usize)));
+        let (earlier, other) = (sum(earlier, config), sum(other, config));
         let top_k = select(by_count, own.top_k - u32::cast_from(other), 0u32);
         Limits { top_k, top_p: own.top_p, earlier, total: select(by_count, 0.0f32, other) }
     }

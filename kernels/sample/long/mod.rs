@@ -16,14 +16,19 @@ pub use self::{candidates::*, window::*};
 use super::logits::Config;
 
 /// The words of a row's *summary*: its bins, its peak, the `top` and `scale` of its weights, the logits that start its
-/// window and that end it, and whether `top_k` cuts it. A *pair* for each span follows: its peak, and the mass of its
+/// window and that end it, a *common* logit in that, whether `top_k` cuts it, and its probes. A *pair* for each span follows: its peak, and the mass of its
 /// first bin beside that.
 const BINS: usize = 0;
 const PEAK: usize = 2;
 const WEIGHTS: usize = 3;
 const WINDOW: usize = 5;
-const BY_COUNT: usize = 7;
-pub const SUMMARY_WORDS: usize = 8;
+const COMMON: usize = 7;
+const BY_COUNT: usize = 8;
+const PROBED: usize = 9;
+pub const SUMMARY_WORDS: usize = PROBED + PROBES as usize;
+
+/// Logits that place the bins, one for each unit.
+const PROBES: u32 = 256;
 
 /// Tiles that share a histogram, and the cost of placing its bins.
 pub const SPAN: usize = 2;
@@ -68,7 +73,7 @@ impl Tiles {
         self.list(row) + 1 + 3 * min(tile, self.count - 1)
     }
 
-    /// A key, and then its tile above its count. Each tile has the place of its own number, for its first key.
+    /// A key, and then its tile above its count. Each tile has the place of its own number, for the common logit.
     fn candidate(&self, row: usize, place: usize) -> usize {
         self.list(row) + 1 + 3 * self.count + 2 * place
     }

@@ -5,14 +5,12 @@
 
 use cubecl::{prelude::*, std::FastDivmod};
 
-use super::{BINS, BY_COUNT, PEAK, SPAN, Tiles, WEIGHTS, WINDOW};
+use super::{BINS, BY_COUNT, COMMON, PEAK, PROBED, PROBES, SPAN, Tiles, WEIGHTS, WINDOW};
 use crate::kernels::launch::*;
 use crate::kernels::sample::logits::*;
-use crate::kernels::sample::sums::{Workspace, least, sums};
+use crate::kernels::sample::sums::{Workspace, least, sum};
 
-/// Logits that place the bins.
-const PROBES: u32 = 256;
-/// The shares of the bins that lie above those logits, and among them.
+/// The shares of the bins that lie above the probes, and among them.
 const ABOVE: f32 = 0.25;
 const AMONG: f32 = 0.625;
 /// The window leaves room for rounding: this share of a mass, and a hundredth of it of the whole row's.
@@ -132,6 +130,9 @@ impl Kernel for Tally {
                 }
                 space.weigh(0u32, mass);
             }
+            if span == 0 {
+                self.summaries[self.tiles.summary(row) + PROBED + (UNIT_POS % PROBES) as usize] = probe;
+            }
             let (count, mass) = space.take();
             self.histograms[self.tiles.bin(row, span)] = u32::reinterpret(count);
             if UNIT_POS == 0 {
@@ -177,7 +178,7 @@ impl Locate {
         let config = comptime!(self.tiles.config);
         let bins = Bins::read(&self.summaries, self.tiles.summary(row), config.units);
         let own = f32::reinterpret(self.summaries[self.tiles.pair(row, UNIT_POS as usize) + 1]);
-        let (first, _) = sums(select(peak < weights.end, own * weights.of(peak), 0.0f32), 0.0f32, config);
+        let first = sum(select(peak < weights.end, own * weights.of(peak), 0.0f32), config);
         let least = select(UNIT_POS + 1 == CUBE_DIM, 0.0f32, count * bins.edge(UNIT_POS + 1, weights));
         (select(UNIT_POS == 0, first, least), select(UNIT_POS == 0, first, count * bins.edge(UNIT_POS, weights)))
     }
@@ -236,8 +237,12 @@ impl Kernel for Locate {
         } else {
             (kept, kept, false.runtime())
         };
+        // A logit that many tokens share is among the probes.
+        let probe = self.summaries[summary + PROBED + (UNIT_POS % PROBES) as usize];
+        let (common, _) = least(select(comptime!(config.limits()) && probe >= start, probe, MASKED), 0u32, config);
         if UNIT_POS == 0 {
             self.summaries[summary + PEAK] = peak;
+            self.summaries[summary + COMMON] = u32::reinterpret(logit_of(common));
             self.summaries[summary + WEIGHTS] = u32::reinterpret(weights.top);
             self.summaries[summary + WEIGHTS + 1] = u32::reinterpret(weights.scale);
             // If `min_p` ends the row before the window, it does not matter where in that the cuts lie.

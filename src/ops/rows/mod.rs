@@ -15,7 +15,7 @@ use crate::expr::{Input, compile_supplied};
 use crate::kernels::rows::Kind;
 use crate::ops::{terms::Terms, validate::output};
 use crate::tensor::layout::resolve_axes;
-use crate::{Activation, Error, Expr, Result, Tensor};
+use crate::{Activation, DType, Error, Expr, Result, Tensor};
 
 /// The softmax of a tensor or an [`Expr`] along an axis. A row's bits do not depend on the rows beside it.
 ///
@@ -33,7 +33,7 @@ pub fn softmax(x: impl Into<Expr>, axis: isize) -> Result<Tensor> {
     Options::softmax("softmax", Kind::Softmax, &[axis]).run(&x.into(), None)
 }
 
-/// As [`softmax`], into `out`.
+/// As [`softmax`], into `out`. Unless one is `f64`, it may have another float type than `x`.
 pub fn softmax_into(x: impl Into<Expr>, axis: isize, out: &Tensor) -> Result<()> {
     Options::softmax("softmax", Kind::Softmax, &[axis]).run(&x.into(), Some(out)).map(drop)
 }
@@ -118,7 +118,7 @@ pub fn normalize(
     Options::norm(options.borrow(), weight, bias).run(&x.into(), None)
 }
 
-/// As [`normalize`], into `out`.
+/// As [`normalize`], into `out`. Unless one is `f64`, it may have another float type than `x`.
 pub fn normalize_into(
     x: impl Into<Expr>,
     weight: Option<&Tensor>,
@@ -167,9 +167,13 @@ impl<'a> Options<'a> {
             parameter.expect_beside(op, name, lead)?;
             parameter.expect_dtype(op, name, dtype)?;
             let tensor = Some(parameter.for_arithmetic(lead.capabilities()));
-            parameters.push(Input { tensor, view: parameter.layout.broadcast(op, shape)? });
+            let view = parameter.layout.broadcast(op, shape);
+            parameter.expect_form(op, name, view.is_ok(), "one that broadcasts to the shape of `x`")?;
+            parameters.push(Input { tensor, view: view? });
         }
-        let out = output(op, out, dtype, shape, &[&terms.tensors("x")[..], &named].concat())?;
+        let is_single = |dtype: DType| dtype.widened() == DType::F32;
+        let stored = out.map(Tensor::dtype).filter(|&stored| is_single(stored) && is_single(dtype)).unwrap_or(dtype);
+        let out = output(op, out, stored, shape, &[&terms.tensors("x")[..], &named].concat())?;
         if out.is_empty() {
             return Ok(out);
         }

@@ -16,6 +16,7 @@ const OP: &str = "sample";
 /// An option of [`Sample`]. A number or a `&Tensor` converts into it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "options are not kept in bulk")]
 pub enum Setting<T> {
     /// One value for all rows.
     All(T),
@@ -125,14 +126,24 @@ pub fn sample_into(logits: &Tensor, uniform: &Tensor, options: impl Borrow<Sampl
 /// The result, or the view to write it through.
 fn validate(logits: &Tensor, uniform: &Tensor, options: &Sample, tokens: Option<&Tensor>) -> Result<Tensor> {
     logits.expect_type(OP, "logits", logits.dtype.is_float(), "a float")?;
-    logits.expect_form(OP, "logits", logits.rank() == 2 && logits.shape()[1] > 0, "[B, V], with V at least 1")?;
+    logits.expect_form(
+        OP,
+        "logits",
+        logits.rank() == 2 && logits.shape()[1] > 0,
+        "[B, V] with V > 0: `unsqueeze` a single row",
+    )?;
     logits.capabilities().require(OP, logits.dtype, false)?;
     let (rows, len) = (logits.shape()[0], logits.shape()[1]);
     expect_within(OP, len as u128, "tokens in a row", MAX_TOKENS as u128)?;
     let inputs = [&[("logits", Some(logits)), ("uniform", Some(uniform))], &options.lists()[..]].concat();
     for (name, list) in inputs[1..].iter().filter_map(|&(name, list)| Some((name, list?))) {
         list.expect_beside(OP, name, logits)?;
-        list.expect_dtype(OP, name, if name == "top_k" { DType::U32 } else { DType::F32 })?;
+        let (dtype, expected) = match name {
+            "uniform" => (DType::F32, "f32, as `random` gives"),
+            "top_k" => (DType::U32, "u32"),
+            _ => (DType::F32, "f32"),
+        };
+        list.expect_type(OP, name, list.dtype == dtype, expected)?;
         list.expect_shape(OP, name, &[rows])?;
     }
     if let Some(temperature) = options.temperature.value() {

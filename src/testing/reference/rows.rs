@@ -54,8 +54,10 @@ pub(crate) fn normalize_of<'a>(
 
 /// The result of [`random`](crate::random).
 pub fn random<'a>(state: View<'a>, shape: &[usize]) -> Expected<'a> {
-    let [first, second, third, fourth] = [0, 1, 2, 3].map(|i| state.bits(i) as u32);
+    let len = count(&shape[state.shape().len() - 1..]);
     Expected::new(DType::F32, shape.to_vec(), move |i| {
+        let ([first, second, third, fourth], i) =
+            ([0, 1, 2, 3].map(|word| state.bits(i / len * 4 + word) as u32), i % len);
         let block = i as u64 / 4;
         let words = philox([block as u32, (block >> 32) as u32, third, fourth], [first, second]);
         encode(DType::F32, (f64::from(words[i % 4] >> 8) / f64::from(1 << 24)).into())
