@@ -6,7 +6,7 @@
 use cubecl::intrinsic;
 use cubecl::ir::{ConstantValue, FloatKind, IntKind, UIntKind};
 use cubecl::prelude::*;
-use half::f16;
+use half::{bf16, f16};
 
 use super::dtype::DType;
 use crate::kernels::io::*;
@@ -19,7 +19,7 @@ define_scalar!(pub Real);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     pub dtype: DType,
-    /// The device converts `f16` itself, to nearest even.
+    /// The device converts `f16` itself, or rounds pairs to `bf16`, to nearest even.
     pub native: bool,
 }
 
@@ -133,7 +133,11 @@ pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32>
             let mut pair = Vector::<f32, Const<2>>::empty();
             pair.insert(0usize, f32::reinterpret(values[2 * i]));
             pair.insert(1usize, f32::reinterpret(values[2 * i + 1]));
-            vector[i] = u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair));
+            vector[i] = if comptime!(format.dtype == DType::BF16) {
+                u32::reinterpret(Vector::<bf16, Const<2>>::cast_from(pair))
+            } else {
+                u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair))
+            };
         }
     } else {
         #[unroll]

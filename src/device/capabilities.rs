@@ -34,6 +34,8 @@ pub struct Capabilities {
     pub narrow_shared: bool,
     /// The device has `f16`, and converts to it by rounding to nearest even. Otherwise kernels do that on the bits.
     pub rounds_halves: bool,
+    /// The device rounds `f32` to `bf16` to nearest even, and keeps subnormals.
+    pub rounds_bfloats: bool,
     /// `fma` rounds only once, which WGSL does not promise.
     pub fused_multiply_add: bool,
     /// 64-bit integers.
@@ -79,6 +81,7 @@ impl Capabilities {
             narrow_shared: cuda,
             // Vulkan lets a driver round toward zero instead.
             rounds_halves: nvidia && has(DType::F16),
+            rounds_bfloats: cuda && has(DType::BF16),
             fused_multiply_add: nvidia,
             int64: has(DType::U64) && has(DType::I64),
             float64: has(DType::F64),
@@ -107,7 +110,8 @@ impl Capabilities {
     }
 
     pub(crate) fn format(&self, dtype: DType) -> Format {
-        Format { dtype, native: dtype == DType::F16 && self.narrow && self.rounds_halves }
+        let rounds = (dtype == DType::F16 && self.rounds_halves) || (dtype == DType::BF16 && self.rounds_bfloats);
+        Format { dtype, native: rounds && self.narrow }
     }
 
     /// The buffers that a kernel's own arguments may bind.
