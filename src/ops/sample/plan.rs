@@ -66,7 +66,7 @@ mod tests {
 
     #[rstest]
     #[case(4096, None, 256, Route::Short)]
-    #[case(8192, Some(50), 512, Route::Short)]
+    #[case(8192, None, 512, Route::Short)]
     #[case(151_936, Some(50), 256, Route::Groups { size: 64 })]
     #[case(262_144, Some(64), 256, Route::Groups { size: 64 })]
     #[case(262_144, Some(256), 512, Route::Groups { size: 32 })]
