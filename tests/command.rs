@@ -275,6 +275,7 @@ fn bench_times_built_in_workloads_calls_and_permutations() {
 #[rstest]
 #[case("/inputs/a", "colour", json!(1), "`colour`")]
 #[case("/inputs/a", "strides", json!([1]), "`strides`")]
+#[case("/inputs/a", "masked", json!(1.5), "`masked`")]
 #[case("/inputs/a", "range", json!([5, 0]), "`range`")]
 #[case("/inputs/a", "strides", json!([u64::MAX, 1]), "past the limit")]
 #[case("/inputs", "c", json!({"dtype": "u8", "shape": []}), "unknown operand `c`")]

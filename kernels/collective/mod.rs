@@ -12,6 +12,7 @@ pub mod reducing;
 
 pub use self::cube::{
     bitonic::*,
+    first::Marks,
     histogram::*,
     radix_rank::*,
     reduce::{ReductionGroup, place_in},

@@ -57,6 +57,16 @@ impl Reducing {
     pub fn value(&self, words: &Array<u32>, #[comptime] j: usize) -> Bits {
         lower(&self.get(words, j), comptime!(self.reducer))
     }
+
+    /// Those of all the reductions.
+    pub fn values(&self, words: &Array<u32>) -> Sequence<Bits> {
+        let mut values = Sequence::<Bits>::new();
+        #[unroll]
+        for j in 0..comptime!(self.count) {
+            values.push(self.value(words, j));
+        }
+        values
+    }
 }
 
 #[cube]

@@ -113,7 +113,7 @@ pub fn round_word(low: u32, #[comptime] format: Format) -> u32 {
     if comptime!(format.dtype == DType::F16) {
         round_half(low, format.native)
     } else if comptime!(format.dtype == DType::BF16) {
-        select(low & 0x7fff_ffff > 0x7f80_0000, 0x7fc0u32, (low + 0x7fff + ((low >> 16) & 1)) >> 16)
+        select(low & 0x7fff_ffff > 0x7f80_0000, 0x7fc0u32, round_upper_half(low) >> 16)
     } else if comptime!(format.dtype.size() < 4) {
         low & comptime!(mask(format.dtype.size()))
     } else {
@@ -139,20 +139,38 @@ pub fn encode(values: &Sequence<Bits>, #[comptime] format: Format) -> Array<u32>
                 u32::reinterpret(Vector::<f16, Const<2>>::cast_from(pair))
             };
         }
-    } else {
+    } else if comptime!(format.dtype == DType::BF16 && count >= 4 && count % 2 == 0) {
+        // One test for NaNs serves the whole vector.
+        let mut peak = 0u32;
         #[unroll]
-        for j in 0..count {
-            encode_element(&mut vector, j, values[j], format);
+        for i in 0..count / 2 {
+            let (a, b) = (u32::cast_from(values[2 * i]), u32::cast_from(values[2 * i + 1]));
+            peak = max(peak, max(a << 1, b << 1));
+            vector[i] = (round_upper_half(a) >> 16) | (round_upper_half(b) & 0xffff_0000u32);
         }
+        if peak > 0xff00_0000u32 {
+            encode_each(&mut vector, values, format);
+        }
+    } else {
+        encode_each(&mut vector, values, format);
     }
     vector
 }
 
 #[cube]
-fn encode_element(vector: &mut Array<u32>, #[comptime] j: usize, value: Bits, #[comptime] format: Format) {
+fn encode_each(vector: &mut Array<u32>, values: &Sequence<Bits>, #[comptime] format: Format) {
     let size = format.dtype.size();
-    let high = if size == 8 { u32::cast_from(value >> bits(32u64)) } else { 0u32.runtime() };
-    insert(vector, j, &element(round_word(u32::cast_from(value), format), high, size), size);
+    #[unroll]
+    for j in 0..values.len() {
+        let high = if size == 8 { u32::cast_from(values[j] >> bits(32u64)) } else { 0u32.runtime() };
+        insert(vector, j, &element(round_word(u32::cast_from(values[j]), format), high, size), size);
+    }
+}
+
+/// A word whose upper half is the nearest `bf16` to an `f32` that is no NaN, ties to even.
+#[cube]
+fn round_upper_half(single: u32) -> u32 {
+    single + 0x7fff + ((single >> 16) & 1)
 }
 
 /// An element of `size` bytes with the given bits, whatever the width of [`Bits`].

@@ -3,7 +3,10 @@
 use cubecl::prelude::*;
 
 use super::tile::{Config, Rows, Tile};
-use crate::kernels::collective::{cube::fold::fold, *};
+use crate::kernels::collective::{
+    cube::fold::{fold, fold_each},
+    *,
+};
 use crate::kernels::numeric::{moments::Moments, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +40,7 @@ fn sums(rows: &Rows, tile: &Tile, values: &Sequence<Real>, #[comptime] count: us
         let is_product = comptime!(config.width == 1 && matches!(config.kind, Kind::Layer | Kind::Rms));
         states.push(monoid.of(&own, rows.has(tile, i) && (tile.is_own || !is_product)));
     }
-    let (folded, mut sums) = (fold::<Reducing>(&monoid, &states, config.group), Sequence::<Bits>::new());
-    #[unroll]
-    for list in 0..count {
-        sums.push(monoid.value(&folded, list));
-    }
-    sums
+    monoid.values(&fold::<Reducing>(&monoid, &states, config.group))
 }
 
 /// The greatest of a tile's terms, or the least finite number. A NaN may be left out, as it reaches the sum.
@@ -55,11 +53,10 @@ fn greatest(terms: &Sequence<Real>, #[comptime] config: Config) -> Bits {
         own = max(own, terms[k]);
     }
     let rule = comptime!(Rule::Extreme { greatest: true, nan_wins: true });
-    let monoid = Reducing { reducer: comptime!(Reducer { rule, dtype: config.dtype }), count: 1usize };
-    let (mut values, mut states) = (Sequence::<Bits>::new(), Sequence::<Array<u32>>::new());
+    let mut values = Sequence::<Bits>::new();
     values.push(Bits::reinterpret(own));
-    states.push(monoid.of(&values, true));
-    monoid.value(&fold::<Reducing>(&monoid, &states, config.group), 0usize)
+    let greatest = fold_each(&values, comptime!(Reducer { rule, dtype: config.dtype }), config.group);
+    greatest[0usize]
 }
 
 /// The statistics of a tile, as a state of its config's reducer. The whole cube calls it.

@@ -58,29 +58,23 @@ impl Groups {
         let range = live_range::<Held>(&peaks, &*space, MASKED);
         let kept = cut::<Held>(&peaks, space, Weights::new(range.0, 0u32), range, f32::cast_from(k), false);
 
-        // The lower half counts the groups before the cut, and the upper those that tie with it.
-        let mut counts = 0u32;
+        let mut marks = Marks { before: 0u32, ties: 0u32, first: (unit * ITEMS) as u32 };
         #[unroll]
         for i in 0..ITEMS {
-            counts += select(peaks.keys[i] == kept.bound, 0x1_0000u32, u32::cast_from(peaks.keys[i] < kept.bound));
+            marks.before |= select(peaks.keys[i] < kept.bound, comptime!(1u32 << i), 0u32);
+            marks.ties |= select(peaks.keys[i] == kept.bound, comptime!(1u32 << i), 0u32);
         }
         let mut chosen = Shared::<[u32]>::new_slice(config.units);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-        let (none, ties) = (self.peaks.columns as u32, u32::cast_from(kept.ties));
+        let none = self.peaks.columns as u32;
         chosen[unit] = none;
-        let before = exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane);
-        let mut spare = ties - min(before >> 16, ties);
-        let mut place = ((before & 0xffff) + ties - spare) as usize;
-        #[unroll]
-        for i in 0..ITEMS {
-            let tied = peaks.keys[i] == kept.bound && spare > 0;
-            if peaks.keys[i] < kept.bound || tied {
-                chosen[place] = (unit * ITEMS + i) as u32;
-                place += 1;
-                spare -= u32::cast_from(tied);
-            }
-        }
-        sync_cube();
+        marks.list(
+            u32::cast_from(kept.ties),
+            chosen.as_mut_slice(),
+            scratch.as_mut_slice(),
+            config.units,
+            config.plane,
+        );
         let (slot, bits) = (unit * ITEMS, self.bits);
         let first = ((chosen[slot >> bits] as usize) << bits) + (slot & ((1usize << bits) - 1));
         // With fewer than `k` groups that are not masked, their lesser tokens count too.

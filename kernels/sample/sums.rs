@@ -3,21 +3,8 @@
 use cubecl::prelude::*;
 
 use super::logits::{Config, MASS_BITS};
-use crate::kernels::collective::cube::{fold::fold, scan::scan};
+use crate::kernels::collective::cube::{fold::fold_each, scan::scan};
 use crate::kernels::{collective::*, numeric::*};
-
-/// Some reductions side by side. A second call from the same place needs a barrier first.
-#[cube]
-fn each(values: &Sequence<Bits>, #[comptime] reducer: Reducer, #[comptime] group: ReductionGroup) -> Sequence<Bits> {
-    let (monoid, mut states) = (Reducing { reducer, count: values.len().comptime() }, Sequence::<Array<u32>>::new());
-    states.push(monoid.of(values, true));
-    let (state, mut results) = (fold::<Reducing>(&monoid, &states, group), Sequence::<Bits>::new());
-    #[unroll]
-    for i in 0..values.len() {
-        results.push(monoid.value(&state, i));
-    }
-    results
-}
 
 /// The least of each of two numbers.
 #[cube]
@@ -32,14 +19,14 @@ pub fn least_in(first: u32, second: u32, #[comptime] group: ReductionGroup) -> (
     let mut values = Sequence::<Bits>::new();
     values.push(Bits::cast_from(first));
     values.push(Bits::cast_from(second));
-    let least = each(&values, comptime!(Reducer { rule, dtype: DType::U32 }), group);
+    let least = fold_each(&values, comptime!(Reducer { rule, dtype: DType::U32 }), group);
     (u32::cast_from(least[0usize]), u32::cast_from(least[1usize]))
 }
 
 /// The sum of each of some numbers, as its bits.
 #[cube]
 pub fn sums(values: &Sequence<Bits>, #[comptime] config: Config) -> Sequence<Bits> {
-    each(values, comptime!(Reducer { rule: Rule::Sum, dtype: DType::F32 }), comptime!(config.cube()))
+    fold_each(values, comptime!(Reducer { rule: Rule::Sum, dtype: DType::F32 }), comptime!(config.cube()))
 }
 
 #[cube]

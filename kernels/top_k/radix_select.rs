@@ -134,20 +134,8 @@ impl Kernel for RadixSelect {
             below |= select(ordered_keys[i] < last, comptime!(1u32 << i), 0u32);
             ties |= select(ordered_keys[i] == last, comptime!(1u32 << i), 0u32);
         }
-        let (below, ties) = (by_slot(below, config), by_slot(ties, config));
-        let counts = below.count_ones() + (ties.count_ones() << 16);
-        let before = exclusive_sum(counts, scratch.as_mut_slice(), config.units, config.plane);
-        let mut spare = wanted - min(before >> 16, wanted);
-        let mut place = ((before & 0xffff) + wanted - spare) as usize;
-        let mut left = below | select(spare == 0, 0u32, ties);
-        while left != 0 {
-            let bit = (!left & (left - 1)).count_ones();
-            winners[place] = 32 * UNIT_POS + bit;
-            place += 1;
-            spare -= (ties >> bit) & 1;
-            left &= (left - 1) & select(spare == 0, below, u32::MAX);
-        }
-        sync_cube();
+        let marks = Marks { before: by_slot(below, config), ties: by_slot(ties, config), first: 32 * UNIT_POS };
+        marks.list(wanted, winners.as_mut_slice(), scratch.as_mut_slice(), config.units, config.plane);
 
         for column in range_stepped(unit, k, config.units.runtime()) {
             let position = first + winners[column] as usize;

@@ -41,6 +41,9 @@ pub struct Input {
     /// Its buffer is in ascending order.
     #[serde(default)]
     pub sorted: bool,
+    /// The share of a float's elements that are -inf.
+    #[serde(default)]
+    pub masked: f64,
 }
 
 fn bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[Scalar; 2]>, D::Error> {
@@ -88,13 +91,15 @@ impl Workload {
 
 impl Input {
     pub fn dense(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.to_vec(), strides: None, range: None, sorted: false }
+        Self { dtype, shape: shape.to_vec(), strides: None, range: None, sorted: false, masked: 0.0 }
     }
 
     fn validate(&self) -> Result<()> {
         if let Some(strides) = &self.strides {
             ensure!(strides.len() == self.shape.len(), "`strides` {strides:?} do not match `shape` {:?}", self.shape);
         }
+        ensure!((0.0..=1.0).contains(&self.masked), "`masked` is {}, but must be from 0 to 1", self.masked);
+        ensure!(self.masked == 0.0 || self.dtype.is_float(), "`masked` needs a float type, not {}", self.dtype);
         if let Some([low, high]) = self.range {
             if self.dtype.is_float() {
                 let width = to_f64(high) - to_f64(low);
@@ -135,6 +140,7 @@ impl Input {
             for element in bytes.chunks_exact_mut(dtype.size()) {
                 let value = match self.range {
                     _ if !dtype.is_float() => Scalar::Int(rng.random_range(low..high)),
+                    _ if self.masked > 0.0 && rng.random_bool(self.masked) => Scalar::Float(f64::NEG_INFINITY),
                     Some([low, high]) => Scalar::Float(rng.random_range(to_f64(low)..to_f64(high))),
                     None => Scalar::Float(rng.sample(StandardNormal)),
                 };
@@ -155,4 +161,11 @@ impl Input {
 fn values(dtype: DType) -> [i128; 2] {
     let count = if dtype == DType::Bool { 2 } else { 1_i128 << (8 * dtype.size()) };
     if dtype.is_signed() { [-count / 2, count / 2] } else { [0, count] }
+}
+
+#[test]
+fn a_masked_input_has_its_share_of_infinities() {
+    let input = Input { masked: 0.9, ..Input::dense(DType::F32, &[10_000]) }.generate(0);
+    let masked = input.buffer.bytes.chunks(4).filter(|bytes| *bytes == f32::NEG_INFINITY.to_le_bytes()).count();
+    assert!((8_900..9_100).contains(&masked), "{masked}");
 }

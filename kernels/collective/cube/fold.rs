@@ -7,10 +7,10 @@
 use cubecl::prelude::*;
 
 use crate::kernels::collective::{
-    ReductionGroup,
+    Reducing, ReductionGroup,
     monoid::{Monoid, MonoidExpand, append, load, store},
 };
-use crate::kernels::io::*;
+use crate::kernels::{io::*, numeric::*};
 
 /// The most states that a unit folds between two barriers.
 const FAN_IN: usize = 16;
@@ -73,4 +73,16 @@ pub fn fold<M: Monoid>(monoid: &M, states: &Sequence<Array<u32>>, #[comptime] gr
         append::<M>(monoid, &mut state, &other, true);
     }
     state
+}
+
+/// Folds each of some `values` over a group, side by side.
+#[cube]
+pub fn fold_each(
+    values: &Sequence<Bits>,
+    #[comptime] reducer: Reducer,
+    #[comptime] group: ReductionGroup,
+) -> Sequence<Bits> {
+    let (monoid, mut states) = (Reducing { reducer, count: values.len().comptime() }, Sequence::<Array<u32>>::new());
+    states.push(monoid.of(values, true));
+    monoid.values(&fold::<Reducing>(&monoid, &states, group))
 }

@@ -1,6 +1,7 @@
 //! What the units of a cube do together.
 
 pub mod bitonic;
+pub mod first;
 pub mod fold;
 pub mod histogram;
 pub mod radix_rank;

@@ -60,8 +60,10 @@ impl Kernel for Collect {
         let (start, end) = (self.number(summary + WINDOW), self.number(summary + WINDOW + 1));
 
         let (common, listed) = (self.number(summary + COMMON), Histogram::new(1usize));
-        listed.clear(config.units);
-        sync_cube();
+        if comptime!(config.limits()) {
+            listed.clear(config.units);
+            sync_cube();
+        }
 
         let (mut earlier, mut total, mut count, mut ties, mut marked) =
             (0.0f32, 0.0f32, 0.0f32, 0.0f32, 0u32.runtime());
@@ -88,19 +90,25 @@ impl Kernel for Collect {
         if comptime!(config.top_k) {
             values.push(Bits::reinterpret(count));
         }
-        let (sums, mut first) = (sums(&values, config), Shared::<[u32]>::new_slice(1usize));
+        let sums = sums(&values, config);
         if UNIT_POS == 0 {
             #[unroll]
             for i in 1..sums.len() {
                 self.lists[self.tiles.sums(row, tile) + comptime!(i - 1)].store(u32::cast_from(sums[i]));
             }
-            // The tokens with the common logit are one entry, so that equal logits make a short list.
-            let count = u32::cast_from(f32::reinterpret(sums[0usize]));
-            self.write(row, tile, Entry { key: select(count > 0, key_of(common), MASKED), count, tile: tile as u32 });
-            first[0] = self.lists[self.tiles.list(row)].fetch_add(listed.get(0usize));
         }
-        sync_cube();
-        self.list(row, tile, marked, first[0] + place);
+        if comptime!(config.limits()) {
+            let mut first = Shared::<[u32]>::new_slice(1usize);
+            if UNIT_POS == 0 {
+                // The tokens with the common logit are one entry, so that equal logits make a short list.
+                let count = u32::cast_from(f32::reinterpret(sums[0usize]));
+                let key = select(count > 0, key_of(common), MASKED);
+                self.write(row, tile, Entry { key, count, tile: tile as u32 });
+                first[0] = self.lists[self.tiles.list(row)].fetch_add(listed.get(0usize));
+            }
+            sync_cube();
+            self.list(row, tile, marked, first[0] + place);
+        }
     }
 }
 
