@@ -118,9 +118,9 @@ def nearby(folder: Path) -> str:
 
 
 def burn(folder: Path) -> str:
-    columns = [f"{library}, {runtime}" for runtime in ["CUDA", "wgpu"] for library in ["Burn", "Burn + cubeops"]]
-    times = read(folder, "burn-cuda", "burn-wgpu")
-    rows = [[f"`{name}`", *(figure(entry.get(column)) for column in columns)] for name, entry in times.items()]
+    columns = [f"{way}, {runtime}" for runtime in ["CUDA", "wgpu"] for way in ["Burn", "install", "Trait"]]
+    times = read(folder, "install-cuda", "install-wgpu", "burn-cuda", "burn-wgpu")
+    rows = [[f"`{name}`", *(figure(entry.get(column)) for column in columns)] for name, entry in sorted(times.items())]
     return table(["Workload", *columns], rows)
 
 

@@ -1,7 +1,7 @@
-//! Trains a small U-Net in Burn to find a disc in a noisy picture. Its upsampling, and that step's gradient, are
-//! cubeops kernels.
+//! Trains a small U-Net to find a disc in a noisy picture. It is plain Burn but for the first line of `main`, without
+//! which its upsampling has no gradient.
 //!
-//! `cargo run --example burn_unet --features burn` runs on wgpu. For CUDA, add that feature and set
+//! `cargo run --example burn_unet --features burn-fusion` runs on wgpu. For CUDA, add that feature and set
 //! `CUBEOPS_DEVICE=cuda`.
 
 use std::error::Error;
@@ -13,10 +13,12 @@ use burn::{
         conv::{Conv2d, Conv2dConfig},
     },
     tensor::{
-        Device, DeviceKind, Gradients, Tensor, TensorData, activation::relu, module::avg_pool2d, ops::AvgPoolOptions,
+        Device, DeviceKind, Gradients, Tensor, TensorData,
+        activation::relu,
+        module::{avg_pool2d, interpolate},
+        ops::{AvgPoolOptions, InterpolateMode, InterpolateOptions},
     },
 };
-use cubeops::{Interpolate, burn::TensorExt};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 const BATCH: usize = 4;
@@ -41,11 +43,12 @@ impl UNet {
         Self { encode: conv([1, CHANNELS]), bottom: conv([CHANNELS, CHANNELS]), decode: conv([2 * CHANNELS, 1]) }
     }
 
-    fn forward(&self, pictures: Tensor<4>) -> cubeops::Result<Tensor<4>> {
+    fn forward(&self, pictures: Tensor<4>) -> Tensor<4> {
         let fine = relu(self.encode.forward(pictures));
         let coarse = relu(self.bottom.forward(avg_pool2d(fine.clone(), AvgPoolOptions::new([2, 2]))));
-        let upsampled = coarse.cubeops_interpolate(Interpolate::bilinear().scale(2.0))?;
-        Ok(self.decode.forward(Tensor::cat(vec![fine, upsampled], 1)))
+        let upsampled =
+            interpolate(coarse, InterpolateOptions::new(InterpolateMode::Bilinear).with_output_size([SIDE; 2]));
+        self.decode.forward(Tensor::cat(vec![fine, upsampled], 1))
     }
 }
 
@@ -86,6 +89,7 @@ fn device() -> Result<Device, &'static str> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    cubeops::burn::install()?;
     let device = device()?.autodiff();
     device.seed(1);
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
@@ -98,7 +102,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let [pictures, masks] = batch(&mut rng, &device);
             // Burn 0.22.1's fusion misreads the masks beside a channels-last tensor of one channel, so both are
             // flattened.
-            let [found, masks] = [net.forward(pictures)?, masks].map(|planes| planes.reshape([-1]));
+            let [found, masks] = [net.forward(pictures), masks].map(|planes| planes.reshape([-1]));
             let loss = (found - masks).square().mean();
             net = net.map(&mut Descent(loss.backward()));
             mean += loss.into_scalar::<f32>() / REPORT as f32;

@@ -20,7 +20,7 @@ burn_peer() {
     if [ -n "${BURN_PEER:-}" ]; then
         "$BURN_PEER" "$@"
     else
-        scripts/with-debian-llvm.sh cargo run --features "cuda burn burn/autotune burn/fusion" --example burn_peer -- "$@"
+        scripts/with-debian-llvm.sh cargo run --release --features "cuda burn-fusion burn/autotune burn/optim burn/persistence" --example burn_peer -- "$@"
     fi
 }
 
@@ -45,6 +45,7 @@ if [ "$step" != publish ]; then
     python3 benches/peers/pytorch.py sort/ topk/ scan/ index/ --workloads benches/nearby.json --modes eager --json "$results/pytorch-nearby.json"
     for runtime in cuda wgpu; do
         burn_peer --device $runtime --json "$results/burn-$runtime.json"
+        burn_peer --device $runtime --install --json "$results/install-$runtime.json"
     done
 fi
 

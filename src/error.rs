@@ -37,6 +37,9 @@ pub enum Error {
         "another thread is recording a graph, with work on this tensor before it: sync the tensor before recording"
     )]
     Recording,
+    /// Burn's own calls could not be given to cubeops.
+    #[error("cubeops cannot take over Burn's calls: {reason}")]
+    Install { reason: &'static str },
     /// A fault of the library, found by the [checked mode](crate::Capabilities::checked).
     #[error("the kernel {kernel} accessed {array} out of bounds")]
     OutOfBounds { kernel: &'static str, array: String },

@@ -11,8 +11,8 @@ use burn::backend::autodiff::{
 use burn::backend::ops::FloatTensorOps;
 use burn::tensor::IndexingUpdateOp;
 
-use super::buffers::{Primitive, adopt, view};
-use crate::{Interpolate, Result, Sort, tensor::layout::Dims};
+use super::backend::{Backend, Primitive};
+use crate::{Interpolate, Result, ScanOp, Sort, tensor::layout::Dims};
 
 /// What leads from the gradient of an operation's result to that of its input.
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub(super) enum Gradient {
     Interpolate { shape: Dims, options: Interpolate },
     /// Of a permutation, which `inverse` undoes.
     Permute { inverse: Vec<isize> },
+    /// Of running sums along an `axis`.
+    Cumsum { axis: isize },
     /// Of a sort or top-k that took `indices` from an `axis` of `extent` elements.
     Order { axis: usize, extent: usize, indices: Primitive },
 }
@@ -33,27 +35,33 @@ impl Gradient {
     }
 
     fn apply(self, grad: Primitive) -> Result<Primitive> {
-        let (op, device, dtype) = ("backward", grad.device(), grad.dtype());
-        let input_grad = match self {
-            Self::Interpolate { shape, options } => crate::interpolate_backward(&view(op, grad)?, &shape, &options)?,
-            Self::Permute { inverse } => crate::permute(&view(op, grad)?, &inverse)?,
+        let (op, dtypes) = ("backward", [grad.dtype()]);
+        let [input_grad] = match self {
+            Self::Interpolate { shape, options } => Cube::apply(op, [grad], dtypes, move |[grad]| {
+                Ok([crate::interpolate_backward(grad, &shape, &options)?])
+            })?,
+            Self::Permute { inverse } => {
+                Cube::apply(op, [grad], dtypes, move |[grad]| Ok([crate::permute(grad, &inverse)?]))?
+            }
+            Self::Cumsum { axis } => Cube::apply(op, [grad], dtypes, move |[grad]| {
+                Ok([crate::scan(grad, ScanOp::Sum.along(axis).reverse())?])
+            })?,
             // Without float atomics Burn's scatter gives a whole row to one unit. Sorting by position does not.
             Self::Order { axis, extent, indices } if grad.shape()[axis] == extent => {
-                crate::sort_pairs(&view(op, indices)?, &view(op, grad)?, Sort::ascending().axis(axis as isize))?.1
+                let options = Sort::ascending().axis(axis as isize);
+                Cube::apply(op, [indices, grad], dtypes, move |[indices, grad]| {
+                    Ok([crate::sort_pairs(indices, grad, options)?.1])
+                })?
             }
             Self::Order { axis, extent, indices } => {
                 let mut shape = grad.shape();
                 let empty = shape.num_elements() == 0;
                 shape[axis] = extent;
-                let zeros = Cube::float_zeros(shape, &device, dtype.into());
-                return Ok(if empty {
-                    zeros
-                } else {
-                    Cube::float_scatter(axis, zeros, indices, grad, IndexingUpdateOp::Add)
-                });
+                let zeros = Cube::float_zeros(shape, &grad.device(), grad.dtype().into());
+                [if empty { zeros } else { Cube::float_scatter(axis, zeros, indices, grad, IndexingUpdateOp::Add) }]
             }
         };
-        adopt(&input_grad, &device, dtype)
+        Ok(input_grad)
     }
 }
 

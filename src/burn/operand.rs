@@ -2,23 +2,20 @@
 
 use burn::backend::autodiff::ops::NodeGuard;
 use burn::backend::{
-    BackendTensor, Cube, DType as BurnDType, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind,
-    TensorMetadata, get_device_settings,
+    BackendTensor, Cube, DispatchAutodiffContext, DispatchTensor, DispatchTensorKind, TensorMetadata,
+    get_device_settings,
 };
-use burn_cubecl::CubeDevice;
+use burn::tensor::{Int, Tensor as BurnTensor, kind::Basic};
 
-use super::buffers::{self, Primitive};
-use super::gradient::Gradient;
+use super::backend::{Backend, Call, Primitive};
+use super::{BurnDType, gradient::Gradient};
 use crate::{DType, Error, Result, Tensor};
 
 /// The input of an operation.
 pub(super) struct Operand {
     /// The operation, as errors name it.
     pub op: &'static str,
-    /// The buffer that Burn holds.
-    pub view: Tensor,
-    device: CubeDevice,
-    dtype: BurnDType,
+    pub primitive: Primitive,
     context: DispatchAutodiffContext,
     /// Its place in the autodiff graph, which only floats have.
     node: Option<NodeGuard>,
@@ -43,45 +40,49 @@ impl Operand {
                 return Err(Error::option(op, "x", format_args!("quantised"), "dequantised first"));
             }
         };
-        let (device, dtype) = (primitive.device(), primitive.dtype());
-        Ok(Self { op, view: buffers::view(op, primitive)?, device, dtype, context: tensor.autodiff, node })
+        Ok(Self { op, primitive, context: tensor.autodiff, node })
     }
 
-    /// A new tensor of the device's integer type.
-    pub fn allocate_indices(&self, shape: &[usize]) -> Result<Tensor> {
-        let dtype = match self.index_dtype() {
-            BurnDType::I32 => DType::I32,
-            BurnDType::U32 => DType::U32,
-            BurnDType::I64 => DType::I64,
-            other => return Err(Error::option(self.op, "int_dtype", other, "I32, U32 or I64 to hold positions")),
-        };
-        self.view.allocate(self.op, dtype, shape)
+    /// The device's integer type, by Burn's name and by ours.
+    pub fn index_dtype(&self) -> Result<(BurnDType, DType)> {
+        match get_device_settings::<Cube>(&self.primitive.device()).int_dtype.into() {
+            BurnDType::I32 => Ok((BurnDType::I32, DType::I32)),
+            BurnDType::U32 => Ok((BurnDType::U32, DType::U32)),
+            BurnDType::I64 => Ok((BurnDType::I64, DType::I64)),
+            other => Err(Error::option(self.op, "int_dtype", other, "I32, U32 or I64 to hold positions")),
+        }
     }
 
-    /// Hands Burn a tensor from [`allocate_indices`](Self::allocate_indices).
-    pub fn adopt_indices(&self, indices: &Tensor) -> Result<Primitive> {
-        buffers::adopt(indices, &self.device, self.index_dtype())
+    /// The results of a call on the operand alone.
+    pub fn apply<const M: usize>(&self, dtypes: [BurnDType; M], call: impl Call<1, M>) -> Result<[Primitive; M]> {
+        Cube::apply(self.op, [self.primitive.clone()], dtypes, call)
     }
 
     /// Indices, in the operand's autodiff context.
-    pub fn indices(&self, indices: Primitive) -> DispatchTensor {
-        DispatchTensor { kind: DispatchTensorKind::Cube(BackendTensor::Int(indices)), autodiff: self.context }
+    pub fn indices<const D: usize>(&self, indices: Primitive) -> BurnTensor<D, Int> {
+        let kind = DispatchTensorKind::Cube(BackendTensor::Int(indices));
+        BurnTensor::from_dispatch(DispatchTensor { kind, autodiff: self.context })
     }
 
     /// A result of the operand's type and kind. Under autodiff, `gradient` leads from it back to the operand.
-    pub fn result(self, result: &Tensor, gradient: Gradient) -> Result<DispatchTensor> {
-        let result = buffers::adopt(result, &self.device, self.dtype)?;
+    pub fn result<const D: usize, K: Basic>(self, result: Primitive, gradient: Gradient) -> BurnTensor<D, K> {
         let cube = DispatchTensorKind::Cube;
-        let kind = match (self.node, self.dtype) {
+        let kind = match (self.node, result.dtype()) {
             (Some(node), _) => DispatchTensorKind::Autodiff(Box::new(cube(gradient.record(node, result)))),
             (None, BurnDType::Bool(_)) => cube(BackendTensor::Bool(result)),
             (None, dtype) if dtype.is_float() => cube(BackendTensor::Float(result)),
             (None, _) => cube(BackendTensor::Int(result)),
         };
-        Ok(DispatchTensor { kind, autodiff: self.context })
+        BurnTensor::from_dispatch(DispatchTensor { kind, autodiff: self.context })
     }
 
-    fn index_dtype(&self) -> BurnDType {
-        get_device_settings::<Cube>(&self.device).int_dtype.into()
+    /// The only result of a call on the operand alone, of its type and kind.
+    pub fn map<const D: usize, K: Basic>(
+        self,
+        gradient: Gradient,
+        call: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<BurnTensor<D, K>> {
+        let [result] = self.apply([self.primitive.dtype()], move |[x]| Ok([call(x)?]))?;
+        Ok(self.result(result, gradient))
     }
 }

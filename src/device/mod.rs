@@ -89,6 +89,11 @@ pub fn devices() -> Vec<DeviceInfo> {
     cuda_devices().chain(wgpu_devices()).map(|(info, _)| info).collect()
 }
 
+/// Whether a client's driver runs its kernels on the CPU, and so has no card.
+pub(crate) fn is_software(client: &Client) -> bool {
+    client.name().starts_with("wgpu") && client.properties().identity.physical.is_none()
+}
+
 fn cuda_devices() -> impl Iterator<Item = Candidate> {
     (0..).map_while(|index| {
         Some((DeviceInfo { name: format!("cuda:{index}"), software: false }, Device::cuda(index).ok()?))

@@ -38,8 +38,8 @@ impl Tuning {
         let base = if wgpu { Self::WGPU } else { Self::CUDA };
         // Eight such cubes fill a multiprocessor.
         let parallelism = properties.hardware.num_streaming_multiprocessors.map(|count| 8 * count as usize);
-        // A software driver, which has no card, takes ten seconds over a wide sorting network.
-        let unrolls = !wgpu || properties.identity.physical.is_some();
+        // A software driver takes ten seconds over a wide sorting network.
+        let unrolls = !super::is_software(client);
         Self { parallelism: parallelism.unwrap_or(base.parallelism), unrolls, ..base }
     }
 }

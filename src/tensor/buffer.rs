@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
+use cubecl_environment::stream::StreamId;
 use cubecl_runtime::memory_management::{ManagedMemoryId, WeakMemoryBinding};
 
 use super::{Context, Tensor, layout::Layout};
@@ -32,6 +33,15 @@ impl Buffer {
     pub fn new(handle: Handle) -> Arc<Self> {
         let allocation = Arc::new(Allocation { size: handle.size(), history: History::default() });
         Arc::new(Self { handle, allocation })
+    }
+
+    /// One with no memory, which no launch may bind.
+    pub fn unbacked(client: &Client, bytes: usize) -> Arc<Self> {
+        Self::new(Handle::new(
+            client.service_id(),
+            StreamId::current(),
+            bytes.max(1).next_multiple_of(VEC128_BYTES) as u64,
+        ))
     }
 
     pub fn id(&self) -> ManagedMemoryId {
@@ -111,6 +121,11 @@ fn true_size(client: &Client, handle: &Handle) -> Option<u64> {
     None
 }
 
+pub(crate) fn dtype_of(op: &'static str, elem: ElemType) -> Result<DType> {
+    let dtype = DType::ALL.into_iter().find(|&dtype| ElemType::from(dtype) == elem);
+    dtype.ok_or_else(|| Error::option(op, "dtype", elem, "one of the thirteen types"))
+}
+
 impl Tensor {
     /// A view of a CubeCL tensor, with no copy. `ElemType::Bool` stands for one byte an element.
     ///
@@ -126,8 +141,7 @@ impl Tensor {
         measure: impl FnOnce(&Handle) -> Option<u64>,
     ) -> Result<Self> {
         let (op, handle) = ("from_handle", &tensor.handle);
-        let dtype = DType::ALL.into_iter().find(|&dtype| ElemType::from(dtype) == tensor.dtype);
-        let dtype = dtype.ok_or_else(|| Error::option(op, "dtype", tensor.dtype, "one of the thirteen types"))?;
+        let dtype = dtype_of(op, tensor.dtype)?;
         if handle.service != client.service_id() {
             return Err(Error::ForeignTensor { op, name: "tensor" });
         }

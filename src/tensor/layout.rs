@@ -11,11 +11,18 @@ pub const MAX_RANK: usize = 8;
 pub(crate) type Dims = SmallVec<[usize; MAX_RANK + 2]>;
 
 /// Where a view's elements lie in its buffer, counted in elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Dims,
     pub strides: Dims,
     pub offset: usize,
+}
+
+/// Each launch clones several, and a `SmallVec` clones itself element by element.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        Self { shape: Dims::from_slice(&self.shape), strides: Dims::from_slice(&self.strides), offset: self.offset }
+    }
 }
 
 impl Layout {

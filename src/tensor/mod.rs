@@ -17,6 +17,8 @@ use cubecl::bytes::Bytes;
 
 use self::buffer::Buffer;
 pub(crate) use self::buffer::WeakBuffer;
+#[cfg(feature = "burn")]
+pub(crate) use self::buffer::dtype_of;
 use self::layout::{Layout, count};
 use crate::error::expect_within;
 use crate::kernels::io::VEC128_BYTES;
@@ -29,6 +31,8 @@ struct Context {
     client: Client,
     capabilities: Capabilities,
     tuning: Tuning,
+    /// Calls only check their operands and plan: nothing is allocated or launched.
+    dry_run: bool,
 }
 
 /// A view of a device buffer: a type, a shape, element strides and an element offset.
@@ -66,7 +70,7 @@ impl fmt::Debug for Tensor {
 impl Context {
     fn new(client: &Client, capabilities: Capabilities) -> Result<Arc<Self>> {
         capabilities.expect_minimum()?;
-        Ok(Arc::new(Self { client: client.clone(), capabilities, tuning: Tuning::of(client) }))
+        Ok(Arc::new(Self { client: client.clone(), capabilities, tuning: Tuning::of(client), dry_run: false }))
     }
 
     /// The bytes of a dense tensor, if the device can hold it.
@@ -86,7 +90,11 @@ impl Context {
 
     fn allocate(self: Arc<Self>, op: &'static str, dtype: DType, layout: Layout) -> Result<Tensor> {
         let bytes = self.bytes(op, dtype, &layout.shape)?;
-        let buffer = Buffer::new(self.client.empty(bytes.max(1)));
+        let buffer = if self.dry_run {
+            Buffer::unbacked(&self.client, bytes)
+        } else {
+            Buffer::new(self.client.empty(bytes.max(1)))
+        };
         Ok(Tensor::of(self, buffer, dtype, layout))
     }
 }
@@ -216,6 +224,20 @@ impl Tensor {
     /// A new tensor, on a device whose capabilities are not yet proved.
     pub(crate) fn assuming(client: &Client, capabilities: Capabilities, dtype: DType, shape: &[usize]) -> Result<Self> {
         Context::new(client, capabilities)?.allocate("empty", dtype, Layout::contiguous(shape))
+    }
+
+    /// A row-major tensor with no memory, for a dry run. The results of a call on it are placeholders too.
+    #[cfg(feature = "burn")]
+    pub(crate) fn placeholder(client: &Client, elem: cubecl::ir::ElemType, shape: &[usize]) -> Result<Self> {
+        let (op, context) = ("from_handle", Context::new(client, Capabilities::of(client))?);
+        let (dtype, context) = (dtype_of(op, elem)?, Context { dry_run: true, ..Arc::unwrap_or_clone(context) });
+        context.check_shape(op, shape)?;
+        let buffer = Buffer::unbacked(client, count(shape) * dtype.size());
+        Ok(Self::of(Arc::new(context), buffer, dtype, Layout::contiguous(shape)))
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.context.dry_run
     }
 
     /// Another view of the window, which the caller knows to lie inside it.

@@ -1,26 +1,17 @@
 //! Compares the Burn adapter with Burn's own results, and its gradients with finite differences.
-//!
-//! Runs on CUDA if `CUBEOPS_DEVICE` is `cuda`, and by default on wgpu.
+
+mod device;
 
 use burn::tensor::kind::Basic;
 use burn::tensor::module::interpolate;
 use burn::tensor::ops::{InterpolateMode as BurnMode, InterpolateOptions};
 use burn::tensor::quantization::QuantScheme;
-use burn::tensor::{DType, Device, DeviceKind, Int, Tensor, TensorData};
-use cubeops::{Error, Interpolate, InterpolateMode, Result, Sort, TopK, burn::TensorExt};
+use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use cubeops::{Error, Interpolate, InterpolateMode, Result, Sample, Sort, TopK, burn::TensorExt};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 use rstest::rstest;
 
-fn device() -> Device {
-    match std::env::var("CUBEOPS_DEVICE").as_deref() {
-        #[cfg(feature = "cuda")]
-        Ok("cuda") => Device::cuda(0),
-        #[cfg(not(feature = "cuda"))]
-        Ok("cuda") => panic!("this build has no `cuda` feature"),
-        Ok("" | "auto" | "wgpu") | Err(_) => Device::wgpu(DeviceKind::DefaultDevice),
-        Ok(name) => panic!("CUBEOPS_DEVICE must be `cuda` or `wgpu` for Burn, not `{name}`"),
-    }
-}
+use self::device::{assert_close, device, read};
 
 /// The gap between neighbouring values of [`shuffled`].
 const GAP: f32 = 0.125;
@@ -33,23 +24,10 @@ fn shuffled<const D: usize>(shape: [usize; D]) -> Tensor<D> {
     Tensor::from_data(TensorData::new(values, shape), &device())
 }
 
-fn read<const D: usize, K: Basic>(tensor: &Tensor<D, K>) -> Vec<f32> {
-    tensor.try_to_vec_as().unwrap()
-}
-
 #[track_caller]
 fn assert_same<const D: usize, K: Basic>(ours: &Tensor<D, K>, burns: &Tensor<D, K>) {
     assert_eq!((ours.dims(), ours.dtype()), (burns.dims(), burns.dtype()));
     assert_eq!(read(ours), read(burns));
-}
-
-#[track_caller]
-fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32) {
-    assert_eq!(actual.len(), expected.len());
-    let bound = tolerance * expected.iter().fold(1.0, |most, value| value.abs().max(most));
-    for (i, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-        assert!((actual - expected).abs() <= bound, "element {i} is {actual}, not {expected}");
-    }
 }
 
 /// How an input of shape `[2, 3, 5, 7]` lies in Burn's hands.
@@ -135,6 +113,48 @@ fn burn_permute_agrees() -> Result<()> {
     Ok(())
 }
 
+#[rstest]
+fn burn_cumsum_agrees(#[values(-1, 1)] axis: isize) -> Result<()> {
+    for x in Layout::inputs() {
+        assert_same(&x.clone().cubeops_cumsum(axis)?, &x.clone().cumsum(axis));
+        assert_same(&x.clone().int().cubeops_cumsum(axis)?, &x.int().cumsum(axis));
+    }
+    Ok(())
+}
+
+#[test]
+fn burn_nonzero_agrees() -> Result<()> {
+    for mask in Layout::inputs().map(|x| x.remainder_scalar(1.0).greater_elem(0.5)) {
+        let mut expected = read(&mask.clone().reshape([-1]).nonzero()[0]);
+        let count = expected.len() as f32;
+        expected.resize(mask.shape().num_elements(), 0.0);
+        for (indices, total) in [mask.clone().cubeops_nonzero()?, mask.float().cubeops_nonzero()?] {
+            assert_eq!((read(&indices), read(&total)), (expected.clone(), vec![count]));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn burn_samples_follow_their_logits() -> Result<()> {
+    for x in Layout::inputs() {
+        assert_same(&x.clone().cubeops_sample(Sample::default().top_k(1))?, &x.argmax(3));
+    }
+    let logits = Tensor::<1>::from_floats([0.25, 0.0, 0.75], &device()).log().expand([4000, 3]);
+    let tokens = read(&logits.cubeops_sample(Sample::default())?);
+    let counts = [0.0, 1.0, 2.0].map(|token| tokens.iter().filter(|&&drawn| drawn == token).count());
+    assert!((850..1150).contains(&counts[0]) && counts[0] + counts[2] == 4000, "{counts:?}");
+    Ok(())
+}
+
+#[cfg(feature = "burn-fusion")]
+#[test]
+fn burn_install_after_the_first_tensor_is_refused() {
+    assert_eq!(read(&(Tensor::<1>::ones([1], &device()) * 2.0)), [2.0]);
+    let error = cubeops::burn::install().unwrap_err();
+    assert!(error.to_string().contains("before making the first tensor"), "{error}");
+}
+
 #[test]
 fn burn_halves_integers_and_booleans_keep_their_types() -> Result<()> {
     let x = shuffled([3, 5]);
@@ -201,6 +221,7 @@ type Function = fn(Tensor<4>) -> Result<Tensor<4>>;
 #[case::sort_columns(|x: Tensor<4>| Ok(x.cubeops_sort(Sort::descending().axis(2))?.0))]
 #[case::top_k(|x: Tensor<4>| Ok(x.cubeops_top_k(2)?.0))]
 #[case::least_k(|x: Tensor<4>| Ok(x.cubeops_top_k(TopK::smallest(2).axis(2))?.0))]
+#[case::cumsum(|x: Tensor<4>| x.cubeops_cumsum(2))]
 #[case::permute(|x: Tensor<4>| x.cubeops_permute([2, 0, 3, 1]))]
 fn burn_gradients_match_finite_differences(#[case] function: Function) -> Result<()> {
     // Too short to change the order, and within it every function here is linear.
@@ -259,6 +280,10 @@ fn burn_bad_options_are_refused() {
     for k in [6, usize::MAX] {
         assert!(matches!(x().cubeops_top_k(k), Err(Error::Option { op: "top_k", name: "k", .. })));
     }
+    assert!(matches!(x().cubeops_cumsum(2), Err(Error::Axes { op: "cumsum", .. })));
+    assert!(matches!(x().bool().cubeops_cumsum(0), Err(Error::Option { op: "cumsum", .. })));
+    assert!(matches!(x().int().cubeops_sample(Sample::default()), Err(Error::Type { op: "sample", .. })));
+    assert!(matches!(x().cubeops_sample(Sample::default().top_p(f32::NAN)), Err(Error::Option { op: "sample", .. })));
     assert!(matches!(x().cubeops_permute([1, 1]), Err(Error::Axes { op: "permute", .. })));
     assert!(matches!(x().cubeops_interpolate(Interpolate::bilinear().scale(2.0)), Err(Error::Shape { .. })));
 }
