@@ -2,7 +2,7 @@
 FEATURES ?=
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo test test-all test-half test-rest cuda
+.PHONY: demo test test-all test-half test-rest cuda web-build web test-web
 
 # Runs the tour.
 demo:
@@ -33,3 +33,20 @@ test-rest:
 # Builds the command for CUDA and wgpu, with no CUDA toolkit and no access to GitHub.
 cuda:
 	scripts/with-debian-llvm.sh cargo build --release --features "cuda $(FEATURES)"
+
+# Builds the page as static files, in $(TARGET)/site.
+web-build:
+	scripts/with-wasm.sh cargo build --package cubeops-web --profile web --target wasm32-unknown-unknown
+	scripts/with-wasm.sh wasm-bindgen --target web --no-typescript --remove-name-section --out-dir $(TARGET)/site \
+		$(TARGET)/wasm32-unknown-unknown/web/cubeops_web.wasm
+	cp web/static/* $(TARGET)/site
+
+# Serves it, on PORT.
+PORT ?= 8000
+web: web-build
+	python3 -m http.server --bind 127.0.0.1 --directory $(TARGET)/site $(PORT)
+
+# Drives it in headless Chromium. CASES names folders of case files to check too.
+test-web: web-build
+	npm install --prefix web/test --no-package-lock --no-audit --no-fund
+	SITE=$(TARGET)/site CASES="$(CASES)" node --test web/test/page.test.mjs

@@ -14,7 +14,7 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
-    /// A device name that [`connect`](crate::connect) does not know.
+    /// A device name that `connect` does not know.
     #[error("unknown device `{name}`: use auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N")]
     DeviceName { name: String },
     /// The device's runtime is not in this build.

@@ -20,7 +20,9 @@ pub mod testing;
 
 pub use cubecl::{self, client::Client};
 
-pub use self::device::{Capabilities, DeviceInfo, Tuning, connect, devices, find};
+pub use self::device::{Capabilities, DeviceInfo, Tuning, connect_async, find_async};
+#[cfg(not(target_family = "wasm"))]
+pub use self::device::{connect, devices, find};
 pub use self::element::{Element, Scalar};
 pub use self::error::{Error, Result};
 pub use self::expr::Expr;

@@ -9,6 +9,8 @@ use super::dtype::DType;
 
 /// Bits that a value keeps on its way to a half type. With the last one set if any were cut, it is rounded only once.
 const KEPT: u32 = 13;
+/// It stands in for all greater floats, so that none is infinite on its way to an integer.
+const PAST_INTEGERS: f64 = 1e20;
 
 /// A value of type `from`, as one of `to`.
 ///
@@ -40,9 +42,11 @@ pub fn cast(low: u32, high: u32, #[comptime] from: DType, #[comptime] to: Format
         to_float(low, high, from, to)
     } else if comptime!(from == DType::F64) {
         let is_nan = (high & 0x7fff_ffff) + min(low, 1u32) > 0x7ff0_0000;
-        truncate::<f64>(f64::reinterpret(join(low, high & 0x7fff_ffff)), high >> 31 != 0, is_nan, dtype)
+        let size = join(low, min(high & 0x7fff_ffff, comptime!((PAST_INTEGERS.to_bits() >> 32) as u32)));
+        truncate::<f64>(f64::reinterpret(size), high >> 31 != 0, is_nan, dtype)
     } else if comptime!(from.is_float()) {
-        truncate::<f32>(f32::reinterpret(low & 0x7fff_ffff), low >> 31 != 0, low & 0x7fff_ffff > 0x7f80_0000, dtype)
+        let size = min(low & 0x7fff_ffff, comptime!((PAST_INTEGERS as f32).to_bits()));
+        truncate::<f32>(f32::reinterpret(size), low >> 31 != 0, low & 0x7fff_ffff > 0x7f80_0000, dtype)
     } else {
         (widen_word(round_word(low, to), to), high)
     }
@@ -102,7 +106,7 @@ fn nearest<F: Float>(low: u32, high: u32, #[comptime] from: DType, #[comptime] c
     }
 }
 
-/// The integer of a float with this `size` and sign.
+/// The integer of a float with this finite `size` and sign.
 #[cube]
 fn truncate<F: Float>(size: F, negative: bool, is_nan: bool, #[comptime] dtype: DType) -> (u32, u32) {
     let digits = comptime!(dtype.bits() - u32::from(dtype.is_signed()));

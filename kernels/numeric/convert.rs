@@ -220,11 +220,11 @@ fn widen_half(half: u32, #[comptime] native: bool) -> u32 {
         // As one of a pair. By way of a `u16`, driver 580 crashes on the SPIR-V that adds a bias to a plane's sum.
         u32::reinterpret(f32::cast_from(Vector::<f16, Const<2>>::reinterpret(half).extract(0usize)))
     } else {
-        // With the three top exponent bits set, infinities and NaNs line up, and no f32 on the way is subnormal.
-        let normal = f32::reinterpret((half << 13) | 0x7000_0000) * comptime!(2f32.powi(-112));
-        // A subnormal was given a leading one that it lacks. Taking it away lowers only those.
-        let magnitude = min(normal, normal * 2.0 - comptime!(2f32.powi(-14)));
-        u32::reinterpret(magnitude) | ((half << 16) & 0x8000_0000u32)
+        // Only a subnormal goes through float arithmetic, which a driver may assume to be finite.
+        let size = half & 0x7fff;
+        let rebased = (size << 13) + select(size < 0x7c00, 0x3800_0000u32, 0x7000_0000u32);
+        let subnormal = u32::reinterpret(f32::cast_from(size) * comptime!(0.5f32.powi(24)));
+        select(size < 0x400, subnormal, rebased) | ((half << 16) & 0x8000_0000u32)
     }
 }
 

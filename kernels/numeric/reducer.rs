@@ -108,6 +108,11 @@ pub fn quick_exp(x: Real, #[comptime] dtype: DType) -> Real {
     }
 }
 
+#[cube]
+fn are_finite(a: Bits, b: Bits, #[comptime] dtype: DType) -> bool {
+    max(math::magnitude(a, dtype), math::magnitude(b, dtype)) < math::infinity(dtype)
+}
+
 /// Two states as one.
 #[cube]
 pub fn combine(a: &Sequence<Bits>, b: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Sequence<Bits> {
@@ -129,9 +134,10 @@ fn combine_pairs(a: (Bits, Bits), b: (Bits, Bits), #[comptime] reducer: Reducer)
         Rule::Winner { .. } => (max(a.0, b.0), select(b.0 > a.0 || (b.0 == a.0 && b.1 < a.1), b.1, a.1)),
         Rule::LogSumExp => {
             // Once the greatest is not finite, the sum has no part in the result.
-            let gap = select(a.0 == b.0, real(0.0f64), Real::reinterpret(a.0) - Real::reinterpret(b.0));
-            let fall = quick_exp(-gap.abs(), dtype);
-            let (rises, x, y) = (gap < real(0.0f64), Real::reinterpret(a.1), Real::reinterpret(b.1));
+            let gap = Real::reinterpret(a.0) - Real::reinterpret(b.0);
+            let fall = select(are_finite(a.0, b.0, dtype), quick_exp(-gap.abs(), dtype), real(0.0f64));
+            let rises = math::ordinal(b.0, dtype) > math::ordinal(a.0, dtype);
+            let (x, y) = (Real::reinterpret(a.1), Real::reinterpret(b.1));
             let takes = math::is_nan(b.0, dtype) || (rises && !math::is_nan(a.0, dtype));
             (select(takes, b.0, a.0), Bits::reinterpret(select(rises, y, x) + select(rises, x, y) * fall))
         }
@@ -183,7 +189,7 @@ pub fn include(
         } else {
             // Most terms are not far above the first, and only add to the sum.
             let gap = Real::reinterpret(own.0) - Real::reinterpret(value);
-            if gap < real(8.0f64) && own.0 != value {
+            if are_finite(own.0, value, reducer.dtype) && gap < real(8.0f64) && own.0 != value {
                 extra = Bits::reinterpret(Real::reinterpret(extra) + quick_exp(gap, reducer.dtype));
             } else {
                 let both = combine_pairs((value, extra), own, reducer);

@@ -43,18 +43,31 @@ fn sums(rows: &Rows, tile: &Tile, values: &Sequence<Real>, #[comptime] count: us
     monoid.values(&fold::<Reducing>(&monoid, &states, config.group))
 }
 
-/// The greatest of a tile's terms, or the least finite number. A NaN may be left out, as it reaches the sum.
+/// Whether a term is -inf, on a device whose arithmetic may not be trusted with it.
+#[cube]
+fn is_masked(term: Real, #[comptime] config: Config) -> bool {
+    !config.keeps_infinities && Bits::reinterpret(term) == math::infinity(config.dtype) | math::sign_bit(config.dtype)
+}
+
+#[cube]
+fn exponential(term: Real, greatest: Real, #[comptime] config: Config) -> Real {
+    select(is_masked(term, config), real(0.0f64), quick_exp(term - greatest, config.dtype))
+}
+
+/// The greatest of a tile's terms, or the least finite number. A NaN may be left out where it reaches the sum.
 #[cube]
 fn greatest(terms: &Sequence<Real>, #[comptime] config: Config) -> Bits {
     let nothing = identity(comptime!(config.reducer()));
-    let mut own = Real::reinterpret(nothing[0usize]);
+    let (mut own, mut is_spoiled) = (Real::reinterpret(nothing[0usize]), false.runtime());
     #[unroll]
     for k in 0..terms.len() {
-        own = max(own, terms[k]);
+        let is_finite = config.keeps_infinities || math::is_finite(Bits::reinterpret(terms[k]), config.dtype);
+        own = max(own, select(is_finite, terms[k], own));
+        is_spoiled |= !is_finite && !is_masked(terms[k], config);
     }
     let rule = comptime!(Rule::Extreme { greatest: true, nan_wins: true });
     let mut values = Sequence::<Bits>::new();
-    values.push(Bits::reinterpret(own));
+    values.push(select(is_spoiled, math::nan(config.dtype), Bits::reinterpret(own)));
     let greatest = fold_each(&values, comptime!(Reducer { rule, dtype: config.dtype }), config.group);
     greatest[0usize]
 }
@@ -69,7 +82,7 @@ pub fn tile_statistics(rows: &Rows, tile: &Tile, terms: &Sequence<Real>) -> Sequ
             state.push(greatest(terms, config));
             #[unroll]
             for k in 0..len {
-                values.push(quick_exp(terms[k] - Real::reinterpret(state[0usize]), config.dtype));
+                values.push(exponential(terms[k], Real::reinterpret(state[0usize]), config));
             }
         }
         Kind::Layer => {
@@ -107,6 +120,8 @@ pub struct Normaliser {
     centre: Real,
     rest: Real,
     scale: Real,
+    /// All results are NaN.
+    is_spoiled: bool,
     #[cube(comptime)]
     config: Config,
 }
@@ -120,25 +135,28 @@ impl Normaliser {
             let moments = Moments::of(state);
             let (centre, rest) = moments.mean_in_parts();
             let scale = one / (Real::reinterpret(moments.variance(len, dtype)) + epsilon).sqrt();
-            Normaliser { centre, rest, scale, config }
+            Normaliser { centre, rest, scale, is_spoiled: false, config }
         } else if comptime!(config.kind == Kind::Rms) {
             let scale = one / (Real::reinterpret(state[0usize]) / len + epsilon).sqrt();
-            Normaliser { centre: zero, rest: zero, scale, config }
+            Normaliser { centre: zero, rest: zero, scale, is_spoiled: false, config }
         } else {
             // A row with a NaN or +inf, or with -inf alone, has no distribution.
             let is_valid = math::is_finite(state[0usize], dtype) && state[1usize] != bits(0u64);
             let sum = select(is_valid, state[1usize], math::nan(dtype));
             let rest = Real::reinterpret(functions::log(sum, false, dtype));
-            Normaliser { centre: Real::reinterpret(state[0usize]), rest, scale: one / Real::reinterpret(sum), config }
+            let (centre, scale) = (Real::reinterpret(state[0usize]), one / Real::reinterpret(sum));
+            Normaliser { centre, rest, scale, is_spoiled: !config.keeps_infinities && !is_valid, config }
         }
     }
 
     pub fn apply(&self, term: Real) -> Bits {
-        Bits::reinterpret(match comptime!(self.config.kind) {
-            Kind::Softmax => quick_exp(term - self.centre, comptime!(self.config.dtype)) * self.scale,
-            Kind::LogSoftmax => (term - self.centre) - self.rest,
+        let config = comptime!(self.config);
+        let result = match config.kind {
+            Kind::Softmax => exponential(term, self.centre, config) * self.scale,
+            Kind::LogSoftmax => select(is_masked(term, config), term, (term - self.centre) - self.rest),
             Kind::Layer => ((term - self.centre) - self.rest) * self.scale,
             Kind::Rms => term * self.scale,
-        })
+        };
+        select(self.is_spoiled, math::nan(config.dtype), Bits::reinterpret(result))
     }
 }

@@ -23,6 +23,8 @@ pub struct Config {
     pub sure: usize,
     /// A bit for each view whose vectors follow one another.
     pub dense: u32,
+    /// Otherwise terms that are not finite are told by their bits.
+    pub keeps_infinities: bool,
 }
 
 impl Config {

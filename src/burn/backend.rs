@@ -31,7 +31,7 @@ impl<F, const N: usize, const M: usize> Call<N, M> for F where
 /// Any crate in a build can turn Burn's fusion on, and no `cfg` here would see it. So both backends that [`Cube`] can
 /// name implement this, and the alias picks one.
 pub(super) trait Backend: BackendTypes {
-    /// The results of a call, to which Burn gives the types `dtypes`. It waits for no other thread.
+    /// The results of a call, to which Burn gives the types `dtypes`. It does not wait for them.
     fn apply<const N: usize, const M: usize>(
         op: Text,
         inputs: [Self::FloatTensorPrimitive; N],

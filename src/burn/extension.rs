@@ -126,7 +126,7 @@ impl<const D: usize, K: Basic> TensorExt<D> for BurnTensor<D, K> {
     }
 
     fn cubeops_sample(self, options: impl Borrow<Sample>) -> Result<BurnTensor<D, Int>> {
-        let (x, options) = (Operand::new("sample", self.into_dispatch())?, options.borrow().clone());
+        let (x, options) = (Operand::new("sample", self.into_dispatch())?, options.borrow().snapshot()?);
         let (op, (burns, dtype), mut shape) = (x.op, x.index_dtype()?, Dims::from(&x.primitive.shape()[..]));
         let len = std::mem::replace(&mut shape[D - 1], 1);
         let rows = count(&shape);

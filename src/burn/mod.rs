@@ -16,4 +16,4 @@ use burn::backend::DType as BurnDType;
 
 pub use self::extension::TensorExt;
 #[cfg(feature = "burn-fusion")]
-pub use self::provider::install;
+pub use self::provider::{install, take_all_sizes};

@@ -38,6 +38,8 @@ pub struct Capabilities {
     pub rounds_bfloats: bool,
     /// `fma` rounds only once, which WGSL does not promise.
     pub fused_multiply_add: bool,
+    /// Float arithmetic is known to follow IEEE 754 for infinities and NaNs, which WGSL and Metal do not promise.
+    pub keeps_infinities: bool,
     /// 64-bit integers.
     pub int64: bool,
     /// `f64` arithmetic.
@@ -73,7 +75,7 @@ impl Capabilities {
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube.min(hardware.max_cube_dim.0),
             max_cubes: x.min(y).min(z),
-            max_buffer: properties.memory.max_page_size,
+            max_buffer: properties.memory.max_page_size.min(isize::MAX as u64),
             max_bindings: hardware.max_bindings,
             aliasing: !(wgpu && EXCLUSIVE_MEMORY_ONLY),
             narrow: has(DType::U8) && has(DType::U16),
@@ -83,6 +85,7 @@ impl Capabilities {
             rounds_halves: nvidia && has(DType::F16),
             rounds_bfloats: cuda && has(DType::BF16),
             fused_multiply_add: nvidia,
+            keeps_infinities: nvidia,
             int64: has(DType::U64) && has(DType::I64),
             float64: has(DType::F64),
             float64_functions: has(DType::F64) && (cuda || client.name() == "hip"),
@@ -132,7 +135,9 @@ impl Capabilities {
 
     /// The most elements that a view may have or span.
     pub(crate) fn max_elements(&self) -> usize {
-        if self.wide_addresses { usize::MAX >> 16 } else { NARROW_ADDRESSES }
+        // Plans count bytes in a `usize`, and a browser's has 32 bits.
+        let countable = if usize::BITS < 64 { 1 << 28 } else { usize::MAX >> 16 };
+        if self.wide_addresses { countable } else { NARROW_ADDRESSES.min(countable) }
     }
 }
 

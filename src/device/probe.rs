@@ -23,6 +23,8 @@ impl Capabilities {
         let claimed = Self::claimed(client);
         let without_planes = Self { plane: None, ..claimed.clone() };
         let capabilities = match claimed.plane {
+            // A browser cannot wait for the probe.
+            Some(_) if cfg!(target_family = "wasm") => without_planes,
             // Nothing can be read back now, so a later call must try.
             Some(_) if client.is_capturing() => return without_planes,
             Some(size) => match has_planes_of(size, client, &without_planes) {
@@ -57,7 +59,7 @@ fn has_planes_of(size: u32, client: &Client, capabilities: &Capabilities) -> Res
     let arguments = ProbePlanesLaunch { verdicts: launch.words_mut(&verdicts), size };
     // SAFETY: each unit writes its own word.
     unsafe { launch.run::<ProbePlanes>(Grid { cubes: 1, units }, arguments) }?;
-    Ok(verdicts.to_vec::<u32>()? == vec![1; units])
+    Ok(cubecl::future::block_on(verdicts.to_vec_async::<u32>())? == vec![1; units])
 }
 
 #[cfg(all(test, feature = "testing"))]

@@ -1,5 +1,7 @@
 //! What plans prefer on a device.
 
+use cubecl::ir::PciVendor;
+
 use crate::Client;
 
 /// What makes a device quick. A wrong value changes the speed, and at most the rounding of a float sum.
@@ -14,7 +16,7 @@ use crate::Client;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
-    /// Cubes of 256 units that fill the device. It is held between 1 and 65,536.
+    /// Cubes of 256 units that fill the device. It is held between 1 and 65,536, or 1,024 in a browser.
     pub parallelism: usize,
     /// Shared memory, and not registers, limits how many cubes run at once.
     pub short_of_shared: bool,
@@ -25,7 +27,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// A large GPU under wgpu, and an H100 under CUDA.
+    /// A large NVIDIA GPU under wgpu, and an H100 under CUDA.
     pub(crate) const WGPU: Self =
         Self { parallelism: 1024, short_of_shared: true, unrolls: true, free_arguments: false };
     pub(crate) const CUDA: Self =
@@ -37,9 +39,23 @@ impl Tuning {
         let wgpu = client.name().starts_with("wgpu");
         let base = if wgpu { Self::WGPU } else { Self::CUDA };
         // Eight such cubes fill a multiprocessor.
-        let parallelism = properties.hardware.num_streaming_multiprocessors.map(|count| 8 * count as usize);
+        let counted = properties.hardware.num_streaming_multiprocessors.map(|count| 8 * count as usize);
+        let parallelism =
+            counted.or_else(|| properties.identity.physical.as_ref().map(|card| typical_parallelism(card.vendor)));
         // A software driver takes ten seconds over a wide sorting network.
         let unrolls = !super::is_software(client);
         Self { parallelism: parallelism.unwrap_or(base.parallelism), unrolls, ..base }
+    }
+}
+
+/// wgpu does not say how large a GPU is. Metal and browsers do not even say whose it is.
+fn typical_parallelism(vendor: Option<PciVendor>) -> usize {
+    const PHONE: usize = 32;
+    match vendor {
+        _ if cfg!(any(target_os = "android", target_os = "ios")) => PHONE,
+        Some(PciVendor::Nvidia) => Tuning::WGPU.parallelism,
+        Some(PciVendor::Amd) => 256,
+        Some(PciVendor::Intel | PciVendor::Apple) | None => 128,
+        Some(PciVendor::Arm | PciVendor::Qualcomm | PciVendor::Other(_)) => PHONE,
     }
 }

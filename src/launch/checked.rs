@@ -3,6 +3,7 @@
 //! CubeCL's own checks move a stray access to the last element and tell nobody. These are added to a finished kernel's
 //! instructions, so no access can be forgotten.
 
+use cubecl::future::block_on;
 use cubecl::ir::AddressSpace;
 use cubecl::ir::ExpandValue;
 use cubecl::ir::dialect::memory::IndexOp;
@@ -37,7 +38,7 @@ impl Report {
 
     pub fn judge(self, kernel: &'static str) -> Result<()> {
         // A launch that did not run has left its failure on its outputs.
-        match self.0.to_vec::<u32>().map_or(0, |word| word[0]) {
+        match block_on(self.0.to_vec_async::<u32>()).map_or(0, |word| word[0]) {
             0 => Ok(()),
             arrays if arrays >> SHARED == 1 => Err(Error::OutOfBounds { kernel, array: "shared memory".into() }),
             arrays => Err(Error::OutOfBounds { kernel, array: format!("buffer {}", arrays.trailing_zeros()) }),

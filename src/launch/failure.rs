@@ -40,20 +40,24 @@ pub(super) fn claim(tensor: &Tensor) -> Result<()> {
     unsafe { launch.run::<Claim>(Grid { cubes: 1, units: 1 }, ClaimLaunch { words }) }
 }
 
-/// The devices that have panicked in a launch, and in which kernel's. CubeCL marks nothing then, and may drop others.
-static LOST: Mutex<Vec<(ServiceId, &str)>> = Mutex::new(Vec::new());
+/// The devices that have lost a launch, and why. CubeCL marks nothing then, and may drop others.
+static LOST: Mutex<Vec<(ServiceId, String)>> = Mutex::new(Vec::new());
 
-pub(super) fn lose(device: ServiceId, kernel: &'static str) {
+pub(crate) fn lose(device: ServiceId, cause: String) {
     let mut lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
-    if lost.iter().all(|&(other, _)| other != device) {
-        lost.push((device, kernel));
+    if lost.iter().all(|(other, _)| *other != device) {
+        lost.push((device, cause));
     }
 }
 
 /// Fails if a launch on this device was ever lost. Call it after waiting.
 pub(crate) fn expect_none_lost(client: &Client) -> Result<()> {
+    // On a client that the program opened itself, CubeCL panics when the browser refuses a launch. There a panic never ends.
+    if cfg!(target_family = "wasm") && std::thread::panicking() {
+        lose(client.service_id(), "the program panicked, as CubeCL does when the browser refuses a launch".into());
+    }
     let lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
-    let Some((_, kernel)) = lost.iter().find(|&&(device, _)| device == client.service_id()) else { return Ok(()) };
-    let reason = format!("CubeCL panicked while launching {kernel}, so nothing on this device can be trusted since");
+    let Some((_, cause)) = lost.iter().find(|(device, _)| *device == client.service_id()) else { return Ok(()) };
+    let reason = format!("{cause}, so nothing on this device can be trusted since");
     Err(ServerError::Generic { reason, backtrace: BackTrace::capture() }.into())
 }

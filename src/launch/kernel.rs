@@ -118,7 +118,7 @@ impl fmt::Debug for Identity {
 impl Drop for Identity {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            failure::lose(self.device, self.name);
+            failure::lose(self.device, format!("CubeCL panicked while launching {}", self.name));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! [`Tensor`]: a view of a CubeCL buffer.
 
 mod buffer;
+#[cfg(not(target_family = "wasm"))]
 mod display;
 pub(crate) mod layout;
 mod overlap;
@@ -145,7 +146,10 @@ impl Tensor {
     /// This view, planned for with another tuning. An operation follows its first tensor operand, and its results
     /// inherit it.
     pub fn with_tuning(&self, tuning: Tuning) -> Self {
-        let tuning = Tuning { parallelism: tuning.parallelism.clamp(1, 1 << 16), ..tuning };
+        let tuning = Tuning {
+            parallelism: tuning.parallelism.clamp(1, if usize::BITS < 64 { 1 << 10 } else { 1 << 16 }),
+            ..tuning
+        };
         Self { context: Arc::new(Context { tuning, ..Context::clone(&self.context) }), ..self.clone() }
     }
 

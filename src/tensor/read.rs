@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+#[cfg(not(target_family = "wasm"))]
 use cubecl::future::block_on;
 
 use super::Tensor;
@@ -10,21 +11,33 @@ use crate::{Element, Error, Result, contiguous};
 
 impl Tensor {
     /// Waits for the calls that write this tensor, and reports a failed allocation or launch behind it.
+    #[cfg(not(target_family = "wasm"))]
     pub fn sync(&self) -> Result<()> {
-        let turn = Turn::take(self, [(self, false)])?;
-        turn.queued();
-        let Range { start, end } = self.byte_range();
-        block_on(self.client().sync_buffers([&self.buffer.handle_of(start, end)]))?;
-        turn.finished();
-        expect_none_lost(self.client())
+        block_on(self.sync_async())
+    }
+
+    /// As `sync`, without blocking. It waits for the calls that came before this one.
+    pub fn sync_async(&self) -> impl Future<Output = Result<()>> + Send {
+        let started = Turn::take(self, [(self, false)]).map(|turn| {
+            turn.queued();
+            let Range { start, end } = self.byte_range();
+            (turn, self.client().sync_buffers([&self.buffer.handle_of(start, end)]))
+        });
+        async move {
+            let (turn, synced) = started?;
+            synced.await?;
+            turn.finished();
+            expect_none_lost(self.client())
+        }
     }
 
     /// Reads the elements back, in row-major order.
+    #[cfg(not(target_family = "wasm"))]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         block_on(self.to_vec_async())
     }
 
-    /// As [`to_vec`](Self::to_vec), without waiting for the device. It gives what the tensor held at the call, however
+    /// As `to_vec`, without waiting for the device. It gives what the tensor held at the call, however
     /// late it is awaited.
     pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send {
         let mismatch = Error::TypeMismatch { op: "to_vec", name: "T", dtype: T::DTYPE, expected: self.dtype };
@@ -33,8 +46,15 @@ impl Tensor {
     }
 
     /// Reads the elements' little-endian bytes back, in row-major order.
+    #[cfg(not(target_family = "wasm"))]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        block_on(self.start_reading(<[u8]>::to_vec)?)
+        block_on(self.to_bytes_async())
+    }
+
+    /// As [`to_vec_async`](Self::to_vec_async), for those bytes.
+    pub fn to_bytes_async(&self) -> impl Future<Output = Result<Vec<u8>>> + Send {
+        let read = self.start_reading(<[u8]>::to_vec);
+        async move { read?.await }
     }
 
     /// Queues the copy to the host.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -34,8 +34,8 @@ const INVALID: &str = "not a valid safetensors file";
 const MAX_HEADER: u64 = 100_000_000;
 
 /// The header of a safetensors file, without reading its tensors.
-fn header(path: &Path) -> Result<Metadata> {
-    let (mut file, mut length) = (File::open(path)?, [0; 8]);
+fn header(mut file: impl Read) -> Result<Metadata> {
+    let mut length = [0; 8];
     file.read_exact(&mut length).context(INVALID)?;
     let mut json = Vec::new();
     file.take(u64::from_le_bytes(length).min(MAX_HEADER)).read_to_end(&mut json)?;
@@ -48,10 +48,19 @@ impl Case {
     pub fn read(path: &Path, fallback: Option<&Op>, max_buffer: u64) -> Result<Self> {
         let file = fs::metadata(path)?;
         ensure!(file.is_file(), "not a file");
-        let header = header(path)?;
+        Self::from_file(File::open(path)?, file.len(), fallback, max_buffer)
+    }
+
+    /// As [`read`](Self::read), for a file in memory.
+    pub fn parse(bytes: &[u8], max_buffer: u64) -> Result<Self> {
+        Self::from_file(Cursor::new(bytes), bytes.len() as u64, None, max_buffer)
+    }
+
+    fn from_file(mut file: impl Read + Seek, len: u64, fallback: Option<&Op>, max_buffer: u64) -> Result<Self> {
+        let header = header(&mut file)?;
         // The reader's own check of this can wrap around.
-        ensure!(header.data_len() as u64 <= file.len(), "{INVALID}: its tensors pass its end");
-        ensure!(file.len() - header.data_len() as u64 <= 8 + MAX_HEADER, "{INVALID}: it goes on past its tensors");
+        ensure!(header.data_len() as u64 <= len, "{INVALID}: its tensors pass its end");
+        ensure!(len - header.data_len() as u64 <= 8 + MAX_HEADER, "{INVALID}: it goes on past its tensors");
         let metadata = header.metadata().clone().unwrap_or_default();
         let refused = metadata.contains_key("refused");
         let refusal = |error: anyhow::Error| if refused { error.context(Refused) } else { error };
@@ -67,7 +76,8 @@ impl Case {
             None => fallback.cloned().context("the metadata has no `op` (`run` takes one from --op)")?,
         };
 
-        let bytes = fs::read(path)?;
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
         let (mut operands, mut answers) = (BTreeMap::new(), BTreeMap::new());
         for (name, tensor) in SafeTensors::deserialize(&bytes).context(INVALID)?.tensors() {
             let Some(dtype) = DType::ALL.into_iter().find(|&dtype| stored_as(dtype) == tensor.dtype()) else {

@@ -40,7 +40,7 @@ pub struct Sample {
 
 impl Evidence {
     /// Reads from dense results.
-    pub fn read(job: &Job, results: &[Tensor]) -> crate::Result<Self> {
+    pub async fn read(job: &Job, results: &[Tensor]) -> crate::Result<Self> {
         let sort = match &job.op {
             Op::Sort(sort) => Some(*sort),
             Op::TopK(top) => Some(Sort { axis: top.axis, descending: top.largest, ..Sort::default() }),
@@ -48,8 +48,16 @@ impl Evidence {
         };
         let row = |sort: &Sort| job.views()[0].shape()[resolve(sort.axis, results[0].rank())];
         Ok(match sort.filter(|sort| row(sort) > LONG_ROW) {
-            Some(options) => Self::Sorted { options, values: download(&results[0])?, indices: download(&results[1])? },
-            None => Self::Samples(results.iter().map(sample).collect::<crate::Result<_>>()?),
+            Some(options) => {
+                Self::Sorted { options, values: download(&results[0]).await?, indices: download(&results[1]).await? }
+            }
+            None => {
+                let mut samples = Vec::new();
+                for result in results {
+                    samples.push(sample(result).await?);
+                }
+                Self::Samples(samples)
+            }
         })
     }
 
@@ -72,10 +80,10 @@ impl Evidence {
 }
 
 /// Samples on the device, through strided views: reading a whole result back would take longer than timing it.
-fn sample(result: &Tensor) -> crate::Result<Sample> {
+async fn sample(result: &Tensor) -> crate::Result<Sample> {
     let (dtype, shape, len) = (result.dtype(), result.shape().to_vec(), result.len());
     if len <= SMALL {
-        let array = download(result)?;
+        let array = download(result).await?;
         return Ok(Sample { dtype, shape, elements: (0..len).map(|i| (i, array.bits(i))).collect() });
     }
 
@@ -96,7 +104,7 @@ fn sample(result: &Tensor) -> crate::Result<Sample> {
     };
     let mut elements = Vec::new();
     for (start, step, taken) in runs {
-        let run = download(&crate::contiguous(&result.view([taken], [step], result.offset() + start)?)?)?;
+        let run = download(&crate::contiguous(&result.view([taken], [step], result.offset() + start)?)?).await?;
         elements.extend((0..taken).map(|i| (index(start + i * step), run.bits(i))));
     }
     Ok(Sample { dtype, shape, elements })

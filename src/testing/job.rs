@@ -89,8 +89,8 @@ pub fn upload(client: &Client, array: &Array) -> crate::Result<Tensor> {
     Tensor::from_bytes(client, bytes, array.dtype, &array.shape)
 }
 
-pub fn download(tensor: &Tensor) -> crate::Result<Array> {
-    Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.to_bytes()? })
+pub async fn download(tensor: &Tensor) -> crate::Result<Array> {
+    Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.to_bytes_async().await? })
 }
 
 /// Whether a job failed only because its device lacks a type or a function.

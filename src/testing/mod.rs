@@ -1,10 +1,13 @@
-//! What the tests, the command and the peers share: one description of each operation, with its reference and its
+//! What the tests, the command, the page and the peers share: one description of each operation, with its reference and its
 //! tolerance, and the files that hold cases and workloads. Only [`reference`] is a stable interface.
 
 #![allow(missing_docs)]
 
+pub mod bench;
 pub mod built_in;
 pub mod case;
+#[cfg(not(target_family = "wasm"))]
+mod clients;
 pub mod evidence;
 #[warn(missing_docs)]
 mod formula;
@@ -16,50 +19,12 @@ pub mod reference;
 pub mod sampling;
 pub mod shrink;
 mod spread;
+pub mod text;
 pub mod tolerance;
+pub mod verify;
 pub mod workload;
 
-use std::{env, sync::LazyLock};
-
+#[cfg(not(target_family = "wasm"))]
+pub use self::clients::*;
 pub use self::op::Op;
 pub use crate::launch::record::record;
-use crate::{Client, DeviceInfo};
-
-/// The device that `CUBEOPS_DEVICE` names.
-pub fn device() -> &'static (DeviceInfo, Client) {
-    static DEVICE: LazyLock<(DeviceInfo, Client)> = LazyLock::new(|| {
-        let name = env::var("CUBEOPS_DEVICE").unwrap_or_else(|_| "auto".into());
-        crate::find(&name).unwrap_or_else(|error| panic!("the tests need a device: {error}"))
-    });
-    &DEVICE
-}
-
-/// What [`device`] can do although CubeCL does not say so. Lavapipe's planes work, and on one thread it runs cubes in
-/// turn.
-pub fn hidden_capabilities() -> crate::Capabilities {
-    let (info, client) = device();
-    let (own, properties) = (crate::Capabilities::of(client), client.properties());
-    if !info.name.starts_with("vulkan") || !properties.identity.name.contains("llvmpipe") {
-        return own;
-    }
-    let look_back = env::var("LP_NUM_THREADS").is_ok_and(|threads| threads == "1");
-    crate::Capabilities { plane: Some(properties.hardware.plane_size_min), rounds_halves: true, look_back, ..own }
-}
-
-/// A client of its own on wgpu's default adapter, with these limits and WGSL.
-#[cfg(feature = "wgpu")]
-pub fn another_client(required_limits: wgpu::Limits) -> Client {
-    use cubecl::future::block_on;
-    use cubecl::wgpu::{RuntimeOptions, WgpuSetup, try_init_device};
-
-    let instance = wgpu::Instance::default();
-    let adapter = block_on(instance.request_adapter(&Default::default())).unwrap();
-    let descriptor = wgpu::DeviceDescriptor {
-        required_limits,
-        required_features: adapter.features() & !wgpu::Features::all_experimental_mask(),
-        ..Default::default()
-    };
-    let (device, queue) = block_on(adapter.request_device(&descriptor)).unwrap();
-    let setup = WgpuSetup { backend: adapter.get_info().backend, instance, adapter, device, queue };
-    cubecl::Device::Wgpu(try_init_device(setup, RuntimeOptions::default()).unwrap()).client()
-}

@@ -134,3 +134,35 @@ fn burn_plans_replay_on_other_shapes() {
         assert!(agrees(|rng, device| (random(rng, [3, len], device) + 0.5).cumsum(1).topk(20, 1)).ours > 0);
     }
 }
+
+/// The same program with our kernels, and with Burn's.
+fn both_ways<const D: usize>(program: impl Fn(&Device) -> Tensor<D>) -> [Vec<f32>; 2] {
+    let (_turn, device) = installed();
+    [true, false].map(|all| {
+        cubeops::burn::take_all_sizes(all);
+        let (result, launches) = counted(&device, || read(&program(&device)));
+        assert_eq!(launches.ours > 0, all);
+        result
+    })
+}
+
+/// At these sizes PyTorch's rounded scale picks other pixels.
+#[rstest]
+fn burn_nearest_picks_the_pixels_that_burn_picks(
+    #[values(InterpolateMode::Nearest, InterpolateMode::NearestExact)] mode: InterpolateMode,
+    #[values(([224, 200], [384, 384]), ([480, 112], [224, 96]))] sizes: ([usize; 2], [usize; 2]),
+) {
+    let ([height, width], options) = (sizes.0, InterpolateOptions::new(mode).with_output_size(sizes.1));
+    let [ours, burns] = both_ways(|device| {
+        interpolate(random(&mut Xoshiro256PlusPlus::seed_from_u64(0), [1, 1, height, width], device), options.clone())
+    });
+    assert!(ours == burns);
+}
+
+#[test]
+fn burn_select_assign_skips_a_negative_index() {
+    let (_turn, device) = installed();
+    let (indices, values) = (Tensor::from_ints([-1, 0], &device), Tensor::from_floats([5.0, 7.0], &device));
+    let assigned = Tensor::<1>::zeros([3], &device).select_assign(0, indices, values, IndexingUpdateOp::Add);
+    assert_eq!(read(&assigned), [7.0, 0.0, 0.0]);
+}

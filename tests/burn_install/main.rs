@@ -17,6 +17,7 @@ fn installed() -> (MutexGuard<'static, ()>, Device) {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     cubeops::burn::install().unwrap();
+    cubeops::burn::take_all_sizes(true);
     (turn, device::device())
 }
 
@@ -28,7 +29,6 @@ fn random<const D: usize>(rng: &mut Xoshiro256PlusPlus, shape: [usize; D], devic
 #[derive(Clone, Copy, Debug, Default)]
 struct Launches {
     ours: usize,
-    /// Without those that only move elements, which follow from layouts and not from fusion.
     burns: usize,
 }
 
@@ -40,7 +40,7 @@ impl LaunchObserver for Counter {
         let launches = &mut *self.0.lock().unwrap();
         if kernel.starts_with("cubeops::") {
             launches.ours += 1;
-        } else if !kernel.contains("::copy_kernel") && !kernel.contains("::flip_kernel") {
+        } else {
             launches.burns += 1;
         }
     }
@@ -56,6 +56,15 @@ fn counted<T>(device: &Device, work: impl FnOnce() -> T) -> (T, Launches) {
     (result, launches)
 }
 
+/// What one test prints when it is run again by itself, with a `variable` set.
+fn in_own_process(test: &str, variable: &str) -> String {
+    let output =
+        Command::new(std::env::current_exe().unwrap()).args([test, "--nocapture"]).env(variable, "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(printed.contains(" 1 passed"), "{output:?}");
+    printed
+}
+
 #[test]
 fn burn_install_refuses_a_cap_on_explorations() {
     const CAP: &str = "BURN_FUSION_MAX_EXPLORATIONS";
@@ -63,8 +72,6 @@ fn burn_install_refuses_a_cap_on_explorations() {
         let error = cubeops::burn::install().unwrap_err();
         assert!(error.to_string().contains("max_explorations"), "{error}");
     } else {
-        let mut alone = Command::new(std::env::current_exe().unwrap());
-        let output = alone.arg("refuses_a_cap").env(CAP, "10").output().unwrap();
-        assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+        in_own_process("refuses_a_cap", CAP);
     }
 }

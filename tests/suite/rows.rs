@@ -1,5 +1,6 @@
 //! Softmax, the norms, and random numbers.
 
+use cubecl::future::block_on;
 use cubeops::DType::{self, *};
 use cubeops::reference::{Array, to_f64};
 use cubeops::testing::job::download;
@@ -122,7 +123,7 @@ fn a_result_in_another_float_type(#[values((F32, F16), (BF16, F32))] types: (DTy
         let out = t.output(types.1, &[3, 64], Placement::Dense);
         op.write(&[t.profiled(&x.tensor)], &[t.profiled(&out.tensor)]).unwrap();
         let wide = Array::from_fn(F32, &[3, 64], |i| x.host().get(i));
-        let (want, got) = (op.reference(&[wide.view()]).remove(0).to_array(), download(&out.tensor).unwrap());
+        let (want, got) = (op.reference(&[wide.view()]).remove(0).to_array(), block_on(download(&out.tensor)).unwrap());
         let bound = if types.1 == F16 { 1e-3 } else { 1e-5 };
         for (want, got) in (0..want.len()).map(|i| (to_f64(want.view().get(i)), to_f64(got.view().get(i)))) {
             assert!((got - want).abs() <= bound * (want.abs() + 0.1), "{got} is not {want}");

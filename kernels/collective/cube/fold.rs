@@ -75,7 +75,7 @@ pub fn fold<M: Monoid>(monoid: &M, states: &Sequence<Array<u32>>, #[comptime] gr
     state
 }
 
-/// Folds each of some `values` over a group, side by side.
+/// Folds each of some `values` over a group, side by side. A second call from the same place needs a barrier first.
 #[cube]
 pub fn fold_each(
     values: &Sequence<Bits>,

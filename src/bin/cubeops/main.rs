@@ -16,8 +16,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::devices::Device;
-
 /// GPU tensor kernels with the same answer on every backend. With no command: a tour of them.
 #[derive(Parser)]
 #[command(name = "cubeops", version)]
@@ -31,7 +29,7 @@ struct Arguments {
 // Not a global option, of which clap would drop those before the command if others follow it.
 #[derive(clap::Args)]
 struct Names {
-    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench` and `devices` take several [env:
+    /// auto, cuda, wgpu, vulkan, metal, dx12 or gl, with an optional :N. `bench`, `devices` and `verify` take several, or `all` [env:
     /// CUBEOPS_DEVICE]
     #[arg(long)]
     device: Vec<String>,
@@ -40,7 +38,13 @@ struct Names {
 #[derive(Subcommand)]
 enum Command {
     /// List each device: name, compiler, plane sizes, limits and types
-    Devices(Names),
+    Devices {
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        names: Names,
+    },
     /// Run case files and write their results
     Run {
         #[command(flatten)]
@@ -77,10 +81,12 @@ fn execute(Arguments { names: before, command }: Arguments) -> Result<bool> {
         names
     };
     match command {
-        None => tour::run(&Device::one(&with(&[]))?),
-        Some(Command::Devices(names)) => devices::list(&Device::several(&with(&names.device))?).map(|()| true),
+        None => tour::run(&devices::one(&with(&[]))?),
+        Some(Command::Devices { json, names }) => {
+            devices::list(&devices::several(&with(&names.device), "all")?, json).map(|()| true)
+        }
         Some(Command::Run { arguments, names }) => run::run(&arguments, &with(&names.device)),
-        Some(Command::Verify { paths, names }) => verify::run(&paths, &Device::one(&with(&names.device))?),
+        Some(Command::Verify { paths, names }) => verify::run(&paths, &devices::several(&with(&names.device), "auto")?),
         Some(Command::Bench { arguments, names }) => bench::run(&arguments, &with(&names.device)),
     }
 }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use anyhow::{Context, Result, bail, ensure};
+use cubecl::future::block_on;
 
-use crate::devices::Device;
-use crate::{outputs, text};
+use crate::{devices, outputs, text};
+use cubeops::testing::bench::Device;
 use cubeops::testing::case::{self, Case};
 use cubeops::testing::job::download;
 use cubeops::testing::op::Op;
@@ -35,7 +36,7 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let partial = dir.join(format!(".cubeops-{}.partial", process::id()));
     outputs::check([partial.as_path()], []).with_context(|| format!("cannot write in {}", dir.display()))?;
-    let device = Device::one(devices)?;
+    let device = devices::one(devices)?;
 
     let inputs = arguments.cases.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let mut targets = Targets { dir, inputs, claims: HashMap::new() };
@@ -87,7 +88,7 @@ impl<'a> Targets<'a> {
 fn results(path: &Path, op: Option<&Op>, device: &Device) -> Result<Vec<u8>> {
     let job = Case::read(path, op, device.max_buffer())?.job;
     let results = job.run(&device.client)?;
-    let arrays = results.iter().map(download).collect::<cubeops::Result<Vec<_>>>()?;
+    let arrays = results.iter().map(|result| block_on(download(result))).collect::<cubeops::Result<Vec<_>>>()?;
     case::serialize(&job.op.signature().results, &arrays)
 }
 

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use cubecl::future::block_on;
 
-use crate::bench::{SOFTWARE_ELEMENTS, measure};
-use crate::devices::Device;
 use crate::text::{self, figure};
+use cubeops::testing::bench::{Device, MODEST_ELEMENTS, SOFTWARE_ELEMENTS, measure};
 use cubeops::testing::shrink::shrink;
 use cubeops::testing::workload::{self, Workload};
 
@@ -21,12 +21,9 @@ const STOPS: [(&str, &str); 7] = [
     ("additive dense layer", "dense/additive-1024"),
 ];
 
-/// Enough to keep a large GPU busy, and few enough for a small one's memory.
-const HARDWARE_ELEMENTS: usize = 1 << 24;
-
 pub fn run(device: &Device) -> Result<bool> {
     let mut out = io::stdout();
-    writeln!(out, "cubeops {} on {}: {}", env!("CARGO_PKG_VERSION"), device.name, device.adapter())?;
+    writeln!(out, "cubeops {} on {}: {}", env!("CARGO_PKG_VERSION"), device.name, device.adapter)?;
     if device.software {
         writeln!(out, "This is a software adapter, so the sizes are small and the times are the CPU's.")?;
     }
@@ -37,7 +34,7 @@ pub fn run(device: &Device) -> Result<bool> {
     for (title, name) in STOPS {
         let workload = workloads.iter().find(|workload| workload.name == name).expect("each stop is a workload");
         let workload =
-            shrink(workload, if device.software { SOFTWARE_ELEMENTS } else { HARDWARE_ELEMENTS }, &device.client);
+            shrink(workload, if device.software { SOFTWARE_ELEMENTS } else { MODEST_ELEMENTS }, &device.client);
         let input = workload.inputs.get("x").unwrap_or_else(|| &workload.inputs["a"]);
         let input = format!("{} {:?}", input.dtype, input.shape);
         let outcome = visit(&workload, device).unwrap_or_else(|error| {
@@ -54,7 +51,7 @@ pub fn run(device: &Device) -> Result<bool> {
 
 fn visit(workload: &Workload, device: &Device) -> Result<String> {
     let job = workload.generate(u64::MAX)?;
-    let (timing, evidence) = measure(device, &job)?;
+    let (timing, evidence) = block_on(measure(device, &job))?;
     evidence.judge(&job)?;
     Ok(format!("{:>9} {:>7}  ok", figure(timing.micros), figure(timing.bytes as f64 / timing.micros / 1e3)))
 }

@@ -10,7 +10,7 @@ use burn_cubecl_fusion::optim::{
     elemwise::ElementWiseFuser, matmul::MatmulFuser, nhwc_relayout::NHWCRelayoutFuser,
     reduce_broadcasted::ReduceBroadcastedFuser,
 };
-use burn_fusion::{FuserStatus, OperationFuser, stream::Context};
+use burn_fusion::{FuserProperties, FuserStatus, OperationFuser, stream::Context};
 use burn_ir::OperationIr;
 
 use super::call::Call;
@@ -58,13 +58,13 @@ fn best_fusion(device: &CubeDevice, operations: &[OperationIr]) -> Option<CubeOp
                 break;
             }
         }
-        fuser
+        let FuserProperties { score, ready } = fuser.properties();
+        (ready && score > 0).then(|| (score, fuser.finish()))
     };
     // Some panic on sequences that Burn's own search might never have shown them.
-    let fusers = fusers.into_iter().filter_map(|fuser| catch_unwind(AssertUnwindSafe(|| bid(fuser))).ok());
-    let bids = fusers.filter(|fuser| fuser.properties().ready && fuser.properties().score > 0);
+    let bids = fusers.into_iter().filter_map(|fuser| catch_unwind(AssertUnwindSafe(|| bid(fuser))).ok()?);
     // Of equal bids, Burn takes the first.
-    bids.rev().max_by_key(|fuser| fuser.properties().score).map(|mut fuser| fuser.finish())
+    bids.rev().max_by_key(|&(score, _)| score).map(|(_, fusion)| fusion)
 }
 
 /// One operation of ours, with Burn's way to run it.

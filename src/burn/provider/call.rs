@@ -9,10 +9,11 @@ use burn_ir::{
     OperationIr, TensorHandle, TensorIr, TensorStatus,
 };
 
+use super::takes_all_sizes;
 use crate::burn::buffers::{adopt, view};
-use crate::device::is_software;
 use crate::tensor::{dtype_of, layout::Layout};
-use crate::{Interpolate, InterpolateMode, Result, Scan, ScanOp, Scatter, ScatterOp, Tensor, TopK, copy_into};
+use crate::{CoordinateMode, DType, Error, NearestMode, Resize, ResizeMode, Result, Scan, ScanOp, Scatter, ScatterOp};
+use crate::{Tensor, TopK, copy_into};
 
 const OP: &str = "burn";
 
@@ -24,8 +25,8 @@ enum Kind {
     },
     Scan(Scan),
     Scatter(Scatter),
-    Interpolate(Interpolate),
-    InterpolateBackward(Interpolate),
+    Interpolate(Resize),
+    InterpolateBackward(Resize),
 }
 
 /// An operation of a plan, which is replayed on other shapes: its tensors have only their places in that plan.
@@ -71,7 +72,7 @@ impl Kind {
     }
 
     /// Whether our kernels are quicker than Burn's on a GPU, for tensors of these shapes. Where the host sets the pace,
-    /// fewer launches win. docs/burn.md has the times behind these sizes.
+    /// fewer launches win.
     fn pays(&self, inputs: &[&TensorIr], outputs: &[&TensorIr]) -> bool {
         let len = |which: usize| inputs[which].shape.num_elements();
         match self {
@@ -87,24 +88,27 @@ impl Kind {
             }
             // Burn takes one index after another.
             Self::Scatter(_) => len(1) >= 1024,
-            // Burn has no other gradient.
-            Self::InterpolateBackward(options) => {
-                matches!(options.mode, InterpolateMode::Bilinear | InterpolateMode::Bicubic) || len(1) >= 1 << 25
-            }
+            Self::InterpolateBackward(_) => self.burn_lacks() || len(1) >= 1 << 25,
         }
+    }
+
+    fn burn_lacks(&self) -> bool {
+        matches!(self, Self::InterpolateBackward(options) if options.mode != ResizeMode::Nearest)
     }
 }
 
-fn resize(options: &InterpolateOptionsIr, size: [usize; 2]) -> Option<Interpolate> {
-    // Burn ignores `align_corners` in the nearest modes.
-    let (mode, align_corners) = match options.mode {
-        InterpolateModeIr::Nearest => (InterpolateMode::Nearest, false),
-        InterpolateModeIr::NearestExact => (InterpolateMode::NearestExact, false),
-        InterpolateModeIr::Bilinear => (InterpolateMode::Bilinear, options.align_corners),
-        InterpolateModeIr::Bicubic => (InterpolateMode::Bicubic, options.align_corners),
+/// Burn's coordinates are exact, as ONNX's are and PyTorch's are not. It ignores `align_corners` in the nearest modes.
+fn resize(options: &InterpolateOptionsIr, size: [usize; 2]) -> Option<Resize> {
+    let filtered = if options.align_corners { CoordinateMode::AlignCorners } else { CoordinateMode::HalfPixel };
+    let (mode, coordinate_transformation_mode) = match options.mode {
+        InterpolateModeIr::Nearest => (ResizeMode::Nearest, CoordinateMode::Asymmetric),
+        InterpolateModeIr::NearestExact => (ResizeMode::Nearest, CoordinateMode::TfHalfPixelForNn),
+        InterpolateModeIr::Bilinear => (ResizeMode::Linear, filtered),
+        InterpolateModeIr::Bicubic => (ResizeMode::Cubic, filtered),
         InterpolateModeIr::Lanczos3 => return None,
     };
-    Some(Interpolate { align_corners, ..Interpolate::new(mode).size(size) })
+    let (sizes, axes, nearest_mode) = (Some(size.into()), Some(vec![2, 3]), NearestMode::Floor);
+    Some(Resize { mode, coordinate_transformation_mode, nearest_mode, sizes, axes, ..Resize::default() })
 }
 
 impl Call {
@@ -118,23 +122,45 @@ impl Call {
     }
 
     /// Runs it, or leaves the context as it was: if Burn's kernel is quicker, an input has failed, or cubeops refuses.
+    ///
+    /// # Panics
+    ///
+    /// If it fails and Burn's kernel is no way out. Burn reports that when a result is read.
     pub fn run(&self, context: &mut Context<CubeFusionHandle>) -> Option<()> {
         let Context { tensors, handles, .. } = context;
         let actual =
             |planned: &[TensorIr]| planned.iter().map(|tensor| tensors.get(&tensor.id)).collect::<Option<Vec<_>>>();
         let (inputs, outputs) = (actual(&self.inputs)?, actual(&self.outputs)?);
         let first = handles.get_handle_ref(&inputs[0].id)?;
-        // A software driver's kernels take far longer than any launch.
-        (self.kind.pays(&inputs, &outputs) || is_software(&first.client)).then_some(())?;
-        let (device, is_spent) =
-            (first.device.clone(), self.inputs[0].status == TensorStatus::ReadWrite && first.handle.can_mut());
-        let view = |input: &&TensorIr| {
+        (self.kind.pays(&inputs, &outputs) || takes_all_sizes(&first.client)).then_some(())?;
+
+        let device = first.device.clone();
+        let is_spent = self.inputs[0].status == TensorStatus::ReadWrite && first.handle.can_mut();
+        let buffer = |input: &&TensorIr| {
             let handle = handles.get_handle_ref(&input.id)?.clone();
-            view(CubeBackend::float_tensor(TensorHandle { handle, shape: input.shape.clone() })).ok()
+            Some(CubeBackend::float_tensor(TensorHandle { handle, shape: input.shape.clone() }))
         };
-        let results = self.launch(&inputs.iter().map(view).collect::<Option<Vec<_>>>()?, is_spent, &outputs).ok()?;
-        let results = results.iter().zip(&outputs).map(|(result, output)| adopt(result, &device, output.dtype));
-        for (result, output) in results.collect::<Result<Vec<_>>>().ok()?.into_iter().zip(outputs) {
+        // A resize's gradient needs only the shape of its input.
+        let unread = usize::from(matches!(self.kind, Kind::InterpolateBackward(_)));
+        let buffers = inputs[unread..].iter().map(buffer).collect::<Option<Vec<_>>>()?;
+        let attempt = || {
+            let results =
+                self.launch(&buffers.into_iter().map(view).collect::<Result<Vec<_>>>()?, is_spent, &outputs)?;
+            results
+                .iter()
+                .zip(&outputs)
+                .map(|(result, output)| adopt(result, &device, output.dtype))
+                .collect::<Result<Vec<_>>>()
+        };
+        let results = match attempt() {
+            Ok(results) => results,
+            // A refusal comes before any write.
+            Err(error) if !self.kind.burn_lacks() && !matches!(error, Error::Device(_) | Error::OutOfBounds { .. }) => {
+                return None;
+            }
+            Err(error) => panic!("cubeops failed: {error}"),
+        };
+        for (result, output) in results.into_iter().zip(outputs) {
             handles.register_handle(output.id, result.into());
         }
         for (input, _) in
@@ -159,13 +185,19 @@ impl Call {
                 let out = allocate(&outputs[0])?;
                 crate::scan_into(x, options, &out).map(|()| out)
             }
-            &Kind::Scatter(options) if is_spent && !x.layout.repeats() => {
-                crate::scatter_into(x, &inputs[1], &inputs[2], options, x).map(|()| x.clone())
+            &Kind::Scatter(options) => {
+                // Burn does not count a negative index from the end. As an unsigned one it is skipped.
+                let indices = match inputs[1].dtype {
+                    DType::I32 => inputs[1].retyped(DType::U32),
+                    DType::I64 => inputs[1].retyped(DType::U64),
+                    _ => inputs[1].clone(),
+                };
+                let out = if is_spent && !x.layout.repeats() { x.clone() } else { allocate(&outputs[0])? };
+                crate::scatter_into(x, &indices, &inputs[2], options, &out).map(|()| out)
             }
-            &Kind::Scatter(options) => crate::scatter(x, &inputs[1], &inputs[2], options),
-            Kind::Interpolate(options) => channels_last(x, shape, |x, out| crate::interpolate_into(x, options, out)),
+            Kind::Interpolate(options) => channels_last(x, shape, |x, out| crate::resize_into(x, options, out)),
             Kind::InterpolateBackward(options) => {
-                channels_last(&inputs[1], shape, |grad, out| crate::interpolate_backward_into(grad, options, out))
+                channels_last(x, shape, |grad, out| crate::resize_backward_into(grad, options, out))
             }
         };
         Ok(vec![result?])
@@ -200,9 +232,9 @@ fn burn_keeps_small_calls_unless_it_lacks_them() {
         Kind::TopK { options: TopK::largest(8).axis(3), values: true },
         Kind::Scan(ScanOp::Sum.along(3)),
         Kind::Scatter(ScatterOp::Add.along(0)),
-        Kind::Interpolate(Interpolate::bilinear()),
-        Kind::InterpolateBackward(Interpolate::nearest()),
+        Kind::Interpolate(Resize::default()),
+        Kind::InterpolateBackward(Resize::default()),
     ];
     assert!(kinds.iter().all(|kind| pays(kind, large) && !pays(kind, small)));
-    assert!(pays(&Kind::InterpolateBackward(Interpolate::bicubic()), small));
+    assert!(pays(&Kind::InterpolateBackward(Resize { mode: ResizeMode::Cubic, ..Resize::default() }), small));
 }

@@ -10,12 +10,12 @@ mod block;
 mod call;
 mod fuser;
 
-use std::sync::OnceLock;
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use burn_cubecl::CubeDevice;
 use burn_cubecl::fusion::{CubeFuser, OptimizationProvider, register};
 
-use crate::{Error, Result};
+use crate::{Client, Error, Result, device::is_software};
 
 struct Provider;
 
@@ -53,4 +53,17 @@ pub fn install() -> Result<()> {
             .map_err(|_| "Burn has already run an operation. Call `install` before making the first tensor")
     });
     outcome.map_err(|reason| Error::Install { reason })
+}
+
+static ALL_SIZES: RwLock<Option<bool>> = RwLock::new(None);
+
+/// For tests, which so reach both ways on any device: whether calls that are too small to gain are taken over too.
+#[doc(hidden)]
+pub fn take_all_sizes(all: bool) {
+    *ALL_SIZES.write().unwrap_or_else(PoisonError::into_inner) = Some(all);
+}
+
+/// A software driver's kernels take far longer than any launch.
+fn takes_all_sizes(client: &Client) -> bool {
+    ALL_SIZES.read().unwrap_or_else(PoisonError::into_inner).unwrap_or_else(|| is_software(client))
 }

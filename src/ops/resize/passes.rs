@@ -12,7 +12,7 @@ const MAX_TAPS: usize = 2048;
 /// Scratch memory of this many bytes is always allowed.
 const MIN_SCRATCH: usize = 1 << 20;
 /// The most partial sums of one axis. Only the gradient of an extreme antialiased crop comes near it.
-const MAX_PARTS: usize = 1 << 32;
+const MAX_PARTS: u128 = 1 << 32;
 
 /// Resizes `x` to `out` by a filter for each axis that changes. Neither is empty.
 pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out: &Tensor) -> Result<()> {
@@ -54,8 +54,8 @@ impl Split {
         let parts = if taps(axis) > 2 * PART { taps(axis).div_ceil(PART) } else { 1 };
         let sums = (count(shape) / shape[axis]).saturating_mul(parts);
         let size = filters[axis].map_or(0, |filter| filter.extents().1) as u128 * sums as u128;
-        if parts > 1 && size > MAX_PARTS.max(count(shape)) as u128 {
-            return Err(Error::TooLarge { op, size, unit: "partial sums", limit: MAX_PARTS as u128 });
+        if parts > 1 && size > MAX_PARTS.max(count(shape) as u128) {
+            return Err(Error::TooLarge { op, size, unit: "partial sums", limit: MAX_PARTS });
         }
         Ok(Some(Self { axis, parts, slab: (budget / sums).max(1) }))
     }

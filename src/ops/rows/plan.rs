@@ -79,7 +79,8 @@ impl Plan {
         let is_dense =
             |&view: &usize| steps[view] == 1 && merge(vectors.iter().map(|axis| axis.pick([view]))).len() <= 1;
         let dense = (0..views).filter(is_dense).map(|view| 1 << view).sum();
-        let config = Config { kind, dtype, group, items, width, sure, dense };
+        let keeps_infinities = capabilities.keeps_infinities;
+        let config = Config { kind, dtype, group, items, width, sure, dense, keeps_infinities };
         let merges = tiles > 1 && tiles * tiles * volume(&rows) > UNITS * tuning.parallelism;
         Self { config, rows, vectors, offsets, steps, tiles, merges }
     }

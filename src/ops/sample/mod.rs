@@ -92,6 +92,23 @@ impl Sample {
         Self { min_p: min_p.into(), ..self }
     }
 
+    /// With copies of its lists, for a call that is made later.
+    #[cfg(feature = "burn")]
+    pub(crate) fn snapshot(&self) -> Result<Self> {
+        fn copied<T: Copy>(setting: &Setting<T>) -> Result<Setting<T>> {
+            let Setting::PerRow(list) = setting else { return Ok(setting.clone()) };
+            let copy = list.allocate(OP, list.dtype, list.shape())?;
+            crate::copy_into(list, &copy).map(|()| Setting::PerRow(copy))
+        }
+        let Self { temperature, top_k, top_p, min_p } = self;
+        Ok(Self {
+            temperature: copied(temperature)?,
+            top_k: copied(top_k)?,
+            top_p: copied(top_p)?,
+            min_p: copied(min_p)?,
+        })
+    }
+
     fn lists(&self) -> [(Text, Option<&Tensor>); 4] {
         let Self { temperature, top_k, top_p, min_p } = self;
         [("temperature", temperature.list()), ("top_k", top_k.list()), ("top_p", top_p.list()), ("min_p", min_p.list())]
@@ -126,12 +143,8 @@ pub fn sample_into(logits: &Tensor, uniform: &Tensor, options: impl Borrow<Sampl
 /// The result, or the view to write it through.
 fn validate(logits: &Tensor, uniform: &Tensor, options: &Sample, tokens: Option<&Tensor>) -> Result<Tensor> {
     logits.expect_type(OP, "logits", logits.dtype.is_float(), "a float")?;
-    logits.expect_form(
-        OP,
-        "logits",
-        logits.rank() == 2 && logits.shape()[1] > 0,
-        "[B, V] with V > 0: `unsqueeze` a single row",
-    )?;
+    logits.expect_form(OP, "logits", logits.rank() == 2, "[B, V]: `unsqueeze` a single row")?;
+    logits.expect_form(OP, "logits", logits.shape()[1] > 0, "of at least one token a row")?;
     logits.capabilities().require(OP, logits.dtype, false)?;
     let (rows, len) = (logits.shape()[0], logits.shape()[1]);
     expect_within(OP, len as u128, "tokens in a row", MAX_TOKENS as u128)?;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use cubecl::future::block_on;
 use cubeops::reference::{Array, Expected, View};
 use cubeops::testing::evidence::{Evidence, mismatch};
 use cubeops::testing::job::{Job, Operand, download};
@@ -67,12 +68,12 @@ impl Trial {
             let operand =
                 |input: &Mirror| Operand { buffer: input.buffer.clone().into(), layout: Some(input.layout.clone()) };
             let job = Job { op: op.clone(), operands: inputs.iter().map(operand).collect() };
-            Evidence::read(&job, &results)?.judge(&job).unwrap();
+            block_on(Evidence::read(&job, &results))?.judge(&job).unwrap();
             return Ok(());
         }
         let operands = views(inputs);
         for (k, (expected, result)) in op.reference(&operands).iter().zip(&results).enumerate() {
-            let got = download(result)?;
+            let got = block_on(download(result))?;
             assert_eq!((got.dtype, &got.shape), (expected.dtype, &expected.shape));
             compare_elements(op, &operands, (k, expected), (0..got.len()).map(|i| (i, got.bits(i))));
         }

@@ -1,12 +1,6 @@
 //! `cubeops bench`: times workloads, checks what it timed, and reports against each device's floor.
 
-mod bare;
-mod chart;
-mod permutations;
-mod report;
 mod sweep;
-mod table;
-mod timing;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,16 +8,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cubeops::testing::bench::report::{self, Report, Row};
+use cubeops::testing::bench::{bare, chart, permutations, table};
 use cubeops::testing::workload;
 
-use self::report::{Report, Row};
 use self::sweep::Sweep;
-pub use self::timing::measure;
-use crate::devices::Device;
-use crate::{outputs, text};
-
-/// The size of an input on a software adapter, where a call then takes milliseconds.
-pub const SOFTWARE_ELEMENTS: usize = 1 << 18;
+use crate::{devices, outputs, text};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,6 +27,9 @@ pub struct Arguments {
     /// Also time this many seeded random permutations of about 256 MB
     #[arg(long, value_name = "N")]
     permutations: Option<u16>,
+    /// Measure nothing, and print the workloads' names
+    #[arg(long, conflicts_with_all = ["from", "peers", "json", "markdown", "chart"])]
+    list: bool,
     /// Measure nothing, and report these earlier --json files
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["workloads", "permutations"])]
     from: Vec<PathBuf>,
@@ -58,7 +51,7 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let filters = &arguments.filters;
     let selects = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter.as_str()));
     let nothing = || format!("no workload's name holds any of {filters:?}");
-    let peers = report::read(&arguments.peers)?;
+    let peers = read_times(&arguments.peers)?;
     let inputs = arguments.workloads.iter().chain(&arguments.from).chain(&arguments.peers);
     let files = [&arguments.json, &arguments.markdown, &arguments.chart].into_iter().flatten();
     outputs::check(files.map(PathBuf::as_path), inputs.map(PathBuf::as_path))?;
@@ -68,19 +61,23 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
         ensure!(!workloads.is_empty(), "the workloads file is an empty list");
         // A user's own file stands alone, unless a filter asks for the calls too.
         let calls = arguments.workloads.is_none() || filters.iter().any(|filter| filter.starts_with("call"));
-        let calls = Vec::from_iter(bare::CALLS.into_iter().filter(|(name, _)| calls && selects(name)));
+        let calls = Vec::from_iter(bare::CALLS.into_iter().filter(|name| calls && selects(name)));
         workloads.extend((0..arguments.permutations.unwrap_or(0).into()).map(permutations::workload));
         workloads.retain(|workload| selects(&workload.name));
         ensure!(workloads.len() + calls.len() > 0, nothing());
-        Sweep::run(&workloads, &calls, &Device::several(devices)?)
+        if arguments.list {
+            let mut names = workloads.iter().map(|workload| workload.name.as_str()).chain(calls);
+            return Ok(names.try_for_each(|name| writeln!(io::stdout(), "{}", text::one_line(name))).map(|()| true)?);
+        }
+        Sweep::run(&workloads, &calls, &devices::several(devices, "all")?)
     } else {
-        let rows: Vec<Row> = report::read(&arguments.from)?.into_iter().filter(|row| selects(&row.workload)).collect();
+        let rows: Vec<Row> = read_times(&arguments.from)?.into_iter().filter(|row| selects(&row.workload)).collect();
         ensure!(filters.is_empty() || !rows.is_empty(), nothing());
         (rows, true)
     };
 
     ensure!(succeeded || !rows.is_empty(), "nothing was measured, so nothing is saved");
-    let report = Report::new(&rows, &peers);
+    let report = Report::new(&rows, &peers, arguments.from.len() > 1);
     let unmatched =
         peers.iter().map(|row| row.device.as_str()).filter(|&name| report.peers.iter().all(|peer| peer.name != name));
     for name in unmatched.collect::<BTreeSet<_>>() {
@@ -103,6 +100,14 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
 fn save(path: Option<&Path>, contents: impl FnOnce() -> Result<String>) -> Result<()> {
     let Some(path) = path else { return Ok(()) };
     fs::write(path, contents()?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read_times(paths: &[PathBuf]) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for path in paths {
+        report::join(&mut rows, path, text::read_json(path)?)?;
+    }
+    Ok(rows)
 }
 
 fn read_workloads(path: &Path) -> Result<Vec<workload::Workload>> {

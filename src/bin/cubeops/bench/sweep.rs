@@ -5,13 +5,11 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
+use cubecl::future::block_on;
 use indicatif::ProgressBar;
 
-use super::bare::{self, CallTimer};
-use super::report::Row;
-use super::{SOFTWARE_ELEMENTS, measure};
-use crate::devices::Device;
 use crate::text;
+use cubeops::testing::bench::{Device, SOFTWARE_ELEMENTS, bare, measure, report::Row};
 use cubeops::testing::job::{self, Job};
 use cubeops::testing::shrink::shrink;
 use cubeops::testing::workload::Workload;
@@ -33,7 +31,7 @@ pub struct Sweep {
 
 impl Sweep {
     /// The rows whose results were right, and whether that is all of them.
-    pub fn run(workloads: &[Workload], calls: &[(&str, CallTimer)], devices: &[Device]) -> (Vec<Row>, bool) {
+    pub fn run(workloads: &[Workload], calls: &[&str], devices: &[Device]) -> (Vec<Row>, bool) {
         let progress = text::progress((workloads.len() + calls.len()) * devices.len());
         let mut sweep = Self { progress, unchecked: VecDeque::new(), rows: Vec::new(), succeeded: true };
         for software in [false, true] {
@@ -62,7 +60,8 @@ impl Sweep {
             });
         }
         self.progress.set_message(format!("the floor of {name}"));
-        let rate = bare::streaming_rate(device).inspect_err(|error| self.fail("the floor", name, error)).ok()?;
+        let rate =
+            block_on(bare::streaming_rate(device)).inspect_err(|error| self.fail("the floor", name, error)).ok()?;
         self.progress.suspend(|| text::note(format_args!("{name} streams {} GB/s", text::figure(rate / 1e3))));
         Some((device, rate))
     }
@@ -95,13 +94,11 @@ impl Sweep {
         });
     }
 
-    fn calls(&mut self, calls: &[(&str, CallTimer)], device: &Device) {
-        for &(name, timer) in calls {
+    fn calls(&mut self, calls: &[&str], device: &Device) {
+        for &name in calls {
             self.progress.set_message(format!("{name} on {}", device.name));
-            match timer(device) {
-                Ok(micros) => {
-                    self.record(named(name, device, Row { bytes: bare::TINY_BYTES, micros, ..Row::default() }))
-                }
+            match block_on(bare::time_call(name, device)) {
+                Ok(row) => self.record(row),
                 Err(error) => self.fail(name, &device.name, &error),
             }
         }
@@ -109,10 +106,9 @@ impl Sweep {
 
     fn time(&mut self, name: &str, job: &Arc<Job>, shrunk: bool, (device, rate): Target<'_>) {
         self.progress.set_message(format!("{} on {}", text::one_line(name), device.name));
-        match measure(device, job) {
+        match block_on(measure(device, job)) {
             Ok((timed, evidence)) => {
-                let floor_micros = Some(timed.bytes as f64 / rate);
-                let (row, job) = (named(name, device, Row { floor_micros, shrunk, ..timed }), Arc::clone(job));
+                let (row, job) = (device.row(name, Some(rate), Row { shrunk, ..timed }), Arc::clone(job));
                 self.unchecked.push_back((row, thread::spawn(move || evidence.judge(&job))));
             }
             Err(error) => self.fail(name, &device.name, &error),
@@ -157,9 +153,4 @@ impl Sweep {
             text::note(format_args!("{level}: {} on {device}: {}", text::one_line(name), text::reason(error)))
         });
     }
-}
-
-fn named(name: &str, device: &Device, row: Row) -> Row {
-    let adapter = Some(device.adapter().to_owned());
-    Row { workload: name.to_owned(), device: device.name.clone(), adapter, ..row }
 }

@@ -1,12 +1,10 @@
 //! Measurements, as they are stored and as the table and the chart look them up.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-
-use crate::text;
 
 /// One workload on one device. A peer gives only the first three fields.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,7 +23,7 @@ pub struct Row {
     pub first_call_millis: Option<f64>,
     /// Whether graph replays were timed.
     pub captured: Option<bool>,
-    /// Whether this workload was cut down for a software adapter.
+    /// Whether this workload was cut down, as for a software adapter.
     #[serde(default)]
     pub shrunk: bool,
 }
@@ -37,36 +35,32 @@ impl Row {
     }
 }
 
-/// The rows of several JSON files, with at most one for a workload and a device.
+/// Adds a file's rows to those of earlier files, so that there is at most one for a workload and a device.
 ///
-/// A device's rows join those of earlier files, unless they are of another adapter or time some workload again. Then
-/// the device is named after its file.
-pub fn read(paths: &[PathBuf]) -> Result<Vec<Row>> {
-    let mut rows: Vec<Row> = Vec::new();
-    for path in paths {
-        for mut run in runs(path)? {
-            let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-            let (device, workloads) =
-                (run[0].device.clone(), run.iter().map(|row| &row.workload).collect::<HashSet<_>>());
-            let is_free = |name: &String| {
-                let mut column = rows.iter().filter(|row| row.device == *name);
-                column.all(|row| row.adapter == run[0].adapter && !workloads.contains(&row.workload))
-            };
-            let names = [device.clone(), format!("{device} ({stem})")];
-            let mut names = names.into_iter().chain((2_usize..).map(|number| format!("{device} ({stem}, {number})")));
-            let name = names.find(is_free).expect("the names never end");
-            run.iter_mut().for_each(|row| row.device.clone_from(&name));
-            rows.append(&mut run);
-        }
+/// A device's rows join its earlier ones, unless they are of another adapter or time some workload again. Then the device
+/// is named after its file.
+pub fn join(rows: &mut Vec<Row>, path: &Path, file: Vec<Row>) -> Result<()> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    for mut run in runs(path, file)? {
+        let (device, workloads) = (run[0].device.clone(), run.iter().map(|row| &row.workload).collect::<HashSet<_>>());
+        let is_free = |name: &String| {
+            let mut column = rows.iter().filter(|row| row.device == *name);
+            column.all(|row| row.adapter == run[0].adapter && !workloads.contains(&row.workload))
+        };
+        let names = [device.clone(), format!("{device} ({stem})")];
+        let mut names = names.into_iter().chain((2_usize..).map(|number| format!("{device} ({stem}, {number})")));
+        let name = names.find(is_free).expect("the names never end");
+        run.iter_mut().for_each(|row| row.device.clone_from(&name));
+        rows.append(&mut run);
     }
-    Ok(rows)
+    Ok(())
 }
 
 /// A file's rows, in groups of one device and adapter that time no workload twice.
-fn runs(path: &Path) -> Result<Vec<Vec<Row>>> {
+fn runs(path: &Path, rows: Vec<Row>) -> Result<Vec<Vec<Row>>> {
     let mut runs: Vec<Vec<Row>> = Vec::new();
     let (mut repeats, mut places) = (HashMap::new(), HashMap::new());
-    for row in text::read_json::<Vec<Row>>(path)? {
+    for row in rows {
         ensure!(row.micros > 0.0, "{}: `micros` of `{}` must be above 0", path.display(), row.workload);
         let device = (row.device.clone(), row.adapter.clone());
         let repeat: &mut usize = repeats.entry((device.clone(), row.workload.clone())).or_default();
@@ -81,6 +75,8 @@ fn runs(path: &Path) -> Result<Vec<Vec<Row>>> {
 /// The times of one device or peer.
 pub struct Column<'a> {
     pub name: &'a str,
+    /// Its title.
+    pub label: String,
     /// By workload.
     pub rows: HashMap<&'a str, &'a Row>,
 }
@@ -91,14 +87,16 @@ pub struct Report<'a> {
     pub workloads: Vec<&'a str>,
     pub devices: Vec<Column<'a>>,
     pub peers: Vec<Column<'a>>,
+    /// The devices are of several files: each is labelled by its adapter, and held against the first.
+    pub compares: bool,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(rows: &'a [Row], peers: &'a [Row]) -> Self {
+    pub fn new(rows: &'a [Row], peers: &'a [Row], compares: bool) -> Self {
         let mut seen: HashSet<&str> = HashSet::new();
         let workloads = rows.iter().map(|row| row.workload.as_str()).filter(|&name| seen.insert(name)).collect();
-        let peers = columns(peers.iter().filter(|row| seen.contains(row.workload.as_str())));
-        Self { workloads, devices: columns(rows.iter()), peers }
+        let peers = columns(peers.iter().filter(|row| seen.contains(row.workload.as_str())), false);
+        Self { workloads, devices: columns(rows.iter(), compares), peers, compares }
     }
 
     /// The floor that peers are held against: that of the first device to run the workload at full size.
@@ -108,12 +106,16 @@ impl<'a> Report<'a> {
     }
 }
 
-fn columns<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<Column<'a>> {
+fn columns<'a>(rows: impl Iterator<Item = &'a Row>, by_adapter: bool) -> Vec<Column<'a>> {
     let mut columns: Vec<Column<'a>> = Vec::new();
     for row in rows {
         let at = columns.iter().position(|column| column.name == row.device).unwrap_or(columns.len());
         if at == columns.len() {
-            columns.push(Column { name: &row.device, rows: HashMap::new() });
+            let label = match row.adapter.as_ref().filter(|_| by_adapter) {
+                Some(adapter) => format!("{adapter}, {}", row.device),
+                None => row.device.clone(),
+            };
+            columns.push(Column { name: &row.device, label, rows: HashMap::new() });
         }
         columns[at].rows.insert(&row.workload, row);
     }

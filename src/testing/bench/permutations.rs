@@ -1,8 +1,8 @@
 //! Seeded random permutations, which look for the shapes that a planner handles badly.
 
-use cubeops::DType;
-use cubeops::testing::Op;
-use cubeops::testing::workload::{Input, Workload};
+use crate::DType;
+use crate::testing::Op;
+use crate::testing::workload::{Input, Workload};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};

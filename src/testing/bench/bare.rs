@@ -4,12 +4,11 @@ use anyhow::{Result, ensure};
 use cubecl::bytes::Bytes;
 use cubecl::prelude::{BufferArg, CubeCount, CubeDim};
 use cubecl::server::Handle;
-use cubeops::{BinaryOp, Capabilities, Client, Tensor};
 use rayon::prelude::*;
 
-use super::SOFTWARE_ELEMENTS;
 use super::timing::{Batch, median, wall_time};
-use crate::devices::Device;
+use super::{Device, SOFTWARE_ELEMENTS, report::Row};
+use crate::{BinaryOp, Capabilities, Client, Tensor};
 
 mod kernels {
     use cubecl::prelude::*;
@@ -26,23 +25,23 @@ mod kernels {
 }
 
 /// Elements of the streaming add: far more than a cache holds.
-const STREAM: usize = 1 << 26;
+const STREAM: usize = if cfg!(target_family = "wasm") { 1 << 25 } else { 1 << 26 };
 /// Units in its cubes, and cubes in each row of its grid.
 const WIDTH: usize = 256;
 /// Elements of a tiny call.
 const TINY: usize = 16;
 
-/// The bytes that a tiny call moves.
-pub const TINY_BYTES: u64 = 3 * 4 * TINY as u64;
-
-/// Measures the time of a call, in microseconds.
-pub type CallTimer = fn(&Device) -> Result<f64>;
-
 /// The rows that time the host's part of a call.
-pub const CALLS: [(&str, CallTimer); 2] = [("call/tiny", tiny_call), ("call/bare", bare_call)];
+pub const CALLS: [&str; 2] = ["call/tiny", "call/bare"];
+
+/// Times one of the [`CALLS`].
+pub async fn time_call(name: &str, device: &Device) -> Result<Row> {
+    let micros = if name == CALLS[0] { tiny_call(device).await } else { bare_call(device).await }?;
+    Ok(device.row(name, None, Row { bytes: 3 * 4 * TINY as u64, micros, ..Row::default() }))
+}
 
 /// The rate of a streaming `f32` add, in bytes a microsecond.
-pub fn streaming_rate(device: &Device) -> Result<f64> {
+pub async fn streaming_rate(device: &Device) -> Result<f64> {
     let client = &device.client;
     let fits = 1_usize << (Capabilities::of(client).max_buffer / 4).min(STREAM as u64).ilog2();
     let len = if device.software { SOFTWARE_ELEMENTS } else { fits };
@@ -54,21 +53,21 @@ pub fn streaming_rate(device: &Device) -> Result<f64> {
         unsafe { kernels::add_vectors::launch_unchecked(client, grid, CubeDim::new_1d(WIDTH as u32), a, b, out) };
         Ok(())
     };
-    let micros = Batch::record(device, &launch)?.micros()?;
-    buffers.check(client)?;
+    let micros = Batch::record(device, &launch).await?.micros().await?;
+    buffers.check(client).await?;
     Ok((3 * 4 * len) as f64 / micros)
 }
 
-fn tiny_call(device: &Device) -> Result<f64> {
+async fn tiny_call(device: &Device) -> Result<f64> {
     let tensor = |values: &[f32]| Tensor::from_slice(&device.client, values, [TINY]);
     let values: Vec<f32> = (0..TINY).map(operand).collect();
     let (a, b, out) = (tensor(&values)?, tensor(&values)?, tensor(&[f32::NAN; TINY])?);
-    let micros = host_to_host(device, || Ok(cubeops::binary_into(BinaryOp::Add, &a, &b, &out)?))?;
-    check_sums(&out.to_bytes()?)?;
+    let micros = host_to_host(device, || Ok(crate::binary_into(BinaryOp::Add, &a, &b, &out)?)).await?;
+    check_sums(&out.to_bytes_async().await?)?;
     Ok(micros)
 }
 
-fn bare_call(device: &Device) -> Result<f64> {
+async fn bare_call(device: &Device) -> Result<f64> {
     let client = &device.client;
     let buffers = Buffers::new(client, TINY);
     let micros = host_to_host(device, || {
@@ -77,17 +76,21 @@ fn bare_call(device: &Device) -> Result<f64> {
         // SAFETY: there is one unit for each element.
         unsafe { kernels::add_elements::launch_unchecked(client, grid, cube, a, b, out) };
         Ok(())
-    })?;
-    buffers.check(client)?;
+    })
+    .await?;
+    buffers.check(client).await?;
     Ok(micros)
 }
 
 /// The wall time of one call among many, with one wait after them all.
-fn host_to_host(device: &Device, call: impl Fn() -> Result<()>) -> Result<f64> {
+async fn host_to_host(device: &Device, call: impl Fn() -> Result<()>) -> Result<f64> {
     let calls: u32 = if device.software { 200 } else { 4000 };
     let round = || wall_time(&device.client, || (0..calls).try_for_each(|_| call()));
-    round()?;
-    let rounds = (0..5).map(|_| round().map(|time| time.as_secs_f64() * 1e6)).collect::<Result<Vec<_>>>()?;
+    round().await?;
+    let mut rounds = Vec::new();
+    for _ in 0..5 {
+        rounds.push(round().await?.as_secs_f64() * 1e6);
+    }
     Ok(median(rounds) / f64::from(calls))
 }
 
@@ -112,8 +115,8 @@ impl Buffers {
         self.handles.clone().map(|handle| unsafe { BufferArg::from_raw_parts(handle, self.len) })
     }
 
-    fn check(&self, client: &Client) -> Result<()> {
-        check_sums(&client.read_one(self.handles[2].clone())?[..4 * self.len])
+    async fn check(&self, client: &Client) -> Result<()> {
+        check_sums(&client.read_async(vec![self.handles[2].clone()]).await?[0][..4 * self.len])
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::report::{Column, Report};
-use crate::text::one_line;
+use crate::testing::text::one_line;
 
 const ROW_HEIGHT: u32 = 20;
 const PLOT_WIDTH: u32 = 720;
@@ -74,7 +74,7 @@ pub fn render(report: &Report<'_>) -> Result<String> {
             let style = if ours { colour.filled() } else { colour.stroke_width(2) };
             let note = if column.rows.values().any(|row| row.shrunk) { " (shrunk)" } else { "" };
             let dots = points((column, ours)).into_iter().map(|at| Circle::new(at, size, style));
-            let text = format!("{}{}{note}", if ours { "cubeops, " } else { "" }, label(column.name));
+            let text = format!("{}{}{note}", if ours { "cubeops, " } else { "" }, label(&column.label));
             chart.draw_series(dots)?.label(text).legend(move |at| Circle::new(at, size, style));
         }
         chart
