@@ -441,3 +441,36 @@ fn a_case_past_the_devices_limit_is_refused_by_its_header() {
     assert_holds(&folder.cubeops(&["verify", "huge.safetensors"], 1).stdout, "past the limit");
     assert_holds(&folder.cubeops(&["run", "huge.safetensors", "--out-dir", "out"], 1).stderr, "past the limit");
 }
+
+#[test]
+fn bench_compares_files_by_adapter() {
+    let folder = Folder::new();
+    let row = |workload, adapter, micros, bytes| json!({"workload": workload, "device": "vulkan:0", "adapter": adapter, "micros": micros, "bytes": bytes});
+    folder.write("desk.json", json!([row("a", "Card", 100.0, 8), row("b", "Card", 100.0, 8)]).to_string());
+    folder.write("laptop.json", json!([row("a", "Chip", 250.0, 8), row("b", "Chip", 50.0, 2)]).to_string());
+    let table = folder.cubeops(&["bench", "--from", "desk.json", "laptop.json"], 0).stdout;
+    let cells = |line: usize| Vec::from_iter(table.lines().nth(line).unwrap().split('|').map(str::trim));
+    assert_eq!([cells(0)[2], cells(0)[5], cells(0)[8]], ["Card, vulkan:0 µs", "Chip, vulkan:0 (laptop) µs", "÷ first"]);
+    assert_eq!([cells(2)[8], cells(3)[8]], ["2.50", ""]);
+}
+
+#[test]
+fn bench_lists_workloads_without_a_device() {
+    let listed = Folder::new().cubeops(&["bench", "--list", "add-f32", "call/t", "--device", "abacus"], 0).stdout;
+    assert_eq!(listed, "binary/add-f32\ncall/tiny\n");
+}
+
+#[test]
+fn verify_takes_all_the_devices_that_json_lists() {
+    let folder = Folder::new();
+    folder.write("good", good_case());
+    let listed = folder.cubeops(&["devices", "--json", "--device", "all"], 0).stdout;
+    let devices: Vec<Value> = serde_json::from_str(&listed).unwrap();
+    assert!(devices[0]["types"].as_array().unwrap().contains(&json!("f32")));
+    let lines = folder.cubeops(&["verify", "good", "--device", "all"], 0).stdout;
+    assert_eq!(lines.lines().count(), devices.len());
+    for (line, device) in lines.lines().zip(&devices) {
+        let label = if devices.len() > 1 { format!("{}: ", device["name"].as_str().unwrap()) } else { String::new() };
+        assert_eq!(line, label + "1 passed, 0 failed, 0 unsupported");
+    }
+}

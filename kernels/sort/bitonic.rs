@@ -32,11 +32,11 @@ pub struct Tile {
 
 #[cube]
 impl Tiles {
-    /// This cube's tile, of `size` slots.
+    /// This cube's tile, of `size` slots. The whole cube calls it.
     pub fn own(&self, #[comptime] size: usize) -> Tile {
         let (group, part) = self.per_row.div_mod(CUBE_POS);
         let (first_row, first_column) = (group * comptime!(size / self.slots), part * size);
-        let len = min(max(self.length.get(), first_column) - first_column, size);
+        let len = min(max(self.length.uniform(), first_column) - first_column, size);
         Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, slots: comptime!(self.slots) }
     }
 }
@@ -193,7 +193,7 @@ impl Kernel for SortTiles {
         let network = comptime!(self.network);
         let phase = comptime!(self.phase);
         let tile = tiles.own(comptime!(network.tile()));
-        let merges = phase.first || self.half < tiles.length.get();
+        let merges = phase.first || self.half < tiles.length.uniform();
         let idle = tile.is_empty();
         if idle || (!merges && !phase.last) {
             terminate!();

@@ -21,6 +21,23 @@ impl Length {
             ComptimeOption::None => self.capacity,
         }
     }
+
+    /// As [`get`](Self::get), for a length that decides which barriers are reached. The whole cube calls it.
+    ///
+    /// To a shader compiler, what units load from a writable buffer may differ among them.
+    pub fn uniform(&self) -> usize {
+        #[comptime]
+        match &self.counter {
+            ComptimeOption::Some(_) => {
+                let mut shared = Shared::<[u32]>::new_slice(1usize);
+                if UNIT_POS == 0 {
+                    shared[0] = self.get() as u32;
+                }
+                workgroup_uniform_load(&shared[0]) as usize
+            }
+            ComptimeOption::None => self.capacity,
+        }
+    }
 }
 
 /// Where sorted keys go. Each has a *value*: its first position, unless the plan gave it another.

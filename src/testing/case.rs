@@ -72,7 +72,12 @@ impl Case {
         }
 
         let op: Op = match metadata.get("op") {
-            Some(json) => serde_json::from_str(json).context("metadata `op`")?,
+            Some(json) => serde_json::from_str(json).map_err(|error| {
+                // Where a `usize` has 32 bits, a larger size cannot even be passed.
+                let is_too_large = usize::BITS < 64 && error.to_string().contains("expected usize");
+                let error = anyhow!(error).context("metadata `op`");
+                if is_too_large { refusal(error) } else { error }
+            })?,
             None => fallback.cloned().context("the metadata has no `op` (`run` takes one from --op)")?,
         };
 

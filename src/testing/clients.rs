@@ -26,6 +26,7 @@ pub fn hidden_capabilities() -> crate::Capabilities {
     crate::Capabilities {
         plane: Some(properties.hardware.plane_size_min),
         rounds_halves: is_lavapipe,
+        keeps_infinities: true,
         look_back,
         ..own
     }

@@ -68,7 +68,7 @@ fn a_row_of_very_many_tiles() {
 
 #[rstest]
 fn masked_rows_and_rows_without_a_distribution(#[values(9, 40_000)] len: usize) {
-    sweep_as(("masked", len), &[Native], [false, true], |t, log| {
+    sweep_as(("masked", len), &[Unrolled, Minimum], [false, true], |t, log| {
         let x = Array::from_fn(F32, &[4, len], |i| match (i / len, len - i % len) {
             (0, 1) => f64::NAN.into(),
             (1, 1) => f64::INFINITY.into(),

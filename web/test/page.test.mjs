@@ -30,26 +30,24 @@ async function passes(t, { outcome, messages }) {
   assert.match(status, /^[1-9]\d* passed, 0 failed/);
 }
 
-for (const [plans, prelude] of Object.entries({ software: "", hardware: AS_HARDWARE })) {
-  test(`the built-in set passes with ${plans} plans`, async (t) => {
-    const browser = await open(t, prelude);
-    assert.match(browser.adapter, /swiftshader/i);
-    assert.equal(browser.adapter.includes("software adapter"), plans === "software");
-    await browser.page.click("#built-in");
+test("the built-in set passes", async (t) => {
+  const browser = await open(t, AS_HARDWARE);
+  assert.match(browser.adapter, /swiftshader$/i);
+  await browser.page.click("#built-in");
+  await passes(t, browser);
+});
+
+if (cases.length > 0) {
+  test("the case files pass", async (t) => {
+    const browser = await open(t, AS_HARDWARE);
+    await browser.page.setInputFiles("#cases", cases);
     await passes(t, browser);
   });
-
-  if (cases.length > 0) {
-    test(`case files pass with ${plans} plans`, async (t) => {
-      const browser = await open(t, prelude);
-      await browser.page.setInputFiles("#cases", cases);
-      await passes(t, browser);
-    });
-  }
 }
 
 test("measurements download, and open beside another machine's", async (t) => {
-  const { page, outcome, messages } = await open(t);
+  const { page, outcome, messages, adapter } = await open(t);
+  assert.match(adapter, /a software adapter/);
   await page.fill("#filters", "binary/add permute/2d-f sort/rows-32 reduce/all call/");
   await page.click("#time");
   assert.deepEqual(await outcome("#bench"), { status: "7 timed and checked, 0 failed", failures: [] });

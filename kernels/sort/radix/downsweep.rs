@@ -38,7 +38,7 @@ impl Kernel for Downsweep {
         let mut sorted = Shared::<[u32]>::new_slice(comptime!(config.tile_words()));
         let mut shifts = Shared::<[u32]>::new_slice(DIGITS);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.ranking.units)));
-        let (len, size) = (self.segments.length.get(), self.segments.size);
+        let (len, size) = (self.segments.length.uniform(), self.segments.size);
         let (row, segment) = self.segments.per_row.div_mod(CUBE_POS);
         if row >= self.segments.rows || segment * size >= len {
             terminate!();

@@ -29,7 +29,7 @@ impl Kernel for Upsweep {
         let config = comptime!(self.config);
         let (row, segment) = segments.per_row.div_mod(CUBE_POS);
         let first = segment * segments.size;
-        let end = min(first + segments.size, segments.length.get());
+        let end = min(first + segments.size, segments.length.uniform());
         if row >= segments.rows || first >= end {
             terminate!();
         }

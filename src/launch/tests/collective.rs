@@ -28,11 +28,20 @@ fn run<K: Kernel + LaunchArg>(
     len: usize,
     arguments: impl FnOnce(BufferArg, BufferArg) -> K::RuntimeArg,
 ) -> Vec<u32> {
+    run_in::<K>(UNITS, x, len, arguments)
+}
+
+fn run_in<K: Kernel + LaunchArg>(
+    units: usize,
+    x: &[u32],
+    len: usize,
+    arguments: impl FnOnce(BufferArg, BufferArg) -> K::RuntimeArg,
+) -> Vec<u32> {
     let (x, out) = (words(x, |_| {}), words(&vec![POISON; len], |_| {}));
     let mut launch = Launch::new(&x);
     let arguments = arguments(launch.words(&x), launch.words_mut(&out));
     // SAFETY: the checked mode holds every access to its array.
-    unsafe { launch.run::<K>(Grid { cubes: 1, units: UNITS }, arguments) }.unwrap();
+    unsafe { launch.run::<K>(Grid { cubes: 1, units }, arguments) }.unwrap();
     out.to_vec().unwrap()
 }
 
@@ -183,12 +192,12 @@ struct Rank {
 #[cube]
 impl Kernel for Rank {
     fn run(&mut self) {
-        let width = comptime!(plane::sub_plane_size(self.ranking.plane));
+        let (width, units) = (comptime!(plane::sub_plane_size(self.ranking.plane)), comptime!(self.ranking.units));
         let (ranking, histogram, unit) =
             (RadixRank::new(comptime!(self.ranking)), Histogram::new(DIGITS), UNIT_POS as usize);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(UNITS)));
         let (first, second) = (unit / width * width + unit, unit / width * width + unit + width);
-        histogram.clear(UNITS);
+        histogram.clear(units);
         ranking.clear();
         histogram.add(self.x[first] as usize);
         histogram.add(self.x[second] as usize);
@@ -196,8 +205,10 @@ impl Kernel for Rank {
         ranking.scan(&ranking.totals(), scratch.as_mut_slice());
         self.out[first] = ranking.rank(marks.0) as u32;
         self.out[second] = ranking.rank(marks.1) as u32;
-        self.out[2 * UNITS + unit] = histogram.get(unit);
-        self.out[3 * UNITS + unit] = histogram.get(UNITS + unit);
+        #[unroll]
+        for i in 0..DIGITS / units {
+            self.out[(2 + i) * units + unit] = histogram.get(i * units + unit);
+        }
     }
 }
 
@@ -205,12 +216,13 @@ impl Kernel for Rank {
 fn radix_ranks_are_stable_and_histograms_count() {
     let crate::Capabilities { plane, plane_barriers, .. } = hidden_capabilities();
     for (plane, ballots) in [(None, false), (plane, plane.is_some()), (plane.filter(|_| plane_barriers), false)] {
-        let ranking = Ranking { units: UNITS, plane, ballots };
+        let units = UNITS.min(8 * plane::sub_plane_size(plane));
+        let ranking = Ranking { units, plane, ballots };
         for mask in [0, 0x83, 0xff] {
-            let x = Vec::from_iter(scattered(2 * UNITS).iter().map(|n| n & mask));
+            let x = Vec::from_iter(scattered(2 * units).iter().map(|n| n & mask));
             let ranks = (0..x.len()).map(|i| (0..x.len()).filter(|&j| (x[j], j) < (x[i], i)).count() as u32);
             let counts = (0..DIGITS as u32).map(|digit| x.iter().filter(|&&n| n == digit).count() as u32);
-            let out = run::<Rank>(&x, 4 * UNITS, |x, out| RankLaunch { x, out, ranking });
+            let out = run_in::<Rank>(units, &x, 2 * units + DIGITS, |x, out| RankLaunch { x, out, ranking });
             assert_eq!(out, Vec::from_iter(ranks.chain(counts)), "{ranking:?}");
         }
     }

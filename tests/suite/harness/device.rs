@@ -58,13 +58,14 @@ impl Profile {
             Self::Planes => can.plane = hidden.plane,
             Self::Unrolled | Self::Roomy => {
                 (can.plane, can.look_back) = (hidden.plane, hidden.look_back && self == Self::Roomy);
+                can.keeps_infinities = hidden.keeps_infinities;
                 (tuning.unrolls, tuning.parallelism, tuning.short_of_shared) = (true, 1, self == Self::Unrolled);
             }
             Self::Minimum => {
                 (can.plane, can.shared_bytes, can.max_units, can.max_cubes, can.max_bindings) =
                     (None, 16 << 10, 256, 65_535, 7);
                 [can.aliasing, can.narrow, can.rounds_halves, can.wide_addresses, can.look_back] = [false; 5];
-                [can.int64, can.float64, can.float64_functions] = [false; 3];
+                [can.int64, can.float64, can.float64_functions, can.keeps_infinities] = [false; 4];
                 tuning.short_of_shared = true;
             }
             Self::FewCubes => can.max_cubes = 7,
