@@ -4,6 +4,9 @@ use cubecl::prelude::*;
 
 use crate::kernels::{io::*, numeric::*};
 
+/// The shared memory that a kernel needs for [`Length::uniform`].
+pub const LENGTH_WORDS: usize = 4;
+
 /// How many elements of each row are sorted.
 #[derive(CubeType, CubeLaunch)]
 pub struct Length {

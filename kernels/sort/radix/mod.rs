@@ -49,7 +49,7 @@ impl Config {
 
     /// Words of shared memory that a pass takes.
     pub fn shared_words(&self) -> usize {
-        self.tile_words() + self.ranking.shared_words() + DIGITS + 8
+        self.tile_words() + self.ranking.shared_words() + DIGITS + 8 + super::results::LENGTH_WORDS
     }
 }
 

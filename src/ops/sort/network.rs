@@ -2,6 +2,7 @@
 
 use super::plan::Problem;
 use crate::Capabilities;
+use crate::kernels::sort::results::LENGTH_WORDS;
 use crate::kernels::{collective::Network, sort::Packing};
 
 /// The fewest units in a cube of packed records. Smaller cubes of several rows are no quicker.
@@ -39,7 +40,9 @@ fn network(words: usize, items: usize, sections: usize, size: usize, capabilitie
     let mut network = Network { words, items, units: 32 };
     loop {
         let larger = Network { units: 2 * network.units, ..network };
-        if network.tile() >= size || larger.units > most || 4 * sections * larger.section() > capabilities.shared_bytes
+        if network.tile() >= size
+            || larger.units > most
+            || 4 * (sections * larger.section() + LENGTH_WORDS) > capabilities.shared_bytes
         {
             return network;
         }
@@ -108,7 +111,7 @@ impl Tiling {
         // Only two sizes, so that lengths share their kernels.
         let slots = if rest <= head / 16 { head / 16 } else { longest }.max(head / network.items);
         let words = tiling.packing?.sections() * network.section() + network.tile() / head * slots;
-        (4 * words < problem.capabilities.shared_bytes).then_some((tiling, slots))
+        (4 * (words + LENGTH_WORDS) < problem.capabilities.shared_bytes).then_some((tiling, slots))
     }
 
     /// For rows that are neighbours in memory, if a tile holds enough of them to read and write whole sectors.
