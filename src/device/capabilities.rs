@@ -135,8 +135,8 @@ impl Capabilities {
 
     /// The most elements that a view may have or span.
     pub(crate) fn max_elements(&self) -> usize {
-        // Plans count bytes in a `usize`, and a browser's has 32 bits.
-        let countable = if usize::BITS < 64 { 1 << 28 } else { usize::MAX >> 16 };
+        // Plans count up to 28 bytes an element in a `usize`, and a browser's has 32 bits.
+        let countable = if usize::BITS < 64 { 1 << 27 } else { usize::MAX >> 16 };
         if self.wide_addresses { countable } else { NARROW_ADDRESSES.min(countable) }
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing a device at run time, and what it can do.
 
 #[cfg(target_family = "wasm")]
-mod browser;
+pub(crate) mod browser;
 mod capabilities;
 #[cfg(not(target_family = "wasm"))]
 mod native;

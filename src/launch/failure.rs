@@ -61,3 +61,16 @@ pub(crate) fn expect_none_lost(client: &Client) -> Result<()> {
     let reason = format!("{cause}, so nothing on this device can be trusted since");
     Err(ServerError::Generic { reason, backtrace: BackTrace::capture() }.into())
 }
+
+/// As [`expect_none_lost`], once the device has judged all that was submitted before this call.
+pub(crate) fn settled(client: &Client) -> impl Future<Output = Result<()>> + Send {
+    #[cfg(target_family = "wasm")]
+    let verdict = crate::device::browser::verdict(client);
+    async move {
+        #[cfg(target_family = "wasm")]
+        if let Some(verdict) = verdict {
+            verdict.await;
+        }
+        expect_none_lost(client)
+    }
+}

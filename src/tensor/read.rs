@@ -6,7 +6,7 @@ use std::ops::Range;
 use cubecl::future::block_on;
 
 use super::Tensor;
-use crate::launch::{failure::expect_none_lost, order::Turn};
+use crate::launch::{failure::settled, order::Turn};
 use crate::{Element, Error, Result, contiguous};
 
 impl Tensor {
@@ -21,13 +21,13 @@ impl Tensor {
         let started = Turn::take(self, [(self, false)]).map(|turn| {
             turn.queued();
             let Range { start, end } = self.byte_range();
-            (turn, self.client().sync_buffers([&self.buffer.handle_of(start, end)]))
+            (turn, self.client().sync_buffers([&self.buffer.handle_of(start, end)]), settled(self.client()))
         });
         async move {
-            let (turn, synced) = started?;
+            let (turn, synced, settled) = started?;
             synced.await?;
             turn.finished();
-            expect_none_lost(self.client())
+            settled.await
         }
     }
 
@@ -67,11 +67,12 @@ impl Tensor {
         let copy =
             (!self.is_empty()).then(|| self.client().read_async(vec![dense.buffer.handle_of(start - lead, end)]));
         turn.queued();
+        let settled = settled(self.client());
         Ok(async move {
             let Some(copy) = copy else { return Ok(Vec::new()) };
             let bytes = copy.await?;
             turn.finished();
-            expect_none_lost(self.client())?;
+            settled.await?;
             Ok(convert(&bytes[0][lead as usize..(lead + end - start) as usize]))
         })
     }

@@ -11,6 +11,9 @@ use cubeops::testing::{built_in, case::Case, job::is_unsupported, shrink::shrink
 use serde_json::json;
 use wasm_bindgen::prelude::*;
 
+/// The most that a tensor may have in a browser.
+const MAX_ELEMENTS: usize = 1 << 27;
+
 #[wasm_bindgen]
 extern "C" {
     /// A panic leaves every promise pending.
@@ -74,22 +77,30 @@ impl Verify {
     }
 }
 
-/// A run of measurements.
+/// The last measurement of each workload.
 #[wasm_bindgen]
+#[derive(Default)]
 pub struct Bench {
     adapter: String,
     full_size: bool,
     /// That of the streaming add, in bytes a microsecond.
     rate: f64,
     rows: Vec<Row>,
+    /// How many were timed since the floor.
+    pub timed: usize,
 }
 
 #[wasm_bindgen]
 impl Bench {
-    /// wgpu does not pass on a browser's name for its `adapter`.
-    pub async fn start(adapter: String, full_size: bool) -> Result<Bench, JsError> {
+    pub fn start() -> Self {
+        Self::default()
+    }
+
+    /// Starts a run by measuring the floor. wgpu does not pass on a browser's name for its `adapter`.
+    pub async fn floor(&mut self, adapter: String, full_size: bool) -> Result<(), JsError> {
         let rate = async { bare::streaming_rate(&device().await?).await }.await.map_err(thrown)?;
-        Ok(Self { adapter, full_size, rate, rows: Vec::new() })
+        (self.adapter, self.full_size, self.rate, self.timed) = (adapter, full_size, rate, 0);
+        Ok(())
     }
 
     pub fn names() -> Vec<String> {
@@ -98,7 +109,11 @@ impl Bench {
 
     /// Times a workload. It says why if that fails, unless the device only lacks its type.
     pub async fn time(&mut self, name: String) -> Option<String> {
-        let outcome = self.measure(&name).await.map(|row| self.rows.push(row));
+        let outcome = self.measure(&name).await.map(|row| {
+            self.rows.retain(|earlier| earlier.workload != name);
+            self.rows.push(row);
+            self.timed += 1;
+        });
         outcome.err().filter(|error| !is_unsupported(error)).as_ref().map(reason)
     }
 
@@ -114,11 +129,12 @@ impl Bench {
         let Some(whole) = workload::built_in().into_iter().find(|workload| workload.name == name) else {
             return bare::time_call(name, &device).await;
         };
-        let sized = match (device.software, self.full_size) {
-            (true, _) => shrink(&whole, SOFTWARE_ELEMENTS, &device.client),
-            (false, false) => shrink(&whole, MODEST_ELEMENTS, &device.client),
-            (false, true) => whole.clone(),
+        let elements = match (device.software, self.full_size) {
+            (true, _) => SOFTWARE_ELEMENTS,
+            (false, false) => MODEST_ELEMENTS,
+            (false, true) => MAX_ELEMENTS,
         };
+        let sized = shrink(&whole, elements, &device.client);
         let job = sized.generate(device.max_buffer())?;
         let measured = bench::measure(&device, &job).await;
         device.client.memory_cleanup()?;
@@ -143,7 +159,9 @@ impl Comparison {
     }
 
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), JsError> {
-        let file = parse_json(bytes).with_context(|| format!("cannot read {name}")).map_err(thrown)?;
+        let file = parse_json(bytes)
+            .with_context(|| format!("cannot read {name} as a list of measurements"))
+            .map_err(thrown)?;
         report::join(&mut self.rows, Path::new(name), file).map_err(thrown)?;
         self.files += 1;
         Ok(())

@@ -111,25 +111,24 @@ async function show(files) {
 }
 
 async function time(status) {
-  const filters = find("#filters").value.trim().split(/\s+/);
-  const names = (await request("workloads")).filter((name) => filters.some((filter) => name.includes(filter)));
-  if (names.length === 0) throw new Error(`No workload's name holds ${filters.join(" or ")}.`);
+  const filters = find("#filters").value.match(/[^\s,]+/g) ?? [""];
+  const all = await request("workloads");
+  const idle = filters.find((filter) => !all.some((name) => name.includes(filter)));
+  if (idle) throw new Error(`No workload's name holds ${idle}. They are: ${all.join(", ")}`);
+  const names = all.filter((name) => filters.some((filter) => name.includes(filter)));
   status.textContent = "Measuring the floor…";
-  await request("startTiming", adapter, find("#full-size").checked);
-  let timed = 0;
+  await request("floor", adapter, find("#full-size").checked);
   const ending = await steps("#bench", names, async (number) => {
     const reason = await request("time", names[number]);
-    const json = await request("json");
-    timed = JSON.parse(json).length;
-    if (timed > 0) {
-      own = [new File([json], "this browser.json")];
+    if (await request("timed")) {
+      own = [new File([await request("json")], "this browser.json")];
       link(find("#download"), "href", own[0]);
       find("#download").hidden = false;
       await show([...own, ...saved]);
     }
     return reason;
   });
-  return `${ending}${timed} timed and checked, ${find("#bench ul").children.length} failed`;
+  return `${ending}${await request("timed")} timed and checked, ${find("#bench ul").children.length} failed`;
 }
 
 async function connect() {

@@ -18,9 +18,8 @@ const requests = {
   checkFile: (bytes) => checks.file(bytes),
   summary: () => checks.summary(),
   workloads: () => Bench.names(),
-  async startTiming(adapter, fullSize) {
-    measurements = await Bench.start(adapter, fullSize);
-  },
+  floor: (adapter, fullSize) => (measurements ??= Bench.start()).floor(adapter, fullSize),
+  timed: () => measurements.timed,
   time: (name) => measurements.time(name),
   json: () => measurements.json(),
 };

@@ -11,8 +11,10 @@ import { open } from "./browser.mjs";
 const AS_HARDWARE = String.raw`Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
   const create = GPUDevice.prototype.createShaderModule;
   GPUDevice.prototype.createShaderModule = function (module) {
+    const code = module.code.replace(/storage, read>(?=[^]*var<storage)/g, "storage, read_write>");
+    if (module.label.startsWith("sort") && code === module.code) console.error("no input was made writable");
     this.pushErrorScope("validation");
-    create.call(this, { ...module, code: module.code.replace(/storage, read>(?=[^]*var<storage)/g, "storage, read_write>") });
+    create.call(this, { ...module, code });
     this.popErrorScope();
     return create.call(this, module);
   }`;
@@ -48,11 +50,14 @@ if (cases.length > 0) {
 test("measurements download, and open beside another machine's", async (t) => {
   const { page, outcome, messages, adapter } = await open(t);
   assert.match(adapter, /a software adapter/);
-  await page.fill("#filters", "binary/add permute/2d-f sort/rows-32 reduce/all call/");
-  await page.click("#time");
-  assert.deepEqual(await outcome("#bench"), { status: "7 timed and checked, 0 failed", failures: [] });
+  for (const filters of ["binary/add, permute/2d-f", "sort/rows-32 reduce/all call/bare"]) {
+    await page.fill("#filters", filters);
+    await page.click("#time");
+    assert.deepEqual(await outcome("#bench"), { status: "3 timed and checked, 0 failed", failures: [] });
+  }
   const [download] = await Promise.all([page.waitForEvent("download"), page.click("#download")]);
   const rows = JSON.parse(readFileSync(await download.path(), "utf8"));
+  assert.equal(rows.length, 6);
   assert.ok(rows[0].micros > 0 && rows[0].floor_micros > 0 && rows[0].shrunk);
 
   const file = (name, text) => ({ name, mimeType: "application/json", buffer: Buffer.from(text) });
@@ -69,6 +74,15 @@ test("measurements download, and open beside another machine's", async (t) => {
   assert.deepEqual(messages, []);
 });
 
+// A case that a read of zeros would pass.
+function sortOfZeros() {
+  const tensor = (start) => ({ dtype: "U32", shape: [4], data_offsets: [start, start + 16] });
+  const header = Buffer.from(JSON.stringify({ __metadata__: { op: '{"op": "sort"}' }, x: tensor(0), "expect.values": tensor(16) }));
+  const length = Buffer.alloc(8);
+  length.writeUInt32LE(header.length);
+  return { name: "zeros.safetensors", mimeType: "application/octet-stream", buffer: Buffer.concat([length, header, Buffer.alloc(32)]) };
+}
+
 // Each spoils the launches of the first sorting kernel.
 const BREAKAGES = {
   shader: `wrap("createShaderModule", (module) => (module.label.startsWith("sort") ? { code: "broken" } : module))`,
@@ -79,6 +93,8 @@ const BREAKAGES = {
 for (const [part, prelude] of Object.entries(BREAKAGES)) {
   test(`a ${part} that the browser refuses is an error, and later work goes on`, async (t) => {
     const { page, outcome, messages } = await open(t, prelude);
+    await page.setInputFiles("#cases", sortOfZeros());
+    assert.match((await outcome("#verify")).failures[0], /the browser refused a launch/);
     await page.fill("#filters", "sort/rows-32 call/tiny");
     await page.click("#time");
     const { status, failures } = await outcome("#bench");
@@ -87,6 +103,11 @@ for (const [part, prelude] of Object.entries(BREAKAGES)) {
     assert.equal(messages.join().includes("shader:"), part === "shader");
   });
 }
+
+test("an adapter without timestamps is refused by name", async (t) => {
+  const hide = `Object.defineProperty(GPUAdapter.prototype, "features", { value: new Set() })`;
+  assert.match((await open(t, hide)).adapter, /lacks the feature `timestamp-query`/);
+});
 
 test("without WebGPU the page says so, and still opens files", async (t) => {
   const { page, adapter, messages } = await open(t, "delete globalThis.Navigator?.prototype.gpu");

@@ -5,7 +5,7 @@ use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len, words},
     resize::{Config, OPERANDS, Packing, section_rows},
 };
-use crate::tensor::layout::{Axis, Layout, halvings, merge, volume};
+use crate::tensor::layout::{Axis, Layout, count, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
 
 /// The most taps along an axis that a sliding window holds in registers.
@@ -122,14 +122,14 @@ impl<'a> Problem<'a> {
 
         let picks = copies && filters.iter().any(|filter| filter.is_some_and(Filter::picks));
         let weights = if picks { DType::F32 } else { weight_type(dtypes[0]) };
-        let mut bases = vec![0];
+        let mut bases = vec![0_usize];
         for dim in &dims {
-            let words = dim.filter.map_or(0, |_| section_rows(dim.taps, weights) * dim.axis.extent);
-            bases.push(bases[bases.len() - 1] + words);
+            let words = dim.filter.map_or(0, |_| section_rows(dim.taps, weights).saturating_mul(dim.axis.extent));
+            bases.push(bases[bases.len() - 1].saturating_add(words));
         }
         // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
         let budget = SMALL_TABLE.max(out.len() * dtypes[1].size() / 2).max(x.len() * dtypes[0].size() / 40);
-        let tabled = 4 * bases[dims.len()] <= budget && parts.is_none();
+        let tabled = bases[dims.len()] <= budget / 4 && parts.is_none();
         dims.iter_mut().filter(|_| tabled).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
         let (offsets, sizes) = (views.iter().map(|view| view.offset).collect(), dtypes.map(DType::size));
         Self { dims, offsets, sizes, picks, tabled, bases, weights, parts }
@@ -261,7 +261,7 @@ impl<'a> Problem<'a> {
         let value = self.sizes[0].max(4);
         // Larger patches idle fewer units, if enough of them are left to fill the device.
         let (lines, filter) = (extent(&self.dims[line + 1..]), dim.filter?);
-        let is_large = lines * filter.extents().0 * channels * value >= tuning.parallelism * (64 << 10);
+        let is_large = count(&[lines, filter.extents().0, channels, value]) >= tuning.parallelism * (64 << 10);
         // Where shared memory is short, four patches of this size fit with their gaps. Bytes gain more from that than they
         // lose by a smaller patch.
         let preferred = match tuning.short_of_shared {
