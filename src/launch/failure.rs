@@ -63,6 +63,7 @@ pub(crate) fn expect_none_lost(client: &Client) -> Result<()> {
 }
 
 /// As [`expect_none_lost`], once the device has judged all that was submitted before this call.
+#[allow(clippy::manual_async_fn, reason = "a browser is asked at the call, and not at the first poll")]
 pub(crate) fn settled(client: &Client) -> impl Future<Output = Result<()>> + Send {
     #[cfg(target_family = "wasm")]
     let verdict = crate::device::browser::verdict(client);
