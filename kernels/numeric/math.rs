@@ -27,6 +27,12 @@ pub fn infinity(#[comptime] dtype: DType) -> Bits {
     bits(comptime!(dtype.widened().infinity()))
 }
 
+/// Negative infinity.
+#[cube]
+pub fn negative_infinity(#[comptime] dtype: DType) -> Bits {
+    infinity(dtype) | sign_bit(dtype)
+}
+
 /// A quiet NaN.
 #[cube]
 pub fn nan(#[comptime] dtype: DType) -> Bits {

@@ -189,7 +189,7 @@ pub fn include(
         } else {
             // Most terms are not far above the first, and only add to the sum.
             let gap = Real::reinterpret(own.0) - Real::reinterpret(value);
-            let is_masked = own.0 == math::infinity(reducer.dtype) | math::sign_bit(reducer.dtype);
+            let is_masked = own.0 == math::negative_infinity(reducer.dtype);
             if is_masked || (are_finite(own.0, value, reducer.dtype) && gap < real(8.0f64) && own.0 != value) {
                 let term = select(is_masked, real(0.0f64), quick_exp(gap, reducer.dtype));
                 extra = Bits::reinterpret(Real::reinterpret(extra) + term);

@@ -46,7 +46,7 @@ fn sums(rows: &Rows, tile: &Tile, values: &Sequence<Real>, #[comptime] count: us
 /// Whether a term is -inf, on a device whose arithmetic may not be trusted with it.
 #[cube]
 fn is_masked(term: Real, #[comptime] config: Config) -> bool {
-    !config.keeps_infinities && Bits::reinterpret(term) == math::infinity(config.dtype) | math::sign_bit(config.dtype)
+    !config.keeps_infinities && Bits::reinterpret(term) == math::negative_infinity(config.dtype)
 }
 
 #[cube]

@@ -26,6 +26,8 @@ pub struct Tile {
     /// How many rows, and how many slots of each, hold keys. Either may be 0.
     pub rows: usize,
     pub len: usize,
+    /// The keys of a whole row.
+    pub row_len: usize,
     #[cube(comptime)]
     pub slots: usize,
 }
@@ -36,8 +38,9 @@ impl Tiles {
     pub fn own(&self, #[comptime] size: usize) -> Tile {
         let (group, part) = self.per_row.div_mod(CUBE_POS);
         let (first_row, first_column) = (group * comptime!(size / self.slots), part * size);
-        let len = min(max(self.length.uniform(), first_column) - first_column, size);
-        Tile { first_row, first_column, rows: max(self.rows, first_row) - first_row, len, slots: comptime!(self.slots) }
+        let (rows, row_len) = (max(self.rows, first_row) - first_row, self.length.uniform());
+        let len = min(max(row_len, first_column) - first_column, size);
+        Tile { first_row, first_column, rows, len, row_len, slots: comptime!(self.slots) }
     }
 }
 
@@ -193,7 +196,7 @@ impl Kernel for SortTiles {
         let network = comptime!(self.network);
         let phase = comptime!(self.phase);
         let tile = tiles.own(comptime!(network.tile()));
-        let merges = phase.first || self.half < tiles.length.uniform();
+        let merges = phase.first || self.half < tile.row_len;
         let idle = tile.is_empty();
         if idle || (!merges && !phase.last) {
             terminate!();

@@ -112,6 +112,10 @@ fn resize(options: &InterpolateOptionsIr, size: [usize; 2]) -> Option<Resize> {
 }
 
 impl Call {
+    pub fn is(operation: &OperationIr) -> bool {
+        Kind::of(operation).is_some()
+    }
+
     pub fn of(operation: &OperationIr) -> Option<Self> {
         let kind = Kind::of(operation)?;
         Some(Self {

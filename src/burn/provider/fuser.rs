@@ -44,7 +44,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
         let mut segment = self.segment();
         // A merge of two blocks shows their operations again.
         if !segment.operations.contains(operation) {
-            segment.has_ours |= Call::of(operation).is_some();
+            segment.has_ours |= Call::is(operation);
             segment.operations.push(operation.clone());
         }
     }
@@ -53,9 +53,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
         let whole = Block::new(&self.device, self.block.clone());
         // What ends the segment may fuse with operations yet to come, so it stays in the queue.
         let (head, tail) = self.block.split_at(whole.last_step());
-        let stays = !head.is_empty()
-            && self.segment().operations.ends_with(tail)
-            && tail.iter().all(|operation| Call::of(operation).is_none());
+        let stays = !head.is_empty() && self.segment().operations.ends_with(tail) && !tail.iter().any(Call::is);
         CubeOptimization::new(if stays { Block::new(&self.device, head.to_vec()) } else { whole })
     }
 
