@@ -1,31 +1,29 @@
-//! Gaussian splatting by tiles, in an application that owns its wgpu device.
+//! Gaussian splatting by tiles, in an application that owns its wgpu device, buffers and encoder.
 //!
 //! The application's passes project the Gaussians, expand them into (tile, depth) pairs, and draw. Between those,
 //! cubeops lists the visible ones, scans their numbers of tiles, sorts the pairs and finds each tile's range. No list
-//! and no count leaves the GPU.
+//! and no count leaves the GPU, and a frame is one command buffer.
 //!
 //! ```sh
-//! cargo run --release --example splats [OUTPUT.png]
+//! cargo run --release --features hosted --example splats [OUTPUT.png]
 //! ```
 //!
 //! wgpu's own `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` choose the adapter.
 
-use std::any::Any;
 use std::f32::consts::TAU;
-use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use cubeops::cubecl::wgpu::{AutoCompiler, RuntimeOptions, WgpuResource, WgpuServer, WgpuSetup, try_init_device};
-use cubeops::cubecl::{self, future::block_on};
-use cubeops::{Client, DType, Expr, ScanOp, Side, SortInPlace, Tensor};
+use cubeops::cubecl::future::block_on;
+use cubeops::hosted::{Host, Limits, View, Wgpu};
+use cubeops::{DType, Expr, ScanOp, Side, SortInPlace, Tensor};
 use image::{ImageFormat, RgbaImage};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use wgpu::BufferUsages;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
+use wgpu::{Buffer, BufferUsages};
 
 const GAUSSIANS: usize = 40_000;
 const FRAMES: u16 = 3;
@@ -45,12 +43,9 @@ const SPLAT_BYTES: usize = 64;
 
 fn main() -> Result<()> {
     let path = env::args_os().nth(1).map_or_else(|| PathBuf::from("target/splats.png"), PathBuf::from);
-    let setup = block_on(open_device())?;
-    println!("on {} ({})", setup.adapter.get_info().name, setup.backend);
-    // CubeCL adopts the application's device and queue.
-    let client = cubecl::Device::Wgpu(try_init_device(setup.clone(), RuntimeOptions::default())?).client();
-
-    let scene = Scene::new(setup.device, setup.queue, &client)?;
+    let (device, queue) = block_on(open_device())?;
+    println!("on {} ({})", device.adapter_info().name, device.adapter_info().backend);
+    let scene = Scene::new(device, queue)?;
     for frame in 0..FRAMES {
         scene.frame(0.1 * f32::from(frame))?;
     }
@@ -65,48 +60,40 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-async fn open_device() -> Result<WgpuSetup> {
+async fn open_device() -> Result<(wgpu::Device, wgpu::Queue)> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = wgpu::util::initialize_adapter_from_env_or_default(&instance, None).await?;
-    let backend = adapter.get_info().backend;
-    // SPIR-V kernels need Vulkan extensions that wgpu does not ask for.
-    #[cfg(feature = "spirv")]
-    if backend == wgpu::Backend::Vulkan
-        && let Some((device, queue)) = cubecl::wgpu::vulkan::try_request_vulkan_device(&adapter).await?
-    {
-        return Ok(WgpuSetup { instance, adapter, device, queue, backend });
-    }
-    // Kernels may use whatever the adapter has, so the device must enable it.
-    let unwanted = wgpu::Features::MAPPABLE_PRIMARY_BUFFERS | wgpu::Features::all_experimental_mask();
-    let descriptor = wgpu::DeviceDescriptor {
-        required_features: adapter.features() - unwanted,
-        required_limits: adapter.limits(),
-        ..Default::default()
-    };
-    let (device, queue) = adapter.request_device(&descriptor).await?;
-    Ok(WgpuSetup { instance, adapter, device, queue, backend })
+    // cubeops needs no feature, and sorts sooner with this one.
+    let required_features = adapter.features() & wgpu::Features::SUBGROUP;
+    Ok(adapter.request_device(&wgpu::DeviceDescriptor { required_features, ..Default::default() }).await?)
 }
 
-/// A list of `u32`s that the application's passes bind too. CubeCL allocates it, as it cannot take a foreign buffer.
-struct Shared {
-    tensor: Tensor,
-    place: WgpuResource,
-    /// While this lives, CubeCL neither moves nor reuses the memory. CubeCL does not export its type.
-    _loan: Box<dyn Any>,
+/// A whole buffer as a list of `u32`s.
+fn list(buffer: &Buffer) -> View<&Buffer> {
+    View::new(buffer, DType::U32, [buffer.size() as usize / 4])
 }
 
-impl Shared {
-    fn new(client: &Client, len: usize) -> Result<Self> {
-        let tensor = Tensor::empty(client, DType::U32, [len])?;
-        let loan = client.get_resource::<WgpuServer<AutoCompiler>>(tensor.to_handle()?.handle)?;
-        Ok(Self { tensor, place: loan.resource().clone(), _loan: Box::new(loan) })
-    }
+/// Lists the visible Gaussians, and gives each a range of the pairs.
+fn count_pairs([touched, visible, count, dispatch, ends, keys]: &[Tensor; 6], (): &()) -> cubeops::Result<()> {
+    cubeops::nonzero_into(touched, visible, count)?;
+    ((count + (WORKGROUP - 1)) / WORKGROUP).eval_into(&dispatch.slice(0, ..1)?)?;
+    cubeops::scan_into(touched, ScanOp::Sum.along(0), ends)?;
+    // The spare keys stay past every tile's, so that the whole list can be searched.
+    Expr::from(u32::MAX).eval_into(keys)
+}
 
-    /// The tensor's part of a buffer that may hold others.
-    fn binding(&self) -> wgpu::BufferBinding<'_> {
-        let WgpuResource { buffer, offset, size, .. } = &self.place;
-        wgpu::BufferBinding { buffer, offset: *offset, size: NonZeroU64::new(*size) }
-    }
+/// Orders the pairs by tile and then by depth, and finds where each tile's start.
+fn sort_pairs([keys, owners, ends, starts]: &[Tensor; 4], (): &()) -> cubeops::Result<()> {
+    // The last Gaussian's end is the count of all pairs.
+    cubeops::sort_pairs_in_place(
+        keys,
+        owners,
+        Some(ends),
+        SortInPlace { count_at: GAUSSIANS - 1, ..Default::default() },
+    )?;
+    let least_keys = Tensor::empty(keys.client(), DType::U32, [TILES + 1])?;
+    (Expr::index(0) * (1 << DEPTH_BITS)).eval_into(&least_keys)?;
+    cubeops::search_sorted_into(keys, &least_keys, Side::Left, starts)
 }
 
 /// A pipeline of the application's, and what it binds.
@@ -115,21 +102,20 @@ type Pass<Pipeline> = (Pipeline, wgpu::BindGroup);
 struct Scene {
     device: wgpu::Device,
     queue: wgpu::Queue,
-    camera: wgpu::Buffer,
+    host: Host<Wgpu>,
+    camera: Buffer,
     /// For each Gaussian: the tiles that it touches, which are none if it is culled, and where its pairs end.
-    touched: Shared,
-    ends: Shared,
+    touched: Buffer,
+    ends: Buffer,
     /// The Gaussians that are not culled, how many they are, and the workgroups that expand them.
-    visible: Shared,
-    visible_count: Shared,
-    workgroups: Shared,
-    dispatch: wgpu::Buffer,
+    visible: Buffer,
+    visible_count: Buffer,
+    dispatch: Buffer,
     /// For each pair: its tile above its depth, and its Gaussian.
-    keys: Shared,
-    owners: Shared,
-    /// The least key of each tile and of one more, and where those start among the sorted pairs.
-    least_keys: Tensor,
-    starts: Shared,
+    keys: Buffer,
+    owners: Buffer,
+    /// Where the pairs of each tile, and of one more, start among the sorted ones.
+    starts: Buffer,
     project: Pass<wgpu::ComputePipeline>,
     expand: Pass<wgpu::ComputePipeline>,
     blend: Pass<wgpu::RenderPipeline>,
@@ -137,38 +123,28 @@ struct Scene {
 }
 
 impl Scene {
-    fn new(device: wgpu::Device, queue: wgpu::Queue, client: &Client) -> Result<Self> {
+    fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         let buffer =
             |contents: &[u8], usage| device.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage });
         let camera = buffer(&[0; 16], BufferUsages::UNIFORM | BufferUsages::COPY_DST);
         let gaussians = buffer(bytemuck::cast_slice(&knot()), BufferUsages::STORAGE);
         let splats = buffer(&vec![0; GAUSSIANS * SPLAT_BYTES], BufferUsages::STORAGE);
-        let dispatch = buffer(bytemuck::cast_slice(&[0u32, 1, 1]), BufferUsages::INDIRECT | BufferUsages::COPY_DST);
-        let list = |len: usize| Shared::new(client, len);
-        let (touched, ends, visible) = (list(GAUSSIANS)?, list(GAUSSIANS)?, list(GAUSSIANS)?);
-        let (visible_count, workgroups) = (list(1)?, list(1)?);
-        let (keys, owners, starts) = (list(MAX_PAIRS)?, list(MAX_PAIRS)?, list(TILES + 1)?);
-        let least_keys = (Tensor::arange(client, DType::U32, TILES + 1)? * (1 << DEPTH_BITS)).eval()?;
+        let dispatch = buffer(bytemuck::cast_slice(&[0u32, 1, 1]), BufferUsages::INDIRECT | BufferUsages::STORAGE);
+        let [touched, ends, visible, visible_count, keys, owners, starts] =
+            [GAUSSIANS, GAUSSIANS, GAUSSIANS, 1, MAX_PAIRS, MAX_PAIRS, TILES + 1]
+                .map(|len| buffer(&vec![0; 4 * len], BufferUsages::STORAGE | BufferUsages::COPY_SRC));
 
-        let bind = |layout: wgpu::BindGroupLayout, own: &[(u32, &wgpu::Buffer)], shared: &[(u32, &Shared)]| {
-            let own = [(0, &camera)]
-                .into_iter()
-                .chain(own.iter().copied())
-                .map(|(at, buffer)| (at, buffer.as_entire_buffer_binding()));
-            let entries: Vec<wgpu::BindGroupEntry<'_>> = own
-                .chain(shared.iter().map(|&(binding, shared)| (binding, shared.binding())))
-                .map(|(binding, buffer)| wgpu::BindGroupEntry {
-                    binding,
-                    resource: wgpu::BindingResource::Buffer(buffer),
-                })
-                .collect();
+        let bind = |layout: wgpu::BindGroupLayout, buffers: &[(u32, &Buffer)]| {
+            let entry =
+                |&(binding, buffer)| wgpu::BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
+            let entries = Vec::from_iter([(0, &camera)].iter().chain(buffers).map(entry));
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries })
         };
         let (project, expand, blend) = pipelines(&device);
-        let projected = bind(project.get_bind_group_layout(0), &[(1, &gaussians), (2, &splats)], &[(3, &touched)]);
-        let lists = [(4, &visible), (5, &visible_count), (6, &ends), (7, &keys), (8, &owners)];
-        let expanded = bind(expand.get_bind_group_layout(0), &[(2, &splats)], &lists);
-        let blended = bind(blend.get_bind_group_layout(0), &[(9, &splats)], &[(10, &owners), (11, &starts)]);
+        let projected = bind(project.get_bind_group_layout(0), &[(1, &gaussians), (2, &splats), (3, &touched)]);
+        let lists = [(2, &splats), (4, &visible), (5, &visible_count), (6, &ends), (7, &keys), (8, &owners)];
+        let expanded = bind(expand.get_bind_group_layout(0), &lists);
+        let blended = bind(blend.get_bind_group_layout(0), &[(9, &splats), (10, &owners), (11, &starts)]);
         let (project, expand, blend) = ((project, projected), (expand, expanded), (blend, blended));
         let target = device.create_texture(&wgpu::TextureDescriptor {
             label: None,
@@ -181,6 +157,7 @@ impl Scene {
             view_formats: &[],
         });
         Ok(Self {
+            host: Host::wgpu(&device, &queue, Limits::default())?,
             device,
             queue,
             camera,
@@ -188,11 +165,9 @@ impl Scene {
             ends,
             visible,
             visible_count,
-            workgroups,
             dispatch,
             keys,
             owners,
-            least_keys,
             starts,
             project,
             expand,
@@ -201,68 +176,45 @@ impl Scene {
         })
     }
 
-    /// The application and cubeops take turns on one queue, which runs their work in order. Nothing here waits for it.
+    /// The application and cubeops take turns in one encoder. Nothing here waits for the device.
     fn frame(&self, angle: f32) -> Result<()> {
         self.queue.write_buffer(&self.camera, 0, bytemuck::cast_slice(&[SIZE.width as f32, SIZE.height as f32, angle]));
-        self.submit(|encoder| {
-            compute(encoder, &self.project).dispatch_workgroups(GAUSSIANS.div_ceil(WORKGROUP) as u32, 1, 1);
-        });
-        self.count_pairs()?;
-        self.submit(|encoder| {
-            // Tensors share buffers, and wgpu would not take arguments from one that the dispatch writes.
-            let from = self.workgroups.binding();
-            encoder.copy_buffer_to_buffer(from.buffer, from.offset, &self.dispatch, 0, 4);
-            compute(encoder, &self.expand).dispatch_workgroups_indirect(&self.dispatch, 0);
-        });
-        self.sort_pairs()?;
-        self.submit(|encoder| {
-            let mut pass = encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
-                color_attachments: &[Some(wgpu::RenderPassColorAttachment {
-                    view: &self.target.create_view(&Default::default()),
-                    depth_slice: None,
-                    resolve_target: None,
-                    ops: Default::default(),
-                })],
-                ..Default::default()
-            });
-            pass.set_pipeline(&self.blend.0);
-            pass.set_bind_group(0, &self.blend.1, &[]);
-            pass.draw(0..3, 0..1);
-        });
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        compute(&mut encoder, &self.project).dispatch_workgroups(GAUSSIANS.div_ceil(WORKGROUP) as u32, 1, 1);
+
+        let lists =
+            [&self.touched, &self.visible, &self.visible_count, &self.dispatch, &self.ends, &self.keys].map(list);
+        self.host.call(lists.each_ref(), &(), count_pairs)?.encode(&mut encoder)?;
+        compute(&mut encoder, &self.expand).dispatch_workgroups_indirect(&self.dispatch, 0);
+
+        let lists = [&self.keys, &self.owners, &self.ends, &self.starts].map(list);
+        self.host.call(lists.each_ref(), &(), sort_pairs)?.encode(&mut encoder)?;
+        self.draw(&mut encoder);
+        self.queue.submit([encoder.finish()]);
         Ok(())
     }
 
-    /// Lists the visible Gaussians, and gives each a range of the pairs.
-    fn count_pairs(&self) -> Result<()> {
-        let (touched, count) = (&self.touched.tensor, &self.visible_count.tensor);
-        cubeops::nonzero_into(touched, &self.visible.tensor, count)?;
-        ((count + (WORKGROUP - 1)) / WORKGROUP).eval_into(&self.workgroups.tensor)?;
-        cubeops::scan_into(touched, ScanOp::Sum.along(0), &self.ends.tensor)?;
-        // The spare keys stay past every tile's, so that the whole list can be searched.
-        Expr::from(u32::MAX).eval_into(&self.keys.tensor)?;
-        // CubeCL gathers launches into batches, and this one must reach the queue before the next pass.
-        Ok(touched.client().flush()?)
-    }
-
-    /// Orders the pairs by tile and then by depth, and finds where each tile's start.
-    fn sort_pairs(&self) -> Result<()> {
-        let keys = &self.keys.tensor;
-        // The last Gaussian's end is the count of all pairs.
-        let options = SortInPlace { count_at: GAUSSIANS - 1, ..Default::default() };
-        cubeops::sort_pairs_in_place(keys, &self.owners.tensor, Some(&self.ends.tensor), options)?;
-        cubeops::search_sorted_into(keys, &self.least_keys, Side::Left, &self.starts.tensor)?;
-        Ok(keys.client().flush()?)
-    }
-
-    fn submit(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        record(&mut encoder);
-        self.queue.submit([encoder.finish()]);
+    fn draw(&self, encoder: &mut wgpu::CommandEncoder) {
+        let mut pass = encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
+            color_attachments: &[Some(wgpu::RenderPassColorAttachment {
+                view: &self.target.create_view(&Default::default()),
+                depth_slice: None,
+                resolve_target: None,
+                ops: Default::default(),
+            })],
+            ..Default::default()
+        });
+        pass.set_pipeline(&self.blend.0);
+        pass.set_bind_group(0, &self.blend.1, &[]);
+        pass.draw(0..3, 0..1);
     }
 
     /// Checks the last frame's lists against each other, and counts its visible Gaussians and its pairs.
     fn check(&self) -> Result<(usize, usize)> {
-        let read = |list: &Shared| list.tensor.to_vec::<u32>();
+        let read = |list: &Buffer| {
+            let bytes = self.read(list.size(), |encoder, to| encoder.copy_buffer_to_buffer(list, 0, to, 0, None));
+            bytes.map(|bytes| bytemuck::pod_collect_to_vec::<u8, u32>(&bytes))
+        };
         let (touched, keys, starts) = (read(&self.touched)?, read(&self.keys)?, read(&self.starts)?);
         let (visible, pairs) = (read(&self.visible_count)?[0] as usize, starts[TILES] as usize);
         let mut listed = vec![0; GAUSSIANS];
@@ -281,22 +233,31 @@ impl Scene {
     /// Reads the last frame back.
     fn picture(&self) -> Result<RgbaImage> {
         let row = 4 * SIZE.width;
-        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
-            label: None,
-            size: (row * SIZE.height).into(),
-            usage: BufferUsages::COPY_DST | BufferUsages::MAP_READ,
-            mapped_at_creation: false,
-        });
         let layout = wgpu::TexelCopyBufferLayout { bytes_per_row: Some(row), ..Default::default() };
-        let destination = wgpu::TexelCopyBufferInfo { buffer: &buffer, layout };
-        self.submit(|encoder| encoder.copy_texture_to_buffer(self.target.as_image_copy(), destination, SIZE));
+        let pixels = self.read((row * SIZE.height).into(), |encoder, buffer| {
+            encoder.copy_texture_to_buffer(
+                self.target.as_image_copy(),
+                wgpu::TexelCopyBufferInfo { buffer, layout },
+                SIZE,
+            );
+        })?;
+        RgbaImage::from_raw(SIZE.width, SIZE.height, pixels).context("the frame is too short")
+    }
+
+    /// What `copy` puts in a buffer of `size` bytes.
+    fn read(&self, size: u64, copy: impl FnOnce(&mut wgpu::CommandEncoder, &Buffer)) -> Result<Vec<u8>> {
+        let usage = BufferUsages::COPY_DST | BufferUsages::MAP_READ;
+        let buffer =
+            self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        copy(&mut encoder, &buffer);
+        self.queue.submit([encoder.finish()]);
 
         let (sender, mapped) = mpsc::channel();
         buffer.map_async(wgpu::MapMode::Read, .., move |result| _ = sender.send(result));
         self.device.poll(wgpu::PollType::wait_indefinitely())?;
         mapped.recv()??;
-        let pixels = buffer.get_mapped_range(..)?.to_vec();
-        RgbaImage::from_raw(SIZE.width, SIZE.height, pixels).context("the frame is too short")
+        Ok(buffer.get_mapped_range(..)?.to_vec())
     }
 }
 

@@ -45,6 +45,12 @@ pub fn declare_update(binding: &mut Binding) {
     }
 }
 
+/// An index into a buffer that ends at item `last`.
+#[cube]
+pub fn clamp_index(index: usize, last: usize) -> usize {
+    min(index, last)
+}
+
 /// The checked mode's record of the arrays that a unit has indexed past their end.
 #[derive(CubeType)]
 pub struct Strays {

@@ -40,6 +40,12 @@ pub enum Error {
     /// Burn's own calls could not be given to cubeops.
     #[error("cubeops cannot take over Burn's calls: {reason}")]
     Install { reason: &'static str },
+    /// A hosted call asked for what only a client of CubeCL's has, or was given too little.
+    #[error("a hosted call {reason}")]
+    Hosted { reason: &'static str },
+    /// The driver or the compiler of a host failed.
+    #[error("cannot {action}: {cause}")]
+    Driver { action: &'static str, cause: String },
     /// A fault of the library, found by the [checked mode](crate::Capabilities::checked).
     #[error("the kernel {kernel} accessed {array} out of bounds")]
     OutOfBounds { kernel: &'static str, array: String },

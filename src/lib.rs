@@ -10,6 +10,8 @@ mod device;
 mod element;
 mod error;
 mod expr;
+#[cfg(feature = "hosted")]
+pub mod hosted;
 mod launch;
 mod ops;
 mod recording;

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timing import DTYPES, capture, median_micros, random_operands
+from timing import DTYPES, capture, median_micros, random_operands, wall_micros
 from torch import Tensor
 from workloads import Options, Report, Workload, command_line, load
 
@@ -402,6 +402,10 @@ def time_replays(workload: Workload, compiled: bool) -> float:
     return median_micros(capture(run))
 
 
+def time_calls(workload: Workload) -> float:
+    return wall_micros(prepare(workload, compiled=False))
+
+
 def compile_once(workload: Workload) -> None:
     with contextlib.suppress(Exception):  # The timed run meets the same error and reports it.
         prepare(workload, compiled=True)()
@@ -425,8 +429,8 @@ def main() -> int:
     parser.add_argument("--modes", default="eager,compile", help="default: %(default)s")
     args = parser.parse_intermixed_args()
     modes = set(args.modes.split(","))
-    if not modes <= {"eager", "compile"}:
-        parser.error(f"--modes takes eager, compile or both, not {args.modes!r}")
+    if not modes <= {"eager", "compile", "calls"}:
+        parser.error(f"--modes takes any of eager, compile and calls, not {args.modes!r}")
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
     workloads = [w for w in load(args.workloads, args.filters) if w["op"]["op"] not in UNTIMED]
@@ -437,6 +441,9 @@ def main() -> int:
         if "eager" in modes:
             for workload in workloads:
                 report.measure(workload, "PyTorch", partial(time_replays, compiled=False))
+        if "calls" in modes:
+            for workload in workloads:
+                report.measure(workload, "PyTorch calls", time_calls)
         if "compile" in modes:
             workloads = [w for w in workloads if w["op"]["op"] not in EAGER_ONLY]
             warm_cache(workloads, Path(cache))

@@ -1,6 +1,7 @@
-"""What the peers that run under PyTorch share: seeded operands, and the timing of CUDA graphs."""
+"""What the peers that run under PyTorch share: seeded operands, and the timing of graphs and calls."""
 
 import statistics
+import time
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -72,3 +73,19 @@ def median_micros(graph: torch.cuda.CUDAGraph) -> float:
         mark.record()
     torch.cuda.synchronize()
     return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
+
+
+def wall_micros(run: Callable[[], Any]) -> float:
+    """The host's time for one call with no graph, in batches of about 10 ms that end in a wait."""
+
+    def batch(calls: int) -> float:
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(calls):
+            run()
+        torch.cuda.synchronize()
+        return 1e6 * (time.perf_counter() - started) / calls
+
+    batch(1)
+    calls = min(max(int(10_000 / batch(4)), 4), 1000)
+    return statistics.median(batch(calls) for _ in range(7))

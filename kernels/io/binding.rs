@@ -127,6 +127,15 @@ impl Binding {
             Binding::Words(buffer) => buffer[index],
             Binding::Atomics(buffer) => buffer[index].load(),
             Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),
+            Binding::Halves(buffer) => u32::cast_from(buffer[2 * index]) | u32::cast_from(buffer[2 * index + 1]) << 16,
+            Binding::Bytes(buffer) => {
+                let mut word = 0u32;
+                #[unroll]
+                for i in 0..4usize {
+                    word |= u32::cast_from(buffer[4 * index + i]) << comptime!(8 * i as u32);
+                }
+                word
+            }
             Binding::Pairs(buffer) => {
                 let pair = buffer[index >> 1];
                 select(odd, pair.extract(1usize), pair.extract(0usize))
@@ -147,7 +156,14 @@ impl Binding {
         match self {
             Binding::Vec128s(buffer) => vec128 = buffer[index],
             Binding::FloatVec128s(buffer) => vec128 = Vec128::reinterpret(Floats::cast_from(buffer[index])),
-            _ => misplanned(),
+            Binding::Absent => misplanned(),
+            _ =>
+            {
+                #[unroll]
+                for i in 0..4usize {
+                    vec128.insert(i, self.word(4 * index + i));
+                }
+            }
         }
         vec128
     }

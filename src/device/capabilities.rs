@@ -54,6 +54,9 @@ pub struct Capabilities {
     /// It is on if the environment variable `CUBEOPS_CHECKED` is `1`.
     #[doc(hidden)]
     pub checked: bool,
+    /// For tests: every view is taken to end its buffer, as one may in an application's own memory.
+    #[doc(hidden)]
+    pub unpadded: bool,
 }
 
 impl Capabilities {
@@ -93,6 +96,7 @@ impl Capabilities {
             // Only NVIDIA is known to keep a waiting cube's predecessors running.
             look_back: features.device_memory_scope && nvidia,
             checked: std::env::var_os("CUBEOPS_CHECKED").is_some_and(|value| value == "1"),
+            unpadded: false,
         }
     }
 

@@ -5,7 +5,7 @@ pub(crate) mod browser;
 mod capabilities;
 #[cfg(not(target_family = "wasm"))]
 mod native;
-mod probe;
+pub(crate) mod probe;
 mod tuning;
 
 pub(crate) use self::capabilities::NARROW_ADDRESSES;

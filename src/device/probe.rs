@@ -15,6 +15,11 @@ static PROVEN: Mutex<Vec<(Arc<DeviceProperties>, Capabilities)>> = Mutex::new(Ve
 impl Capabilities {
     /// The capabilities of a client's device. The first call for a device with planes waits for a small kernel.
     pub fn of(client: &Client) -> Self {
+        Self::proved(client, |size, capabilities| has_planes_of(size, client, capabilities))
+    }
+
+    /// As [`of`](Self::of). `probe` tries a plane size, with the capabilities that need no proof.
+    pub(crate) fn proved(client: &Client, probe: impl FnOnce(u32, &Self) -> Result<bool>) -> Self {
         let (properties, proven) =
             (client.properties_shared(), || PROVEN.lock().unwrap_or_else(PoisonError::into_inner));
         if let Some((_, capabilities)) = proven().iter().find(|(other, _)| Arc::ptr_eq(other, &properties)) {
@@ -27,14 +32,16 @@ impl Capabilities {
             Some(_) if cfg!(target_family = "wasm") => without_planes,
             // Nothing can be read back now, so a later call must try.
             Some(_) if client.is_capturing() => return without_planes,
-            Some(size) => match has_planes_of(size, client, &without_planes) {
+            Some(size) => match probe(size, &without_planes) {
                 Ok(true) => claimed,
                 Ok(false) => without_planes,
                 Err(_) => return without_planes,
             },
             None => claimed,
         };
-        proven().push((properties, capabilities.clone()));
+        let mut proven = proven();
+        proven.retain(|(properties, _)| Arc::strong_count(properties) > 1);
+        proven.push((properties, capabilities.clone()));
         capabilities
     }
 
@@ -53,13 +60,17 @@ impl Capabilities {
 
 /// Whether a cube's units really lie in planes of `size`. Drivers have misreported it.
 fn has_planes_of(size: u32, client: &Client, capabilities: &Capabilities) -> Result<bool> {
-    let units = capabilities.units();
-    let verdicts = Tensor::assuming(client, capabilities.clone(), DType::U32, &[units])?;
-    let mut launch = Launch::new(&verdicts);
-    let arguments = ProbePlanesLaunch { verdicts: launch.words_mut(&verdicts), size };
+    let verdicts = Tensor::assuming(client, capabilities.clone(), DType::U32, &[capabilities.units()])?;
+    try_planes(&verdicts, size)?;
+    Ok(cubecl::future::block_on(verdicts.to_vec_async::<u32>())? == vec![1; verdicts.len()])
+}
+
+/// Each unit of a cube writes 1 to its word of `verdicts` if it lies in a plane of `size`.
+pub(crate) fn try_planes(verdicts: &Tensor, size: u32) -> Result<()> {
+    let mut launch = Launch::new(verdicts);
+    let arguments = ProbePlanesLaunch { verdicts: launch.words_mut(verdicts), size };
     // SAFETY: each unit writes its own word.
-    unsafe { launch.run::<ProbePlanes>(Grid { cubes: 1, units }, arguments) }?;
-    Ok(cubecl::future::block_on(verdicts.to_vec_async::<u32>())? == vec![1; units])
+    unsafe { launch.run::<ProbePlanes>(Grid { cubes: 1, units: verdicts.len() }, arguments) }
 }
 
 #[cfg(all(test, feature = "testing"))]

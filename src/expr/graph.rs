@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Expr, Kind, MAX_NODES, MAX_OPERANDS, Term};
+use super::{Expr, Kind, MAX_NODES, MAX_OPERANDS, Number, Term};
 use crate::error::{Text, expect_within};
 use crate::kernels::{expr::Node, numeric::Domain};
 use crate::tensor::layout::{Dims, Layout, broadcast_shape, count, resolve_axes};
-use crate::{BinaryOp, DType, Error, Resized, Result, Scalar, Tensor};
+use crate::{BinaryOp, DType, Error, Resized, Result, Tensor};
 
 /// Where an operand's values come from.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ pub(crate) struct Graph<'a> {
     pub nodes: SmallVec<[(Node, DType); 8]>,
     pub leaves: SmallVec<[Leaf<'a>; 2]>,
     /// Each as it was given, and the bits of its [widened](DType::widened) type.
-    pub(super) numbers: SmallVec<[(Scalar, u64); 2]>,
+    pub(super) numbers: SmallVec<[(Number, u64); 2]>,
     /// What all the operands broadcast to.
     pub shape: Dims,
     /// The operand whose client and capabilities count: the first tensor.
@@ -183,13 +183,7 @@ impl<'a> Graph<'a> {
         match self.nodes[a] {
             (Node::Operand(_) | Node::Cast(_) | Node::Bitcast(_), _) => a,
             (Node::Number(number), dtype) if is_half(dtype) => {
-                let value = self.numbers[number].0;
-                let bits = value.to_bits(dtype).unwrap_or_default() as u16;
-                let single = match dtype {
-                    DType::F16 => half::f16::from_bits(bits).to_f32(),
-                    _ => half::bf16::from_bits(bits).to_f32(),
-                };
-                self.number(value, single.to_bits().into(), dtype)
+                self.number(self.numbers[number].0, dtype, true).expect("a half holds any number")
             }
             (_, dtype) if is_half(dtype) => self.push(Node::Cast(a), dtype),
             _ => a,
@@ -200,10 +194,9 @@ impl<'a> Graph<'a> {
         find_or_push(&mut self.nodes, (node, dtype), PartialEq::eq)
     }
 
-    fn number(&mut self, value: Scalar, bits: u64, dtype: DType) -> usize {
-        let same = |a: &(Scalar, u64), b: &(Scalar, u64)| a.1 == b.1 && a.0 == b.0;
-        let number = find_or_push(&mut self.numbers, (value, bits), same);
-        self.push(Node::Number(number), dtype)
+    fn number(&mut self, value: Number, dtype: DType, rounded: bool) -> Result<usize> {
+        let number = find_or_push(&mut self.numbers, (value, value.bits(self.op, dtype, rounded)?), PartialEq::eq);
+        Ok(self.push(Node::Number(number), dtype))
     }
 
     fn leaf(&mut self, source: Source<'a>, dtype: DType) -> usize {
@@ -235,8 +228,7 @@ impl<'a> Graph<'a> {
             Kind::Number(value) => {
                 let lacks = "a host number has no type. Put it beside a tensor, or `cast` it";
                 let dtype = dtype.ok_or(Error::Expression { op: self.op, lacks })?;
-                let fits = value.to_bits(dtype).and_then(|_| value.to_bits(dtype.widened()));
-                self.number(value, fits.ok_or(Error::Scalar { op: self.op, value, dtype })?, dtype)
+                self.number(value, dtype, false)?
             }
             Kind::Unary(op, ref x) => {
                 let x = self.add(x, dtype.filter(|_| !op.is_test()))?;
@@ -309,15 +301,14 @@ impl<'a> Graph<'a> {
             op,
             BinaryOp::Sub | BinaryOp::SquaredDifference | BinaryOp::Rem | BinaryOp::Mod | BinaryOp::FloorDiv
         );
-        let b = if a == b && cancels && self.dtype(a).is_float() { self.opaque(b) } else { b };
+        let b = if a == b && cancels && self.dtype(a).is_float() { self.opaque(b)? } else { b };
         Ok(self.push(Node::Binary(op, a, b), self.dtype(a)))
     }
 
     /// A float node's value, which no compiler can tell to be the same: its maximum with a host number of -inf.
-    fn opaque(&mut self, a: usize) -> usize {
-        let (least, dtype) = (Scalar::Float(f64::NEG_INFINITY), self.dtype(a));
-        let least = self.number(least, least.to_bits(dtype.widened()).expect("any float type has it"), dtype);
-        self.push(Node::Binary(BinaryOp::Max, a, least), dtype)
+    fn opaque(&mut self, a: usize) -> Result<usize> {
+        let least = self.number(Number::Given(f64::NEG_INFINITY.into()), self.dtype(a), false)?;
+        Ok(self.push(Node::Binary(BinaryOp::Max, a, least), self.dtype(a)))
     }
 
     fn bitcast(&mut self, x: usize, to: DType) -> Result<usize> {
@@ -337,8 +328,8 @@ impl<'a> Graph<'a> {
             Node::Unary(..) | Node::Activation(..) | Node::Binary(..) | Node::Cast(_)
                 if from.is_float() && from.size() >= 4 =>
             {
-                let node = Node::Binary(BinaryOp::Xor, self.push(Node::Bitcast(x), to), self.number(0.into(), 0, to));
-                self.push(node, to)
+                let (bits, zero) = (self.push(Node::Bitcast(x), to), self.number(Number::Given(0.into()), to, false)?);
+                self.push(Node::Binary(BinaryOp::Xor, bits, zero), to)
             }
             _ => self.push(Node::Bitcast(x), to),
         })

@@ -3,6 +3,7 @@
 mod code;
 mod graph;
 mod methods;
+mod number;
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::{fmt, slice};
 
 pub(crate) use self::code::{Input, Root, compile_supplied};
 pub(crate) use self::graph::{Graph, Leaf, Source};
+pub(crate) use self::number::Number;
 use crate::kernels::numeric::UnaryOp;
 use crate::ops::elementwise::map::{allocating, writing};
 use crate::tensor::layout::Dims;
@@ -56,7 +58,7 @@ enum Kind {
     /// A value that the kernel of another family has at hand.
     Supplied(DType),
     Index(isize),
-    Number(Scalar),
+    Number(Number),
     Unary(UnaryOp, Expr),
     Activation(Activation, Expr),
     Binary(BinaryOp, Expr, Expr),
@@ -86,7 +88,7 @@ impl Expr {
             Kind::TooDeep => (None, MAX_NODES),
         };
         let float = match &kind {
-            Kind::Number(Scalar::Float(value)) => Some(*value),
+            Kind::Number(Number::Given(Scalar::Float(value))) => Some(*value),
             Kind::Unary(_, a) | Kind::Activation(_, a) | Kind::Broadcast(_, a) => a.0.float,
             Kind::Binary(_, a, b) | Kind::Where(_, a, b) => a.0.float.or(b.0.float),
             _ => None,
@@ -128,6 +130,10 @@ impl Expr {
 
     pub(crate) fn unary(&self, op: UnaryOp) -> Self {
         Self::new(Kind::Unary(op, self.clone()))
+    }
+
+    pub(crate) fn number(number: Number) -> Self {
+        Self::new(Kind::Number(number))
     }
 
     pub(crate) fn supplied(dtype: DType) -> Self {
@@ -189,7 +195,7 @@ macro_rules! numbers {
     ($($number:ty),*) => {$(
         impl From<$number> for Expr {
             fn from(number: $number) -> Self {
-                Self::new(Kind::Number(number.into()))
+                Self::number(Number::Given(number.into()))
             }
         }
     )*};

@@ -5,7 +5,7 @@ use cubecl::prelude::BufferArg;
 use super::Launch;
 use crate::kernels::io::{Access, Bound, Item, ReaderLaunch, VEC128_BYTES, WriterLaunch};
 use crate::ops::elementwise::copy;
-use crate::{DType, Result, Tensor};
+use crate::{Capabilities, DType, Result, Tensor};
 
 /// For aligned vectors of `bytes`. Vectors that are not aligned count as 0.
 fn vector_item(tensor: &Tensor, bytes: usize) -> Item {
@@ -25,9 +25,26 @@ pub(super) struct Slot {
     pub writes: bool,
     /// The kernel leaves some of the tensor as it was.
     keeps: bool,
+    /// The buffer ends within the window's last vector, so that is read in parts, each with a clamped index.
+    pub clamped: bool,
+}
+
+/// The bytes that a launch may reach from the start of a tensor's window.
+fn room(tensor: &Tensor, capabilities: &Capabilities) -> usize {
+    match (capabilities.unpadded, capabilities.narrow) {
+        (false, _) => tensor.room(),
+        (true, true) => tensor.window_len().max(tensor.stored_size()),
+        (true, false) => tensor.window_len().max(tensor.stored_size()).next_multiple_of(4),
+    }
 }
 
 impl Slot {
+    /// The items that a kernel may access. An empty tensor has a first.
+    pub fn len(&self, capabilities: &Capabilities) -> usize {
+        let size = self.item.size();
+        self.tensor.window_len().div_ceil(size).min(room(&self.tensor, capabilities) / size).max(1)
+    }
+
     pub fn argument(&self) -> BufferArg {
         // SAFETY: CubeCL takes a slice's length from the handle, and ignores this one.
         unsafe { BufferArg::from_raw_parts(self.tensor.bound_handle(), 0) }
@@ -54,7 +71,7 @@ impl Staged {
 impl Launch<'_> {
     /// Adds a slot, and gives its number.
     pub(super) fn add(&mut self, tensor: &Tensor, item: Item, writes: bool) -> usize {
-        self.slots.push(Slot { tensor: tensor.clone(), item, writes, keeps: false });
+        self.slots.push(Slot { tensor: tensor.clone(), item, writes, keeps: false, clamped: false });
         self.slots.len() - 1
     }
 
@@ -89,7 +106,12 @@ impl Launch<'_> {
             Access::Shifted => vector_item(x, 0),
             Access::Repeated | Access::Strided | Access::Partial(_) => self.scalar(x, size),
         };
-        ReaderLaunch { binding: self.bind(x, item, false), access, size }
+        let room = room(x, self.lead.capabilities());
+        let fits = |item: &Item| x.window_len().max(1).next_multiple_of(item.size()) <= room;
+        let narrower = [item, vector_item(x, size)].into_iter().find(fits).unwrap_or(self.scalar(x, size));
+        let number = self.add(x, narrower, false);
+        self.slots[number].clamped = narrower != item;
+        ReaderLaunch { binding: Bound::Buffer(narrower, number), access, size }
     }
 
     /// As [`reader_of`](Self::reader_of). Without a tensor, each element reads as its own offset.
@@ -128,7 +150,10 @@ impl Launch<'_> {
     /// written as scalars.
     pub fn writer_of(&mut self, out: &Tensor, size: usize, width: usize, scalars: bool) -> WriterLaunch {
         let capabilities = self.lead.capabilities();
-        let vectors = (width > 1 && width * size >= 4).then(|| vector_item(out, width * size));
+        // WebGPU binds no less than one item, even to a kernel that stores none.
+        let fits = vector_item(out, width * size).size() <= room(out, capabilities);
+        let vectors =
+            (width > 1 && width * size >= 4).then(|| vector_item(out, if fits { width * size } else { size }));
         let scalar = if size < 4 && !capabilities.narrow { Item::Atomic } else { self.scalar(out, size) };
         let (vectors, scalars) = match vectors {
             None => (Bound::Absent, self.bind(out, scalar, true)),

@@ -17,11 +17,12 @@ use cubecl_common::device::ServiceId;
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::indices::{Indexed, replace_indices};
 use super::{checked::Checks, failure};
 use crate::Client;
 use crate::kernels::{
     io::Item,
-    launch::{Kernel, KernelExpand, declare_update},
+    launch::{Kernel, KernelExpand, clamp_index, declare_update},
 };
 
 /// The comptime part of a slot.
@@ -29,6 +30,7 @@ use crate::kernels::{
 pub(super) struct Declaration {
     pub item: Item,
     pub updates: bool,
+    pub clamped: bool,
 }
 
 /// All that a kernel's code depends on. `A` is the comptime part of its arguments.
@@ -148,12 +150,20 @@ impl<K: Kernel + LaunchArg> CubeKernel for Specialised<K> {
         builder.runtime_properties(TargetProperties::clone(&self.properties.1));
 
         let mut bindings: Vec<_> = buffers.iter().map(|buffer| buffer.item.bind(None, &mut builder)).collect();
+        let lasts =
+            Vec::from_iter(buffers.iter().map(|buffer| buffer.clamped.then(|| usize::expand(&(), &mut builder))));
         let checks = checked.then(|| Checks::new(buffers.len(), &mut builder));
         let mut arguments = K::expand(arguments, &mut builder);
         for (binding, _) in bindings.iter_mut().zip(buffers).filter(|(_, buffer)| buffer.updates) {
             declare_update::expand(&builder.scope, binding);
         }
         arguments.__expand_run_method(&builder.scope);
+        if lasts.iter().any(Option::is_some) {
+            replace_indices(&builder.scope, |array, index| match array {
+                Indexed::Buffer(slot) => Some(clamp_index::expand(&builder.scope, index, lasts[slot]?)),
+                Indexed::Shared { .. } => None,
+            });
+        }
         if let Some(checks) = checks {
             checks.insert(&builder.scope);
         }

@@ -3,6 +3,7 @@
 //! | Rule | Where |
 //! |---|---|
 //! | A binding spans its tensor's bytes and little more, and none aliases another where the device forbids it | [`bind`] |
+//! | No kernel reads past the end of a buffer | [`bind`], [`indices`] |
 //! | A write never hides the failure of an earlier one beside it | [`failure`] |
 //! | Calls take effect in the program's order, whichever threads make them | [`order`] |
 //! | So do replays: a recording knows which buffers its launches use | [`uses`] |
@@ -14,6 +15,7 @@ mod args;
 mod bind;
 mod checked;
 pub(crate) mod failure;
+mod indices;
 mod kernel;
 pub(crate) mod order;
 #[cfg(feature = "testing")]
@@ -105,12 +107,12 @@ impl<'a> Launch<'a> {
         let mut declare = |slot: &Slot| {
             launcher.declare_io(if slot.writes { BufferIOAttr::ReadWrite } else { BufferIOAttr::ReadOnly });
             launcher.register_buffer(slot.argument(), slot.item.size());
-            Declaration { item: slot.item, updates: slot.updates() }
+            Declaration { item: slot.item, updates: slot.updates(), clamped: slot.clamped }
         };
         let buffers = self.slots.iter().map(&mut declare).collect();
-        if report.is_some() {
-            checked::register_lengths(&self.slots, &mut launcher);
-        }
+        let lasts = self.slots.iter().filter(|slot| slot.clamped).map(|slot| slot.len(capabilities) - 1);
+        let lengths = self.slots.iter().filter(|_| report.is_some()).map(|slot| slot.len(capabilities));
+        lasts.chain(lengths).for_each(|bound| usize::register(bound, &mut launcher));
         // The arguments only point to those buffers, and must not change what was declared of them.
         launcher.declare_io(BufferIOAttr::ReadOnly);
         let arguments = K::register(arguments, &mut launcher);

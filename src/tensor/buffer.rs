@@ -127,6 +127,21 @@ pub(crate) fn dtype_of(op: &'static str, elem: ElemType) -> Result<DType> {
 }
 
 impl Tensor {
+    /// All the bytes of a handle that stands for an application's memory.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn standing_for(client: &Client, handle: Handle) -> Result<Self> {
+        let context = Context::new(client, crate::Capabilities::of(client))?;
+        Ok(Self::of(context, Buffer::new(handle), DType::U8, Layout::contiguous(&[0])))
+    }
+
+    /// A view of the same allocation, whose buffer has only the bytes that it spans from byte `start`.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn part(&self, op: &'static str, start: u64, dtype: DType, layout: Layout) -> Result<Self> {
+        let handle = self.buffer.handle_of(start, start + (layout.end() * dtype.size()) as u64);
+        let buffer = Arc::new(Buffer { handle, allocation: Arc::clone(&self.buffer.allocation) });
+        Self { buffer, dtype, ..self.clone() }.checked_view(op, layout)
+    }
+
     /// A view of a CubeCL tensor, with no copy. `ElemType::Bool` stands for one byte an element.
     ///
     /// It counts as a write by this thread, in the order of the calls that use the buffer.

@@ -48,7 +48,12 @@ impl Tensor {
         self.len().max(self.window_len() / self.stored_size().min(4))
     }
 
-    /// The handle that binds the window, up to the end of its last `Vec128`. CubeCL pads every allocation that far.
+    /// The bytes from the window's start to the allocation's end. CubeCL pads its own to whole `Vec128`s.
+    pub(crate) fn room(&self) -> usize {
+        (self.buffer.handle.size() - self.window.start) as usize
+    }
+
+    /// The handle that binds the window, up to the end of its last `Vec128` or of the allocation.
     ///
     /// CubeCL binds by a handle's offsets, but records failures by its size, which here ends with the window.
     pub(crate) fn bound_handle(&self) -> Handle {
@@ -58,10 +63,11 @@ impl Tensor {
         handle.offset_start(self.window.start).offset_end(spare)
     }
 
-    /// The whole window as a list, whose last element may pass its end.
+    /// The whole window as a list. It grows to the end of its last element.
     pub(crate) fn window_as(&self, dtype: DType) -> Self {
         let layout = Layout::contiguous(&[self.window_len().div_ceil(dtype.size())]);
-        Self { dtype, converts: false, rewrite: None, ..self.with(layout) }
+        let window = self.window.start..self.window.start + (layout.len() * dtype.size()) as u64;
+        Self { dtype, window, converts: false, rewrite: None, ..self.with(layout) }
     }
 
     /// This view, of a `copy` of its window.

@@ -41,13 +41,7 @@ pub struct Sample {
 impl Evidence {
     /// Reads from dense results.
     pub async fn read(job: &Job, results: &[Tensor]) -> crate::Result<Self> {
-        let sort = match &job.op {
-            Op::Sort(sort) => Some(*sort),
-            Op::TopK(top) => Some(Sort { axis: top.axis, descending: top.largest, ..Sort::default() }),
-            _ => None,
-        };
-        let row = |sort: &Sort| job.views()[0].shape()[resolve(sort.axis, results[0].rank())];
-        Ok(match sort.filter(|sort| row(sort) > LONG_ROW) {
+        Ok(match long_sort(job) {
             Some(options) => {
                 Self::Sorted { options, values: download(&results[0]).await?, indices: download(&results[1]).await? }
             }
@@ -59,6 +53,22 @@ impl Evidence {
                 Self::Samples(samples)
             }
         })
+    }
+
+    /// Takes it from results that have been read whole.
+    pub fn of(job: &Job, results: Vec<Array>) -> Self {
+        let sample = |result: Array| {
+            let places =
+                runs(result.len()).into_iter().flat_map(|(start, step, len)| (start..).step_by(step).take(len));
+            let elements = places.map(|i| (i, result.bits(i))).collect();
+            Sample { dtype: result.dtype, shape: result.shape, elements }
+        };
+        match (long_sort(job), results) {
+            (Some(options), mut results) => {
+                Self::Sorted { options, values: results.remove(0), indices: results.remove(0) }
+            }
+            (None, results) => Self::Samples(results.into_iter().map(sample).collect()),
+        }
     }
 
     /// Fails on the first thing that is wrong.
@@ -79,6 +89,32 @@ impl Evidence {
     }
 }
 
+/// The options of a sort or a top-k of long rows.
+fn long_sort(job: &Job) -> Option<Sort> {
+    let sort = match &job.op {
+        Op::Sort(sort) => *sort,
+        Op::TopK(top) => Sort { axis: top.axis, descending: top.largest, ..Sort::default() },
+        _ => return None,
+    };
+    let x = &job.views()[0];
+    (x.shape()[resolve(sort.axis, x.shape().len())] > LONG_ROW).then_some(sort)
+}
+
+/// The start, the step and the length of each run that is sampled of `len` elements.
+fn runs(len: usize) -> Vec<(usize, usize, usize)> {
+    if len <= SMALL {
+        return vec![(0, 1, len)];
+    }
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(len as u64);
+    let combs = (0..COMBS).map(|_| {
+        // An odd step meets every element of a vector.
+        let step = rng.random_range(len / TEETH..2 * len / TEETH) | 1;
+        let start = rng.random_range(0..step);
+        (start, step, (len - start).div_ceil(step))
+    });
+    [(0, 1, END)].into_iter().chain(combs).chain([(len - END, 1, END)]).collect()
+}
+
 /// Samples on the device, through strided views: reading a whole result back would take longer than timing it.
 async fn sample(result: &Tensor) -> crate::Result<Sample> {
     let (dtype, shape, len) = (result.dtype(), result.shape().to_vec(), result.len());
@@ -87,23 +123,13 @@ async fn sample(result: &Tensor) -> crate::Result<Sample> {
         return Ok(Sample { dtype, shape, elements: (0..len).map(|i| (i, array.bits(i))).collect() });
     }
 
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(len as u64);
-    let mut runs = vec![(0, 1, END)];
-    for _ in 0..COMBS {
-        // An odd step meets every element of a vector.
-        let step = rng.random_range(len / TEETH..2 * len / TEETH) | 1;
-        let start = rng.random_range(0..step);
-        runs.push((start, step, (len - start).div_ceil(step)));
-    }
-    runs.push((len - END, 1, END));
-
     let row_major = Layout::contiguous(&shape).strides;
     let index = |position: usize| -> usize {
         let axes = shape.iter().zip(result.strides()).zip(&row_major);
         axes.map(|((extent, &stride), weight)| position / stride.max(1) % extent * weight).sum()
     };
     let mut elements = Vec::new();
-    for (start, step, taken) in runs {
+    for (start, step, taken) in runs(len) {
         let run = download(&crate::contiguous(&result.view([taken], [step], result.offset() + start)?)?).await?;
         elements.extend((0..taken).map(|i| (index(start + i * step), run.bits(i))));
     }

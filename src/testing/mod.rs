@@ -12,6 +12,8 @@ pub mod evidence;
 #[warn(missing_docs)]
 mod formula;
 pub mod fused;
+#[cfg(feature = "hosted")]
+pub mod hosted;
 pub mod job;
 pub mod op;
 #[warn(missing_docs)]

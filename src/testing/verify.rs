@@ -5,8 +5,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::case::{Case, Refused};
 use super::evidence::{self, Evidence};
 use super::job::{Job, POISON, download, is_unsupported};
-use super::{text::reason, workload::Workload};
-use crate::{Client, Error, Tensor};
+use super::{reference::Array, text::reason, workload::Workload};
+use crate::{Client, DType, Error, Tensor};
 
 /// How some checks ended.
 #[derive(Debug, Default)]
@@ -47,22 +47,45 @@ pub async fn workload(workload: &Workload, client: &Client) -> Result<()> {
 /// Checks a case file's answers, or its refusal.
 pub async fn case(case: &Case, client: &Client) -> Result<()> {
     if case.refused {
-        return match case.job.run(client) {
-            Ok(_) => bail!("the call succeeded, but must be refused"),
-            // None is a verdict on the arguments.
-            Err(error @ (Error::Device(_) | Error::OutOfBounds { .. } | Error::Unsupported { .. })) => {
-                Err(error.into())
-            }
-            Err(_) => Ok(()),
-        };
+        return expect_refusal(case.job.run(client));
     }
+    expect_answers(case)?;
+    let judge = async |results: &[Tensor]| {
+        expect_forms(case, results.iter().map(|result| (result.dtype(), result.shape())))?;
+        let mut arrays = Vec::new();
+        for result in results {
+            arrays.push(download(result).await?);
+        }
+        compare(case, &arrays)
+    };
+    in_both_forms(&case.job, client, judge).await
+}
+
+pub(super) fn expect_refusal<T>(outcome: crate::Result<T>) -> Result<()> {
+    match outcome {
+        Ok(_) => bail!("the call succeeded, but must be refused"),
+        // None is a verdict on the arguments.
+        Err(
+            error @ (Error::Device(_) | Error::Driver { .. } | Error::OutOfBounds { .. } | Error::Unsupported { .. }),
+        ) => Err(error.into()),
+        Err(_) => Ok(()),
+    }
+}
+
+pub(super) fn expect_answers(case: &Case) -> Result<()> {
     let names = case.job.op.signature().results;
     ensure!(!case.answers.is_empty(), "nothing to check: the file has no `expect.{}`", names[0]);
     for name in case.answers.keys() {
         ensure!(names.contains(&name.as_str()), "`expect.{name}` is of no result, expected {}", names.join(", "));
     }
+    Ok(())
+}
 
-    in_both_forms(&case.job, client, async |results| compare(case, results).await).await
+/// Call it before any reading, as a wild view can make a result huge.
+pub(super) fn expect_forms<'a>(case: &Case, results: impl Iterator<Item = (DType, &'a [usize])>) -> Result<()> {
+    case.job.op.signature().results.into_iter().zip(results).try_for_each(|(name, got)| {
+        case.answers.get(name).map_or(Ok(()), |want| evidence::form(name, got, (want.dtype, &want.shape)))
+    })
 }
 
 async fn in_both_forms(job: &Job, client: &Client, judge: impl AsyncFn(&[Tensor]) -> Result<()>) -> Result<()> {
@@ -86,12 +109,9 @@ fn poisoned(result: &Tensor) -> crate::Result<Tensor> {
     )
 }
 
-async fn compare(case: &Case, results: &[Tensor]) -> Result<()> {
-    for (&name, result) in case.job.op.signature().results.iter().zip(results) {
+pub(super) fn compare(case: &Case, results: &[Array]) -> Result<()> {
+    for (&name, got) in case.job.op.signature().results.iter().zip(results) {
         let Some(want) = case.answers.get(name) else { continue };
-        // Before any reading, as a wild view can make a result huge.
-        evidence::form(name, (result.dtype(), result.shape()), (want.dtype, &want.shape))?;
-        let got = download(result).await?;
         let wrong = |&i: &usize| !crate::reference::matches(want.dtype, got.bits(i), want.bits(i), case.tolerance);
         if let Some(first) = (0..want.len()).find(wrong) {
             let differing = (first..want.len()).filter(wrong).count();

@@ -9,6 +9,8 @@ mod failures;
 mod fused;
 mod fuzz;
 mod harness;
+#[cfg(feature = "hosted")]
+mod hosted;
 mod index;
 mod layout;
 mod map;

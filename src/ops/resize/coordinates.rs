@@ -205,6 +205,27 @@ impl Resize {
 
 impl CoordinateTransform for Interpolate {
     fn mapping(&self, op: &'static str, shape: &[usize]) -> Result<Mapping> {
+        let mut mapping = Mapping::unchanged(shape, self.picks());
+        for (axis, outputs) in self.resized(op, shape)?.into_iter().enumerate().skip(2) {
+            let scale = self.scale_factor.as_ref().map(|scales| scales[(axis - 2) % scales.len()]);
+            mapping.set(op, axis, self.filter(shape[axis], outputs, scale), 0..outputs)?;
+        }
+        Ok(mapping)
+    }
+}
+
+impl Interpolate {
+    /// The shape of the result for an input of this `shape`, as a caller needs it who allocates the output.
+    pub fn output_shape(&self, shape: &[usize]) -> Result<Vec<usize>> {
+        self.resized("interpolate", shape).map(Dims::into_vec)
+    }
+
+    fn picks(&self) -> bool {
+        matches!(self.mode, InterpolateMode::Nearest | InterpolateMode::NearestExact)
+    }
+
+    /// Checks the options, and gives the result's shape.
+    fn resized(&self, op: &'static str, shape: &[usize]) -> Result<Dims> {
         let (ranks, expected) = match self.mode {
             InterpolateMode::Linear => (3..=3, "[N, C, W] in linear mode"),
             InterpolateMode::Bilinear | InterpolateMode::Bicubic => (4..=4, "[N, C, H, W] in this mode"),
@@ -214,15 +235,14 @@ impl CoordinateTransform for Interpolate {
         if !ranks.contains(&shape.len()) {
             return Err(Error::Shape { op, name: "x", shape: shape.to_vec(), expected });
         }
-        let picks = matches!(self.mode, InterpolateMode::Nearest | InterpolateMode::NearestExact);
-        let filters = !picks && self.mode != InterpolateMode::Area;
+        let filters = !self.picks() && self.mode != InterpolateMode::Area;
         for (name, set) in [("align_corners", self.align_corners), ("antialias", self.antialias)] {
             expect_option(op, name, set, filters || !set, "false unless the mode is linear or cubic")?;
         }
         let fits = |len: usize| len == 1 || len == shape.len() - 2;
-        let mut mapping = Mapping::unchanged(shape, picks);
-        for (k, &inputs) in shape[2..].iter().enumerate() {
-            let (outputs, scale) = match (&self.size, &self.scale_factor) {
+        let mut resized = Dims::from_slice(shape);
+        for (k, extent) in resized[2..].iter_mut().enumerate() {
+            *extent = match (&self.size, &self.scale_factor) {
                 (Some(size), None) => {
                     expect_option(
                         op,
@@ -231,23 +251,20 @@ impl CoordinateTransform for Interpolate {
                         fits(size.len()),
                         "one extent, or one for each axis after N and C",
                     )?;
-                    (size[k % size.len()], None)
+                    size[k % size.len()]
                 }
                 (None, Some(scales)) => {
                     let valid = fits(scales.len()) && scales.iter().copied().all(is_scale);
                     let expected = "one positive number, or one for each axis after N and C";
                     expect_option(op, "scale_factor", scales, valid, expected)?;
-                    (scaled(inputs, scales[k % scales.len()]), Some(scales[k % scales.len()]))
+                    scaled(*extent, scales[k % scales.len()])
                 }
                 (size, _) => Err(Error::option(op, "size", size, "given in place of `scale_factor`, but not with it"))?,
             };
-            mapping.set(op, k + 2, self.filter(inputs, outputs, scale), 0..outputs)?;
         }
-        Ok(mapping)
+        Ok(resized)
     }
-}
 
-impl Interpolate {
     fn filter(&self, inputs: usize, outputs: usize, scale: Option<f64>) -> Filter {
         let zero = Exact::whole(0);
         let filter = |origin: Exact, step: Exact, shape: Shape| Filter::new(inputs, outputs, origin, step, shape);

@@ -39,6 +39,8 @@ pub enum Profile {
     Serial,
     /// It takes many cubes to fill the device, so work is split early.
     Parallel,
+    /// Each view ends its buffer, which no kernel may read past.
+    Unpadded,
 }
 
 impl Profile {
@@ -71,6 +73,7 @@ impl Profile {
             Self::FewCubes => can.max_cubes = 7,
             Self::Serial => tuning.parallelism = 1,
             Self::Parallel => tuning.parallelism = 1024,
+            Self::Unpadded => can.unpadded = true,
         }
         (can, tuning)
     }

@@ -1,0 +1,156 @@
+//! Hosted calls on an application's CUDA pointers, in its stream.
+
+mod device;
+mod nvrtc;
+mod pool;
+
+use std::ffi::{CString, c_void};
+use std::ops::Range;
+use std::sync::Mutex;
+
+use cubecl::prelude::KernelDefinition;
+use cudarc::driver::{result, sys};
+use smallvec::SmallVec;
+
+use self::{device::Device, pool::Pool};
+use super::program::Source;
+use super::{Backend, Call, Host, Limits, Memory, cannot, host::lock, recorder::Recorder};
+use crate::Result;
+
+/// The backend of a [`Host`] on a CUDA device. NVRTC compiles its kernels.
+pub struct Cuda {
+    modules: Mutex<Vec<sys::CUmodule>>,
+    pool: Pool,
+    device: Device,
+}
+
+// SAFETY: CUDA's handles may be used on any thread.
+unsafe impl Send for Cuda {}
+// SAFETY: and by several at once.
+unsafe impl Sync for Cuda {}
+
+/// Some bytes of a CUDA device's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pointer {
+    address: u64,
+    bytes: u64,
+}
+
+impl Pointer {
+    /// So many `bytes` from a `CUdeviceptr`. They must be there only by the time of [`Call::launch`].
+    pub fn new(address: u64, bytes: usize) -> Self {
+        Self { address, bytes: bytes as u64 }
+    }
+}
+
+impl Memory for Pointer {
+    type Space = ();
+
+    fn place(self) -> Result<((), Range<u64>)> {
+        // No address has its top bit set, and this leaves room to round one up.
+        let [start, end] = [self.address, self.address.saturating_add(self.bytes)].map(|at| at.min(1 << 63));
+        Ok(((), start..end))
+    }
+}
+
+/// A loaded kernel.
+#[derive(Clone, Copy)]
+pub struct Function {
+    handle: sys::CUfunction,
+    units: (u32, u32, u32),
+    shared_bytes: u32,
+}
+
+// SAFETY: as for `Cuda`.
+unsafe impl Send for Function {}
+// SAFETY: as for `Cuda`.
+unsafe impl Sync for Function {}
+
+impl Host<Cuda> {
+    /// A host on the device of this `ordinal`, in its primary context: the one that CUDA's runtime API, PyTorch and
+    /// candle use. Dropping it waits for the device, and unloads the kernels of any graph that captured its calls.
+    pub fn cuda(ordinal: usize, limits: Limits) -> Result<Self> {
+        let device = Device::open(ordinal)?;
+        let recorder = Recorder::new("cuda", device.properties()?)?;
+        let pool = Pool::new(&device, limits.scratch_bytes)?;
+        // CUDA's planes are as it says.
+        Self::new(Cuda { modules: Mutex::default(), pool, device }, recorder, limits, |_, _| Ok(true))
+    }
+
+    /// The bytes of scratch memory that it holds. CUDA gives back what is past the limit when a stream is waited for.
+    pub fn pooled_bytes(&self) -> u64 {
+        self.backend.pool.reserved_bytes()
+    }
+}
+
+impl Backend for Cuda {
+    type Memory<'a> = Pointer;
+    type Kernel = Function;
+    type Kept = ();
+
+    fn compile(&self, definition: KernelDefinition) -> Result<Function> {
+        let (settings, failed) = (&definition.settings, cannot("load a kernel"));
+        let units = (settings.cube_dim.x, settings.cube_dim.y, settings.cube_dim.z);
+        let name = CString::new(&*settings.kernel_name).map_err(cannot("name a kernel"))?;
+        let (cubin, shared_bytes) = nvrtc::compile(definition, self.device.architecture)?;
+        let _current = self.device.enter()?;
+        // SAFETY: the image is NVRTC's, and the handles are those that were just made.
+        unsafe {
+            let module = result::module::load_data(cubin.as_ptr().cast()).map_err(&failed)?;
+            lock(&self.modules).push(module);
+            let handle = result::module::get_function(module, name).map_err(&failed)?;
+            let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            result::function::set_function_attribute(handle, most_shared, shared_bytes as i32).map_err(&failed)?;
+            Ok(Function { handle, units, shared_bytes })
+        }
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        let Ok(_current) = self.device.enter() else { return };
+        // An error here is one that the application's own calls report too.
+        _ = result::ctx::synchronize();
+        // SAFETY: no launch is left that uses them.
+        lock(&self.modules).drain(..).for_each(|module| _ = unsafe { result::module::unload(module) });
+    }
+}
+
+impl Call<'_, Cuda> {
+    /// Queues the launches on `stream`, a `CUstream` or `cudaStream_t`. If that is being captured, they join its graph.
+    ///
+    /// # Safety
+    ///
+    /// - `stream` must be a live stream of the host's context, or one of CUDA's default ones.
+    /// - Each [`Pointer`] must lie within an allocation on the host's device, as from `cudaMalloc`, until the launches
+    ///   have run. Until then no other stream may write those bytes, or read the ones that the call writes.
+    /// - The host must outlive a graph that captured the launches.
+    pub unsafe fn launch(self, stream: *mut c_void) -> Result<()> {
+        let (backend, program, stream) = (&self.host.backend, &self.compiled.program, stream.cast());
+        let (words, own) = (self.words()?, self.own_scratch()?);
+        let _current = backend.device.enter()?;
+        let loan = match self.scratch_bytes() {
+            // SAFETY: the stream is live.
+            bytes @ 1.. if own.is_none() => Some(unsafe { backend.pool.lend(bytes, stream) }?),
+            _ => None,
+        };
+        let scratch = own.map(|((), start)| start).or(loan.as_ref().map(|loan| loan.address)).unwrap_or(0);
+        for (launch, function) in program.launches.iter().zip(&self.compiled.kernels) {
+            let addresses = SmallVec::<[u64; 12]>::from_iter(launch.bindings.iter().map(|binding| {
+                binding.bytes.start
+                    + match binding.source {
+                        Source::Region(region) => self.regions[region].base,
+                        Source::Block(block) => scratch + program.block_start(block),
+                    }
+            }));
+            // The words are one argument, which is passed by value.
+            let arguments = addresses.iter().map(std::ptr::from_ref).chain([words[launch.words.start..].as_ptr()]);
+            let mut arguments = SmallVec::<[*mut c_void; 13]>::from_iter(arguments.map(|at| at.cast_mut().cast()));
+            let Function { handle, units, shared_bytes } = *function;
+            // SAFETY: these are the arguments that the kernel was recorded with, on memory that lies alike.
+            unsafe { result::launch_kernel(handle, launch.cubes.into(), units, shared_bytes, stream, &mut arguments) }
+                .map_err(cannot("launch a kernel"))?;
+        }
+        Ok(())
+    }
+}
