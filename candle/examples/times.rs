@@ -37,9 +37,9 @@ fn row(name: &str, x: &Tensor, theirs: Call, ours: Call) -> Result<()> {
     Ok(())
 }
 
-/// The gradient of the sum of a function's results.
+/// The gradient of the sum of a function's results, which candle starts from ones.
 fn gradient(x: &Tensor, function: Call) -> Result<Tensor> {
-    Ok(function(x)?.sum_all()?.backward()?.remove(x).expect("x is a variable"))
+    Ok(function(x)?.backward()?.remove(x).expect("x is a variable"))
 }
 
 /// Sampling as candle's own `LogitsProcessor` does it: a softmax on the device, and the rest on the host.
@@ -87,7 +87,7 @@ fn main() -> Result<()> {
         let options = Interpolate::new(mode).size([256]);
         let ours = |x: &Tensor| cubeops_candle::interpolate(x, &options);
         row(&format!("{mode:?} 2× of {:?}", pictures.dims()), &pictures, theirs, &ours)?;
-        row("… with its sum's gradient", &pictures, &|x| gradient(x, theirs), &|x| gradient(x, &ours))?;
+        row("… with its gradient", &pictures, &|x| gradient(x, theirs), &|x| gradient(x, &ours))?;
     }
 
     let (uniform, options) = (Tensor::new(&[0.5f32], &device)?, Sampling { top_k: 50, ..Sampling::default() });

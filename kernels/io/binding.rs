@@ -40,6 +40,34 @@ pub enum Binding {
     /// bits.
     FloatVec128s(Box<[HalfFloats]>),
     FloatWords(Box<[f16]>),
+    Unpadded(Unpadded),
+}
+
+/// A buffer that ends within a word, bound as its whole words and as bytes. The door clamps the indices of both.
+#[derive(CubeType)]
+pub struct Unpadded {
+    words: Box<[u32]>,
+    bytes: Box<[u8]>,
+}
+
+#[cube]
+impl Unpadded {
+    /// A unit loads the last bytes once, however many words it reads.
+    fn word(&self, index: usize) -> u32 {
+        let whole = self.words.len();
+        select(index < whole, self.words[index], word_of_bytes(&self.bytes, whole, 3usize))
+    }
+}
+
+/// The first `count` bytes of the word at `index`.
+#[cube]
+fn word_of_bytes(bytes: &[u8], index: usize, #[comptime] count: usize) -> u32 {
+    let mut word = 0u32;
+    #[unroll]
+    for i in 0..count {
+        word |= u32::cast_from(bytes[4 * index + i]) << comptime!(8 * i as u32);
+    }
+    word
 }
 
 /// The variant of a [`Binding`], with the number of its buffer among the launch's.
@@ -50,6 +78,8 @@ pub enum Bound {
     Absent,
     Offsets,
     Buffer(Item, usize),
+    /// Its words, and in the next buffer its bytes.
+    Unpadded(usize),
 }
 
 /// The type that a kernel sees a buffer as.
@@ -106,6 +136,10 @@ impl LaunchArg for Binding {
             Bound::Absent => BindingExpand::Absent,
             Bound::Offsets => BindingExpand::Offsets,
             Bound::Buffer(item, number) => item.bind(Some(number), builder),
+            Bound::Unpadded(number) => BindingExpand::Unpadded(UnpaddedExpand {
+                words: <Box<[u32]>>::expand(&BufferCompilationArg { inplace: Some(number) }, builder),
+                bytes: <Box<[u8]>>::expand(&BufferCompilationArg { inplace: Some(number + 1) }, builder),
+            }),
         }
     }
 }
@@ -128,14 +162,8 @@ impl Binding {
             Binding::Atomics(buffer) => buffer[index].load(),
             Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),
             Binding::Halves(buffer) => u32::cast_from(buffer[2 * index]) | u32::cast_from(buffer[2 * index + 1]) << 16,
-            Binding::Bytes(buffer) => {
-                let mut word = 0u32;
-                #[unroll]
-                for i in 0..4usize {
-                    word |= u32::cast_from(buffer[4 * index + i]) << comptime!(8 * i as u32);
-                }
-                word
-            }
+            Binding::Bytes(buffer) => word_of_bytes(buffer, index, 4usize),
+            Binding::Unpadded(buffer) => buffer.word(index),
             Binding::Pairs(buffer) => {
                 let pair = buffer[index >> 1];
                 select(odd, pair.extract(1usize), pair.extract(0usize))

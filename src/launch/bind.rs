@@ -106,12 +106,28 @@ impl Launch<'_> {
             Access::Shifted => vector_item(x, 0),
             Access::Repeated | Access::Strided | Access::Partial(_) => self.scalar(x, size),
         };
-        let room = room(x, self.lead.capabilities());
-        let fits = |item: &Item| x.window_len().max(1).next_multiple_of(item.size()) <= room;
-        let narrower = [item, vector_item(x, size)].into_iter().find(fits).unwrap_or(self.scalar(x, size));
-        let number = self.add(x, narrower, false);
-        self.slots[number].clamped = narrower != item;
-        ReaderLaunch { binding: Bound::Buffer(narrower, number), access, size }
+        ReaderLaunch { binding: self.bind_input(x, item, size), access, size }
+    }
+
+    /// Binds an input as `item`s, or in smaller parts if the last of those would pass the end of its buffer.
+    fn bind_input(&mut self, x: &Tensor, item: Item, size: usize) -> Bound {
+        let (capabilities, first) = (self.lead.capabilities(), self.slots.len());
+        let fits = |item: Item| x.window_len().max(1).next_multiple_of(item.size()) <= room(x, capabilities);
+        if fits(item) {
+            return self.bind(x, item, false);
+        }
+        let bound = if fits(vector_item(x, size)) {
+            self.bind(x, vector_item(x, size), false)
+        } else if x.window_len() > 4 && first < capabilities.bindings() / 4 {
+            // No plan counts on this second binding, so it is taken only while there are plenty.
+            self.add(x, Item::Word, false);
+            self.add(x, Item::Byte, false);
+            Bound::Unpadded(first)
+        } else {
+            self.bind(x, self.scalar(x, size), false)
+        };
+        self.slots[first..].iter_mut().for_each(|slot| slot.clamped = true);
+        bound
     }
 
     /// As [`reader_of`](Self::reader_of). Without a tensor, each element reads as its own offset.
