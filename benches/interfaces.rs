@@ -114,7 +114,7 @@ fn hosted<A: Application>(job: &Job, application: &A) -> Result<[f64; 2]> {
     let calls = batch_size(plainly)?;
     let plain = micros(calls, plainly)?;
     let scratch = application.upload(&vec![0; staged.call()?.scratch_bytes() as usize]);
-    let call = |_| staged.call().map(|call| call.scratch(A::memory(&scratch)));
+    let call = |_| staged.call().map(|call| call.scratch(A::memory(&scratch), 0));
     let batched = micros(calls, |calls| Ok(application.time_batch((0..calls).map(call))?))?;
     Evidence::of(job, staged.read()?).judge(job)?;
     Ok([batched, plain])

@@ -43,6 +43,9 @@ pub enum Error {
     /// A hosted call asked for what only a client of CubeCL's has, or was given too little.
     #[error("a hosted call {reason}")]
     Hosted { reason: &'static str },
+    /// A view that a hosted call cannot take.
+    #[error("{cause} (in operand {index}, counted from 0, whose offset and strides count elements of its memory)")]
+    Operand { index: usize, cause: Box<Error> },
     /// The driver or the compiler of a host failed.
     #[error("cannot {action}: {cause}")]
     Driver { action: &'static str, cause: String },

@@ -61,7 +61,7 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// What a client says of its device.
-    pub(super) fn claimed(client: &Client) -> Self {
+    pub(crate) fn claimed(client: &Client) -> Self {
         let properties = client.properties();
         let (hardware, features) = (&properties.hardware, &properties.features);
         let has =

@@ -19,7 +19,7 @@ pub struct Call<'a, B: Backend> {
     pub(super) compiled: Arc<Compiled<B>>,
     pub(super) regions: Few<Region<Space<'a, B>>>,
     numbers: Few<Scalar>,
-    scratch: Option<B::Memory<'a>>,
+    scratch: Option<(B::Memory<'a>, u64)>,
 }
 
 impl<'a, B: Backend> Call<'a, B> {
@@ -38,22 +38,23 @@ impl<'a, B: Backend> Call<'a, B> {
         self.compiled.program.scratch_bytes()
     }
 
-    /// With scratch memory of the caller's, in place of the host's. It need not be zeroed, and must hold no operand.
-    pub fn scratch(self, memory: B::Memory<'a>) -> Self {
-        Self { scratch: Some(memory), ..self }
+    /// With scratch memory of the caller's, from byte `start` of `memory`, in place of the host's. It need not be zeroed,
+    /// and must hold no operand.
+    pub fn scratch(self, memory: B::Memory<'a>, start: u64) -> Self {
+        Self { scratch: Some((memory, start)), ..self }
     }
 
     /// Where the caller's scratch memory starts, if the call has any and needs it.
     pub(super) fn own_scratch(&self) -> Result<Option<(Space<'a, B>, u64)>> {
-        let Some(memory) = self.scratch.filter(|_| self.scratch_bytes() > 0) else { return Ok(None) };
-        let ((space, bytes), Host { alignment, aliasing, .. }) = (memory.place()?, self.host);
+        let Some((memory, start)) = self.scratch.filter(|_| self.scratch_bytes() > 0) else { return Ok(None) };
+        let ((space, bytes), alignment) = (memory.place()?, self.host.alignment);
+        let bytes = bytes.start.saturating_add(start).min(bytes.end)..bytes.end;
         let (has, needs) = (bytes.end - bytes.start, self.scratch_bytes());
         let short = format_args!("{has} bytes where {needs} are needed");
         expect_option(OP, "scratch", short, has >= needs, "as large as `scratch_bytes` says")?;
-        if !bytes.start.is_multiple_of(*alignment) {
-            return Err(Error::Misaligned { op: OP, bytes: bytes.start, alignment: *alignment });
-        }
-        if !aliasing {
+        let place = format_args!("at {:#x}, where the device binds multiples of {alignment}", bytes.start);
+        expect_option(OP, "scratch", place, bytes.start.is_multiple_of(alignment), "aligned")?;
+        if !self.host.capabilities().aliasing {
             return Err(Error::Hosted { reason: "takes no scratch memory under CubeCL's `exclusive-memory-only`" });
         }
         let meets = |region: &Region<_>| {

@@ -65,8 +65,8 @@ pub struct Host<B: Backend> {
     calls: Mutex<LruCache<Key, Arc<Compiled<B>>, RandomState>>,
     kernels: Mutex<HashMap<KernelId, Entry<B::Kernel>>>,
     pub(super) alignment: u64,
-    pub(super) aliasing: bool,
-    pub(super) recorder: Recorder,
+    capabilities: Capabilities,
+    recorder: Recorder,
     pub(super) backend: B,
 }
 
@@ -85,18 +85,19 @@ impl<B: Backend> Host<B> {
         let calls = NonZeroUsize::new(limits.calls).ok_or(Error::option("host", "calls", 0, "at least 1"))?;
         let mut cache = LruCache::unbounded_with_hasher(RandomState::default());
         cache.resize(calls);
-        let alignment = recorder.client().properties().memory.alignment;
-        let mut host =
-            Self { calls: Mutex::new(cache), kernels: Mutex::default(), alignment, aliasing: true, recorder, backend };
+        let (connection, alignment) = (recorder.connect()?, recorder.properties.memory.alignment);
+        let capabilities = Capabilities::claimed(&connection.client);
+        capabilities.expect_minimum()?;
+        let host =
+            Self { calls: Mutex::new(cache), kernels: Mutex::default(), alignment, capabilities, recorder, backend };
         // A probe that fails proves that planes are of no use.
-        let capabilities = Capabilities::proved(host.recorder.client(), |size, _| probe(&host, size).or(Ok(false)));
-        host.aliasing = capabilities.aliasing;
-        capabilities.expect_minimum().map(|()| host)
+        let capabilities = Capabilities::proved(&connection.client, |size, _| probe(&host, size).or(Ok(false)));
+        Ok(Self { capabilities, ..host })
     }
 
     /// What plans assume of the device.
-    pub fn capabilities(&self) -> Capabilities {
-        Capabilities::of(self.recorder.client())
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     /// The launches that `work` makes for these `operands` and `options`, compiled and ready to be queued.
@@ -134,18 +135,21 @@ impl<B: Backend> Host<B> {
         work: Work,
     ) -> Result<Call<'a, B>> {
         thread_local!(static KEY: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let (placement, mut key) = (Placement::new(views, self.alignment, self.aliasing)?, KEY.take());
+        let (placement, mut key) = (Placement::new(views, self.alignment, self.capabilities.aliasing)?, KEY.take());
         key.clear();
         key.extend_from_slice(bytemuck::bytes_of(&[function, type_name::<O>().as_ptr().addr()]));
         placement.describe(views, &mut key);
         ciborium::into_writer(&options, &mut key)
             .map_err(|error| Error::option(OP, "options", error, "serializable"))?;
+        // CBOR names the fields that are there, but writes `Some(None)` as `None`. Postcard does the reverse, and stops at
+        // what it cannot write.
+        _ = postcard::to_io(options, &mut key);
 
         let known = lock(&self.calls).get(&key[..]).cloned();
         let compiled = match known {
             Some(compiled) => compiled,
             None => {
-                let (program, kernels) = Program::record(&self.recorder, views, &placement, work)?;
+                let (program, kernels) = Program::record(&*self.recorder.connect()?, views, &placement, work)?;
                 let compiled = Arc::new(Compiled { program, kernels: self.compile(&kernels)?, kept: OnceLock::new() });
                 lock(&self.calls).put(key[..].into(), Arc::clone(&compiled));
                 compiled
@@ -168,7 +172,7 @@ impl<B: Backend> Host<B> {
             Ok(entry.clone().expect("it has been compiled"))
         };
         let is_new = |&which: &usize| {
-            entries[which].try_lock().is_ok_and(|entry| entry.is_none())
+            !entries[which].try_lock().is_ok_and(|entry| entry.is_some())
                 && !entries[..which].iter().any(|earlier| Arc::ptr_eq(earlier, &entries[which]))
         };
         thread::scope(|scope| {
@@ -188,7 +192,7 @@ impl<B: Backend> Host<B> {
 
 impl<B: Backend> fmt::Debug for Host<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (device, calls) = (&self.recorder.client().properties().identity.name, lock(&self.calls).len());
+        let (device, calls) = (&self.recorder.properties.identity.name, lock(&self.calls).len());
         f.debug_struct("Host").field("device", device).field("calls", &calls).finish_non_exhaustive()
     }
 }

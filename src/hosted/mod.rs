@@ -60,3 +60,8 @@ const OP: Text = "call";
 fn cannot<E: std::fmt::Display>(action: Text) -> impl Fn(E) -> Error {
     move |cause| Error::Driver { action, cause: cause.to_string() }
 }
+
+/// Says which operand an error is about.
+fn of_operand(index: usize) -> impl Fn(Error) -> Error {
+    move |cause| Error::Operand { index, cause: Box::new(cause) }
+}

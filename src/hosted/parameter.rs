@@ -7,8 +7,8 @@
 use std::cell::Cell;
 
 use super::OP;
-use crate::expr::Number;
 use crate::{DType, Error, Expr, Result, Scalar};
+use crate::{error::expect_option, expr::Number};
 
 thread_local! {
     /// While this thread records: whether marks are flipped, and whether any has been asked for.
@@ -42,9 +42,15 @@ impl Parameter {
 /// The word that a mark stands for.
 pub(super) fn resolve(mark: u32, numbers: &[Scalar]) -> Result<u32> {
     let [low, high, dtype, flags] = mark.to_le_bytes();
-    let reason = "uses a `hosted::number` that it was not given: pass it with `Call::numbers`";
-    let value = *numbers.get(usize::from(u16::from_le_bytes([low, high]))).ok_or(Error::Hosted { reason })?;
+    let (index, given) = (u16::from_le_bytes([low, high]), numbers.len());
+    let missing = format_args!("{given} values with none for `number({index})`");
+    expect_option(OP, "numbers", missing, usize::from(index) < given, "one for each: pass them with `Call::numbers`")?;
     let dtype = DType::ALL.into_iter().find(|&known| known as u8 == dtype).expect("a mark has a type");
+    let value = numbers[usize::from(index)];
+    // It may be a divisor, and whoever writes 255.0 there expects a fraction.
+    let (name, expected) =
+        (format_args!("{value} for `number({index})`"), "an integer beside integers: or `cast` those to a float");
+    expect_option(OP, "numbers", name, dtype.is_float() || matches!(value, Scalar::Int(_)), expected)?;
     Ok((Number::Given(value).bits(OP, dtype, flags & 2 != 0)? >> (32 * (flags & 1))) as u32)
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::of_operand;
 use super::view::{Memory, View};
 use crate::Result;
 use crate::kernels::io::VEC128_BYTES;
@@ -42,8 +43,8 @@ impl<S: Copy + Ord> Placement<S> {
             region.space == space && (!aliasing || (region.bytes.start < bytes.end && bytes.start < region.bytes.end))
         };
         let (mut regions, mut spans) = (Few::<Region<S>>::new(), Few::new());
-        for view in views {
-            let span = view.span()?;
+        for (index, view) in views.iter().enumerate() {
+            let span = view.span().map_err(of_operand(index))?;
             spans.push(span.as_ref().map(|span| (span.space, span.bytes.clone())));
             let Some(span) = span else { continue };
             let mut new = Region { space: span.space, base: 0, bytes: span.bytes, limit: span.limit };

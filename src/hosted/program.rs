@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use cubecl::prelude::{CubeCount, CubeKernel};
-use cubecl::server::Handle;
+use cubecl::server::{BufferBinding, Handle};
 use cubecl_environment::stream::StreamId;
 use cubecl_runtime::memory_management::ManagedMemoryId;
 
 use super::parameter::marking;
 use super::placement::Placement;
-use super::recorder::{Log, Recorder};
-use super::{OP, view::View};
+use super::recorder::{Connection, Log};
+use super::{OP, of_operand, view::View};
 use crate::tensor::layout::Layout;
 use crate::{Error, Result, Tensor};
 
@@ -51,12 +51,12 @@ type Recorded = (Program, Vec<Box<dyn CubeKernel>>);
 
 impl Program {
     pub fn record<M, S>(
-        recorder: &Recorder,
+        connection: &Connection,
         views: &[&View<M>],
         placement: &Placement<S>,
         work: Work,
     ) -> Result<Recorded> {
-        let once = || Self::record_once(recorder, views, placement, work);
+        let once = || Self::record_once(connection, views, placement, work);
         let (recorded, has_marks) = marking(false, once);
         let (mut program, kernels) = recorded?;
         if has_marks {
@@ -72,15 +72,15 @@ impl Program {
     }
 
     fn record_once<M, S>(
-        recorder: &Recorder,
+        connection: &Connection,
         views: &[&View<M>],
         placement: &Placement<S>,
         work: Work,
     ) -> Result<Recorded> {
-        let client = recorder.client();
+        let client = &connection.client;
         let stand_in = |size: u64| Handle::new(client.service_id(), StreamId::current(), size);
         let handles = Vec::from_iter(placement.regions.iter().map(|region| stand_in(region.size())));
-        let log = recorder.record(|| {
+        let log = connection.record(|client| {
             let regions = handles.iter().map(|handle| Tensor::standing_for(client, handle.clone()));
             let regions = regions.collect::<Result<Vec<_>>>()?;
             let operand = |(view, place): (&&View<M>, &Option<(usize, u64)>)| match *place {
@@ -89,8 +89,18 @@ impl Program {
                 }
                 None => Tensor::empty(client, view.dtype, &view.layout.shape),
             };
-            work(&views.iter().zip(&placement.operands).map(operand).collect::<Result<Vec<_>>>()?)
+            let operands = views.iter().zip(&placement.operands).map(operand).enumerate();
+            work(&operands.map(|(index, tensor)| tensor.map_err(of_operand(index))).collect::<Result<Vec<_>>>()?)
         })?;
+        let is_operand =
+            |buffer: &BufferBinding| handles.iter().any(|handle| handle.memory.descriptor().id == buffer.memory.id());
+        let writes = log.launches.iter().any(|launched| launched.arguments.buffers_written(None).any(is_operand));
+        // An output with no elements takes no launch.
+        if !writes && !log.launches.is_empty() && placement.operands.iter().all(Option::is_some) {
+            return Err(Error::Hosted {
+                reason: "wrote none of its operands: leave each result in one, with an `_into` form",
+            });
+        }
         Self::new(log, &handles, client.properties().memory.alignment as usize)
     }
 

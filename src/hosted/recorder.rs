@@ -2,14 +2,15 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::{thread, time::Duration};
 
 use cubecl::ir::{DeviceProperties, HardwareProperties, TargetProperties};
 use cubecl::prelude::{CubeCount, CubeKernel};
 use cubecl_common::bytes::Bytes;
 use cubecl_common::device::{DeviceId, DeviceService, ServerUtilitiesHandle, ServiceId};
 use cubecl_common::{device_handle::DeviceHandle, profile::ProfileDuration};
-use cubecl_environment::{backtrace::BackTrace, future::DynFut, stream::StreamId};
+use cubecl_environment::{backtrace::BackTrace, future::DynFut, stream::StreamId, time::Instant};
 use cubecl_runtime::memory_management::{
     ManagedMemoryHandle, ManagedMemoryId, MemoryAllocationMode, StreamMemoryReport,
 };
@@ -22,7 +23,7 @@ use cubecl_runtime::{dry_run::LaunchMode, logging::ServerLogger};
 use cubecl_server::allocator::ContiguousMemoryLayoutPolicy;
 use foldhash::HashMap;
 
-use super::cannot;
+use super::{cannot, host::lock};
 use crate::{Client, Error, Result};
 
 const NO_TRANSFERS: &str = "cannot upload, read or wait: pass such data as an operand, and read it with your own API";
@@ -47,15 +48,26 @@ struct Logs(Arc<Mutex<HashMap<StreamId, Log>>>);
 
 impl Logs {
     fn lock(&self) -> MutexGuard<'_, HashMap<StreamId, Log>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
 pub(super) struct Recorder {
-    client: ManuallyDrop<Client>,
+    /// That of the runtime whose plans are to be followed.
+    name: &'static str,
+    pub properties: Arc<DeviceProperties>,
+    connection: Mutex<Weak<Connection>>,
+}
+
+/// A client, which lingers for the next recordings. CubeCL's thread for it takes a tenth of a core even when idle.
+pub(super) struct Connection {
+    pub client: ManuallyDrop<Client>,
+    utilities: Arc<ServerUtilities>,
     captures: DeviceCaptures,
     logs: Logs,
 }
+
+const LINGER: Duration = Duration::from_secs(1);
 
 /// Limits that are all 0, for a backend to fill in those that plans and compilers read.
 pub(super) const NO_HARDWARE: HardwareProperties = HardwareProperties {
@@ -78,27 +90,42 @@ pub(super) const NO_HARDWARE: HardwareProperties = HardwareProperties {
 };
 
 impl Recorder {
-    /// `name` is that of the runtime whose plans are to be followed.
-    pub fn new(name: &'static str, properties: DeviceProperties) -> Result<Self> {
+    pub fn new(name: &'static str, properties: DeviceProperties) -> Self {
+        Self { name, properties: Arc::new(properties), connection: Mutex::default() }
+    }
+
+    pub fn connect(&self) -> Result<Arc<Connection>> {
         /// No runtime has so many kinds of device.
         const KIND: u16 = 0xc0b5;
         static COUNT: AtomicU16 = AtomicU16::new(0);
+        let mut latest = lock(&self.connection);
+        if let Some(connection) = latest.upgrade() {
+            return Ok(connection);
+        }
         let device = DeviceId { type_id: KIND, index_id: COUNT.fetch_add(1, Ordering::Relaxed) };
-        let layouts = ContiguousMemoryLayoutPolicy::new(properties.memory.alignment as usize);
         let (service, target) = (ServiceId::of::<Listener>(device), TargetProperties { mma: Default::default() });
-        let (utilities, captures) = ServerUtilities::init(service, name, properties, target, Arc::default(), layouts);
-        let logs = Logs::default();
-        let client = Client::try_init(device, Listener { utilities: Arc::new(utilities), logs: logs.clone() });
-        let client = client.map_err(|error| cannot("start a host")(format!("{error:?}")))?;
-        Ok(Self { client: ManuallyDrop::new(client), captures, logs })
+        let (properties, logs) = (DeviceProperties::clone(&self.properties), Logs::default());
+        let layouts = ContiguousMemoryLayoutPolicy::new(properties.memory.alignment as usize);
+        let (utilities, captures) =
+            ServerUtilities::init(service, self.name, properties, target, Arc::default(), layouts);
+        // Capabilities are remembered by the address of the properties.
+        let utilities = Arc::new(ServerUtilities { properties: Arc::clone(&self.properties), ..utilities });
+        let client = Client::try_init(device, Listener { utilities: Arc::clone(&utilities), logs: logs.clone() });
+        let client = ManuallyDrop::new(client.map_err(|error| cannot("start a recording")(format!("{error:?}")))?);
+        let connection = Arc::new(Connection { client, utilities, captures, logs });
+        *latest = Arc::downgrade(&connection);
+        let kept = Arc::clone(&connection);
+        let linger = move || {
+            thread::sleep(LINGER);
+            drop(kept);
+        };
+        thread::Builder::new().spawn(linger).map_err(cannot("start a thread")).map(|_| connection)
     }
+}
 
-    pub fn client(&self) -> &Client {
-        &self.client
-    }
-
-    /// Lists what `work` allocates and launches on the client. To the library, that is a graph's capture.
-    pub fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Log> {
+impl Connection {
+    /// Lists what `work` allocates and launches on a client, from whichever thread. To the library, that is a graph's capture.
+    pub fn record(&self, work: impl FnOnce(&Client) -> Result<()>) -> Result<Log> {
         struct Open<'a>(&'a Logs, StreamId);
         impl Drop for Open<'_> {
             fn drop(&mut self) {
@@ -109,7 +136,10 @@ impl Recorder {
         capture.prepare(stream)?;
         self.logs.lock().insert(stream, Log::default());
         let _open = Open(&self.logs, stream);
-        let outcome = stream.executes(work);
+        let mut client = Client::clone(&self.client);
+        // SAFETY: the stream has no memory that another could reuse.
+        unsafe { client.set_stream(stream) };
+        let outcome = stream.executes(|| work(&client));
         self.client.flush()?;
         match self.logs.lock().remove(&stream) {
             Some(log) if !log.transfers => outcome.map(|()| log),
@@ -118,13 +148,15 @@ impl Recorder {
     }
 }
 
-/// Ends CubeCL's thread for the client.
-impl Drop for Recorder {
+/// Ends CubeCL's thread, unless some tensor has outlived its recording, for which CubeCL would wait.
+impl Drop for Connection {
     fn drop(&mut self) {
-        let device = self.client.service_id().device;
         // SAFETY: nothing uses the field afterwards.
         unsafe { ManuallyDrop::drop(&mut self.client) };
-        DeviceHandle::<Listener>::shutdown(device);
+        // The server and CubeCL's registry hold two.
+        if Arc::strong_count(&self.utilities) <= 3 {
+            DeviceHandle::<Listener>::shutdown(self.utilities.service.device);
+        }
     }
 }
 
@@ -189,12 +221,14 @@ impl Server for Listener {
         self.refuse(stream)
     }
 
-    fn start_profile(&mut self, stream: StreamId) -> Result<ProfilingToken, ServerError> {
-        self.refuse(stream)
+    /// CubeCL's log may time each launch, and panics if it cannot.
+    fn start_profile(&mut self, _: StreamId) -> Result<ProfilingToken, ServerError> {
+        Ok(ProfilingToken { id: 0 })
     }
 
     fn end_profile(&mut self, _: StreamId, _: ProfilingToken) -> Result<ProfileDuration, ProfileError> {
-        Err(ProfileError::NotRegistered { backtrace: BackTrace::capture() })
+        let now = Instant::now();
+        Ok(ProfileDuration::new_system_time(now, now))
     }
 
     fn logger(&self) -> Arc<ServerLogger> {

@@ -86,7 +86,7 @@ impl<'a> Launch<'a> {
     ///
     /// # Safety
     ///
-    /// The kernel must end, and stay within its shared memory and within the `Vec128`s that hold its tensors.
+    /// The kernel must end, and stay within its shared memory and within those items of its bindings that hold its tensors.
     pub unsafe fn run<K: Kernel + LaunchArg>(mut self, grid: Grid, arguments: K::RuntimeArg) -> Result<()> {
         if grid.cubes == 0 || self.lead.is_placeholder() {
             return Ok(());

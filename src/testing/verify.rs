@@ -66,7 +66,11 @@ pub(super) fn expect_refusal<T>(outcome: crate::Result<T>) -> Result<()> {
         Ok(_) => bail!("the call succeeded, but must be refused"),
         // None is a verdict on the arguments.
         Err(
-            error @ (Error::Device(_) | Error::Driver { .. } | Error::OutOfBounds { .. } | Error::Unsupported { .. }),
+            error @ (Error::Device(_)
+            | Error::Driver { .. }
+            | Error::Hosted { .. }
+            | Error::OutOfBounds { .. }
+            | Error::Unsupported { .. }),
         ) => Err(error.into()),
         Err(_) => Ok(()),
     }

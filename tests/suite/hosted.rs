@@ -6,7 +6,7 @@ use std::{env, path::PathBuf};
 use cubeops::hosted::{Limits, View, number};
 use cubeops::testing::hosted::{Application, Memory, WgpuApplication, check_case, check_job};
 use cubeops::testing::{built_in, case::Case, job::POISON, verify::Tally};
-use cubeops::{DType::*, Element, Error, Expr, ReduceOp, Sort, Tensor, TopK};
+use cubeops::{DType::*, Element, Error, Expr, ReduceOp, Scalar, Sort, Tensor, TopK};
 use half::f16;
 use rayon::prelude::*;
 
@@ -182,7 +182,8 @@ fn key<A: Application>(application: &A) {
         (top, -0.0, None),
         (top, f64::NAN, None),
         (top, 1e-300, None),
-        (top, 0.0, Some(0)),
+        (top, 0.0, Some(None)),
+        (top, 0.0, Some(Some(0))),
         (top.axis(0), 0.0, None),
         (TopK::largest(3), 0.0, None),
         (TopK::smallest(2), 0.0, None),
@@ -221,16 +222,21 @@ fn numbers<A: Application>(application: &A) {
             number(3).eval_into(long)
         })
     };
-    for (values, total, place) in [([2.0, 1.0, 0.1, -5e12], 30.0, 0), ([-1.0, -1.0, 2.0, 7.0], 9.0, 2)] {
-        application.queue([call().map(|call| call.numbers(values))]).unwrap();
+    for (values, whole, total, place) in
+        [([2.0, 1.0, 0.1], -5_000_000_000_000i64, 30.0, 0), ([-1.0, -1.0, 2.0], 7, 9.0, 2)]
+    {
+        application.queue([call().map(|call| call.numbers(values).numbers([whole]))]).unwrap();
         assert_eq!(read::<f32, A>(application, &sum), [total]);
         assert_eq!(application.download(&equal), [0, 1, 2, 3].map(|i| u8::from(i == place)));
-        assert_eq!(read::<i64, A>(application, &long), [values[3] as i64]);
+        assert_eq!(read::<i64, A>(application, &long), [whole]);
     }
     assert_eq!(RUNS.load(Relaxed), 2, "it is recorded twice, to find the numbers");
-    let refusal = |values: &[f64]| application.queue([call().map(|call| call.numbers(values.to_vec()))]).unwrap_err();
-    assert!(matches!(refusal(&[1.0, 1.0, 1.0, 0.5]), Error::Scalar { dtype: I64, .. }));
-    assert!(refusal(&[1.0]).to_string().contains("Call::numbers"));
+    let refusal = |last: Option<Scalar>| {
+        application.queue([call().map(|call| call.numbers([1, 1, 1]).numbers(last))]).unwrap_err()
+    };
+    assert!(matches!(refusal(Some(u64::MAX.into())), Error::Scalar { dtype: I64, .. }));
+    assert!(refusal(Some(255.0.into())).to_string().contains("an integer beside integers"));
+    assert!(refusal(None).to_string().contains("none for `number(3)`"));
     assert_eq!(read::<f32, A>(application, &sum), [9.0], "a refused call launches nothing");
     let outside = (&crate::harness::blank(F32, &[1]) + number(0)).eval();
     assert!(matches!(outside, Err(Error::Expression { .. })));
@@ -258,20 +264,22 @@ fn through_scratch([x, out]: &[Tensor; 2], (): &()) -> cubeops::Result<()> {
 
 fn own_scratch<A: Application>(application: &A) {
     let (x, out) = (upload(application, 0..1024), poisoned(application, 4096));
-    let (short, scratch) = (poisoned(application, 4092), poisoned(application, 4100));
+    let (short, scratch) = (poisoned(application, 4092), poisoned(application, 256 + 4100));
     let views = [list::<A>(&x, I32, 1024), list::<A>(&out, I32, 1024)];
     let call = || application.host().call(views.each_ref(), &(), through_scratch).unwrap();
     assert_eq!(call().scratch_bytes(), 4096);
-    let with = |buffer| application.queue([Ok(call().scratch(A::memory(buffer)))]);
-    assert!(with(&short).unwrap_err().to_string().contains("4092 bytes where 4096 are needed"));
+    let with = |buffer, start| application.queue([Ok(call().scratch(A::memory(buffer), start))]);
+    assert!(with(&short, 0).unwrap_err().to_string().contains("4092 bytes where 4096 are needed"));
+    assert!(with(&scratch, 4).unwrap_err().to_string().contains("aligned"));
     if !application.host().capabilities().aliasing {
-        return assert!(matches!(with(&scratch), Err(Error::Hosted { .. })));
+        return assert!(matches!(with(&scratch, 0), Err(Error::Hosted { .. })));
     }
-    assert!(matches!(with(&x), Err(Error::Overlap { .. })));
-    with(&scratch).unwrap();
+    assert!(matches!(with(&x, 0), Err(Error::Overlap { .. })));
+    with(&scratch, 256).unwrap();
     assert_eq!(read::<i32, A>(application, &out), Vec::from_iter(0..1024));
     let used = read::<i32, A>(application, &scratch);
-    assert_eq!((used[1023], used[1024].to_le_bytes(), application.pooled_bytes()), (-1023, [POISON; 4], 0));
+    assert_eq!([used[63], used[64 + 1024]].map(i32::to_le_bytes), [[POISON; 4]; 2]);
+    assert_eq!((used[64 + 1023], application.pooled_bytes()), (-1023, 0));
 }
 
 /// Under CUDA the calls are recorded, compiled and given scratch memory while the stream is captured.
@@ -287,6 +295,21 @@ fn batches<A: Application>(application: &A) {
     });
     application.time_batch(calls).unwrap();
     assert!(read::<i32, A>(application, &out) == Vec::from_iter(6..50_007));
+}
+
+#[test]
+#[cfg(feature = "hosted-cuda")]
+#[ignore = "needs CUDA, and a process in which no other thread uses it"]
+fn hosted_first_call_within_a_global_capture() {
+    type A = cubeops::testing::hosted::CudaApplication;
+    let application = &A::open("cuda", Limits::default());
+    let x = upload(application, 0..1024);
+    let call = std::iter::once_with(|| {
+        application.host().call([&list::<A>(&x, I32, 1024)], &(), |[x], ()| ((x + 1).eval()? * 2).eval_into(x))
+    });
+    let graph = application.capture(true, call).unwrap();
+    (0..2).for_each(|_| graph.launch().unwrap());
+    assert_eq!(read::<i32, A>(application, &x), Vec::from_iter((0..1024).map(|i| 4 * i + 6)));
 }
 
 fn bounded<A: Application>(application: &A) {
@@ -320,6 +343,8 @@ fn misuse<A: Application>(application: &A) {
     assert!(refusal(View::new(A::memory(&buffer), I32, [1; 9]), |_, ()| Ok(())).contains("axes is past the limit"));
     assert!(refusal(x().strides([0]), |[x], ()| x.view([2], [1], 0).map(drop)).contains("is no view of 1 elements"));
     assert!(refusal(x(), |[x], ()| x.to_vec::<i32>().map(drop)).contains("cannot upload, read or wait"));
+    assert!(refusal(x().offset(1), |_, ()| Ok(())).contains("in operand 0"));
+    assert!(refusal(x(), |[x], ()| (x + 1).eval().map(drop)).contains("wrote none of its operands"));
     assert!(refusal(x(), |[x], ()| x.sync()).contains("cannot upload, read or wait"));
     assert!(refusal(x(), |[x], ()| Tensor::from_slice(x.client(), &[1], [1]).map(drop)).contains("cannot upload"));
     assert!(
@@ -330,7 +355,26 @@ fn misuse<A: Application>(application: &A) {
     let panics = || application.host().call([&view], &(), |_, ()| panic!("in the user's function")).map(drop);
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
     application.queue([application.host().call([&view], &(), |[x], ()| (x + 1).eval_into(x))]).unwrap();
-    assert_eq!(read::<i32, A>(application, &buffer), [2, 3]);
+    let elsewhere = application
+        .host()
+        .call([&view], &(), |[x], ()| std::thread::scope(|scope| scope.spawn(|| (x * 2).eval_into(x)).join().unwrap()));
+    application.queue([elsewhere]).unwrap();
+    assert_eq!(read::<i32, A>(application, &buffer), [4, 6]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs a process in which no other test starts threads"]
+fn hosted_idle_host_keeps_no_thread() {
+    let application = WgpuApplication::plain(&device_name());
+    let buffer = application.upload(&[0; 4]);
+    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    for round in 0..2 {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        let idle = threads();
+        drop(application.host().call([&View::new(&buffer, U32, [1])], &round, |_, _| Ok(())).unwrap());
+        assert_eq!(threads(), idle + 2, "a recording starts CubeCL's thread again, and the one that ends it");
+    }
 }
 
 #[test]

@@ -71,7 +71,7 @@ impl Host<Cuda> {
     /// candle use. Dropping it waits for the device, and unloads the kernels of any graph that captured its calls.
     pub fn cuda(ordinal: usize, limits: Limits) -> Result<Self> {
         let device = Device::open(ordinal)?;
-        let recorder = Recorder::new("cuda", device.properties()?)?;
+        let recorder = Recorder::new("cuda", device.properties()?);
         let pool = Pool::new(&device, limits.scratch_bytes)?;
         // CUDA's planes are as it says.
         Self::new(Cuda { modules: Mutex::default(), pool, device }, recorder, limits, |_, _| Ok(true))
@@ -96,6 +96,9 @@ impl Backend for Cuda {
         let _current = self.device.enter()?;
         // SAFETY: the image is NVRTC's, and the handles are those that were just made.
         unsafe {
+            // This thread is the kernel's own, and has no part in a capture that the application has begun.
+            let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode).result().map_err(&failed)?;
             let module = result::module::load_data(cubin.as_ptr().cast()).map_err(&failed)?;
             lock(&self.modules).push(module);
             let handle = result::module::get_function(module, name).map_err(&failed)?;
@@ -111,6 +114,7 @@ impl Drop for Cuda {
         let Ok(_current) = self.device.enter() else { return };
         // An error here is one that the application's own calls report too.
         _ = result::ctx::synchronize();
+        self.pool.free_kept();
         // SAFETY: no launch is left that uses them.
         lock(&self.modules).drain(..).for_each(|module| _ = unsafe { result::module::unload(module) });
     }

@@ -13,7 +13,7 @@ use crate::hosted::{cannot, host::lock};
 
 /// Allocating and freeing cost the host as much as a launch. So each thread keeps a block of this size for each stream.
 const SMALL: u64 = 1 << 20;
-/// The most such blocks.
+/// The most such blocks. Later streams allocate for each call.
 const MAX_KEPT: u64 = 64;
 
 pub(super) struct Pool {
@@ -95,15 +95,17 @@ impl Pool {
         };
         lend().map_err(cannot("allocate scratch memory"))
     }
+
+    /// Call it when the device is idle, and its context current.
+    pub fn free_kept(&mut self) {
+        // SAFETY: each is freed once.
+        lock(&self.kept).drain(..).for_each(|(.., address)| _ = unsafe { result::free_sync(address) });
+    }
 }
 
-/// The device is idle by then.
 impl Drop for Pool {
     fn drop(&mut self) {
-        // SAFETY: each is freed once.
-        unsafe {
-            lock(&self.kept).drain(..).for_each(|(.., address)| _ = result::free_sync(address));
-            _ = result::mem_pool::destroy(self.handle);
-        }
+        // SAFETY: it is destroyed once.
+        _ = unsafe { result::mem_pool::destroy(self.handle) };
     }
 }

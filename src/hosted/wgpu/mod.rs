@@ -7,7 +7,7 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use cubecl::prelude::{KernelDefinition, Visibility};
+use cubecl::prelude::{ExecutionMode, KernelDefinition, Visibility};
 use cubecl::{Compiler, WgpuCompilationOptions, future::block_on, wgpu::WgslCompiler};
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 use wgpu::{Buffer, BufferUsages, ErrorFilter};
@@ -41,7 +41,7 @@ impl Host<Wgpu> {
     /// A host on an application's device, which needs no more than wgpu's default limits. Kernels use whichever features
     /// it has. If those include subgroups, this waits once for a small kernel on `queue`, which proves their size.
     pub fn wgpu(device: &wgpu::Device, queue: &wgpu::Queue, limits: Limits) -> Result<Self> {
-        let recorder = Recorder::new("wgpu<hosted>", device::properties(device))?;
+        let recorder = Recorder::new("wgpu<hosted>", device::properties(device));
         let backend = Wgpu { device: device.clone(), pool: Mutex::default(), max_pooled: limits.scratch_bytes };
         Self::new(backend, recorder, limits, |host, size| device::has_planes_of(size, host, queue))
     }
@@ -65,6 +65,7 @@ impl Backend for Wgpu {
 
     fn compile(&self, definition: KernelDefinition) -> Result<Self::Kernel> {
         let (name, has_words) = (definition.settings.kernel_name.clone(), definition.info.has_info());
+        let force_loop_bounding = definition.settings.execution_mode != ExecutionMode::Unchecked;
         let supports_u64 = self.device.features().contains(wgpu::Features::SHADER_INT64);
         let shader = WgslCompiler.compile(definition, &WgpuCompilationOptions { supports_u64, ..Default::default() });
         let shader = shader.map_err(cannot("compile a kernel"))?;
@@ -82,8 +83,8 @@ impl Backend for Wgpu {
         }));
         let (label, source) = (Some(name.as_str()), wgpu::ShaderSource::Wgsl(shader.to_string().into()));
         self.checked("compile a kernel", |device| {
-            let checks = wgpu::ShaderRuntimeChecks::unchecked();
-            // SAFETY: the kernel was launched on the promise that it ends, and stays within its bindings.
+            let checks = wgpu::ShaderRuntimeChecks { force_loop_bounding, ..wgpu::ShaderRuntimeChecks::unchecked() };
+            // SAFETY: an unchecked launch promises to end and to stay within its bindings, and CubeCL bounds the others.
             let module =
                 unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
             let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
@@ -118,16 +119,22 @@ impl Wgpu {
     /// A buffer for each of some blocks. They stay in the pool as far as its limit allows.
     fn scratch(&self, blocks: &[u64]) -> Result<Vec<Buffer>> {
         let mut pool = lock(&self.pool);
-        let buffer = |(block, &size): (usize, &u64)| match pool.get(block).filter(|buffer| buffer.size() >= size) {
-            Some(buffer) => Ok(buffer.clone()),
-            None => self.checked("allocate scratch memory", |device| {
-                // With some to spare, so that sizes which creep up seldom allocate.
-                let size = size.next_multiple_of(size.next_power_of_two() / 8).min(device.limits().max_buffer_size);
-                let (label, usage) = (Some("cubeops scratch"), BufferUsages::STORAGE);
-                device.create_buffer(&wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false })
-            }),
-        };
-        let buffers = blocks.iter().enumerate().map(buffer).collect::<Result<Vec<_>>>()?;
+        // With some to spare, so that sizes which creep up seldom allocate.
+        let spared = |size: u64| size.next_multiple_of(size.next_power_of_two() / 8);
+        let held = |block: usize| pool.get(block).filter(|buffer| buffer.size() >= blocks[block]);
+        let sizes = (0..blocks.len()).map(|block| held(block).map_or(spared(blocks[block]), Buffer::size));
+        // Past the limit, buffers that are larger than need be make room for the others.
+        let has_room = sizes.sum::<u64>() <= self.max_pooled;
+        let buffer =
+            |block: usize| match held(block).filter(|buffer| has_room || buffer.size() <= spared(blocks[block])) {
+                Some(buffer) => Ok(buffer.clone()),
+                None => self.checked("allocate scratch memory", |device| {
+                    let size = spared(blocks[block]).min(device.limits().max_buffer_size);
+                    let (label, usage) = (Some("cubeops scratch"), BufferUsages::STORAGE);
+                    device.create_buffer(&wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false })
+                }),
+            };
+        let buffers = (0..blocks.len()).map(buffer).collect::<Result<Vec<_>>>()?;
         if total(&buffers) <= self.max_pooled {
             let replaced = buffers.len().min(pool.len());
             pool.splice(..replaced, buffers.iter().cloned());

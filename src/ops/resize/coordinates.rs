@@ -217,7 +217,10 @@ impl CoordinateTransform for Interpolate {
 impl Interpolate {
     /// The shape of the result for an input of this `shape`, as a caller needs it who allocates the output.
     pub fn output_shape(&self, shape: &[usize]) -> Result<Vec<usize>> {
-        self.resized("interpolate", shape).map(Dims::into_vec)
+        let (op, most) = ("interpolate", isize::MAX as u128 / 8);
+        let resized = self.resized(op, shape)?;
+        let elements = resized.iter().fold(1u128, |count, &extent| count.saturating_mul(extent.max(1) as u128));
+        expect_within(op, elements, "elements", most).map(|()| resized.into_vec())
     }
 
     fn picks(&self) -> bool {

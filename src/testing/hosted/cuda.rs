@@ -1,10 +1,10 @@
 //! An application on CUDA.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaContext, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaGraph, CudaStream, result};
 
 use super::Application;
 use crate::Result;
@@ -13,8 +13,6 @@ use crate::hosted::{Call, Cuda, Host, Limits, Pointer};
 pub struct CudaApplication {
     host: Host<Cuda>,
     stream: Arc<CudaStream>,
-    /// Held during a capture.
-    capturing: Mutex<Arc<CudaStream>>,
 }
 
 /// An allocation of its own, whose end compute-sanitizer knows to the byte.
@@ -33,8 +31,26 @@ impl Drop for Allocation {
 }
 
 fn launch<'a>(stream: &CudaStream, calls: impl IntoIterator<Item = Result<Call<'a, Cuda>>>) -> Result<()> {
-    // SAFETY: the calls are on `Allocation`s, which outlive their launches, and no two streams are busy with one.
+    // SAFETY: the calls are on `Allocation`s, which outlive their launches.
     calls.into_iter().try_for_each(|call| unsafe { call?.launch(stream.cu_stream().cast()) })
+}
+
+impl CudaApplication {
+    /// A graph of some calls. A `global` capture, which is PyTorch's default, also restricts what other threads may do.
+    pub fn capture<'a>(
+        &self,
+        global: bool,
+        calls: impl IntoIterator<Item = Result<Call<'a, Cuda>>>,
+    ) -> Result<CudaGraph> {
+        use CUstreamCaptureMode::*;
+        self.wait();
+        self.stream
+            .begin_capture(if global { CU_STREAM_CAPTURE_MODE_GLOBAL } else { CU_STREAM_CAPTURE_MODE_THREAD_LOCAL })
+            .unwrap();
+        let launched = launch(&self.stream, calls);
+        let graph = self.stream.end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        launched.map(|()| graph.unwrap().unwrap())
+    }
 }
 
 impl Application for CudaApplication {
@@ -43,7 +59,7 @@ impl Application for CudaApplication {
 
     fn open(_: &str, limits: Limits) -> Self {
         let (host, context) = (Host::cuda(0, limits).unwrap(), CudaContext::new(0).unwrap());
-        Self { host, stream: context.new_stream().unwrap(), capturing: Mutex::new(context.new_stream().unwrap()) }
+        Self { host, stream: context.new_stream().unwrap() }
     }
 
     fn host(&self) -> &Host<Cuda> {
@@ -86,18 +102,12 @@ impl Application for CudaApplication {
     }
 
     fn time_batch<'a>(&self, calls: impl IntoIterator<Item = Result<Call<'a, Cuda>>>) -> Result<Duration> {
-        self.wait();
-        let stream = self.capturing.lock().unwrap();
-        stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
-        let launched = launch(&stream, calls);
-        let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-        let graph = stream.end_capture(flags).unwrap().unwrap();
-        launched?;
+        let graph = self.capture(false, calls)?;
         graph.upload().unwrap();
-        stream.synchronize().unwrap();
+        self.wait();
         let started = Instant::now();
         graph.launch().unwrap();
-        stream.synchronize().unwrap();
+        self.wait();
         Ok(started.elapsed())
     }
 }
