@@ -52,7 +52,7 @@ def against(value: float, limit: float) -> str:
 
 def vulkan_limit(name: str, cuda_micros: float) -> float:
     """The most that Vulkan's time may be, over CUDA's. A job under 50 µs may take 6 µs more."""
-    if name in ("sort/flat-1m", "sort/flat-64m"):
+    if name in ("sort/flat-1m", "sort/flat-64m", "sort/m-edges-i64", "sort/m-splats-3m"):
         ratio = 1.4
     elif name.startswith(("sort/", "topk/", "scan/", "select/", "sample/")):
         ratio = 2
@@ -61,12 +61,11 @@ def vulkan_limit(name: str, cuda_micros: float) -> float:
     return round(ratio + 6 / cuda_micros, 2) if cuda_micros < 50 else ratio
 
 
-def workloads(folder: Path) -> str:
-    times = read(folder, "main", "pytorch", "cub", "flashinfer")
+def against_targets(times: Times) -> str:
     targets = json.loads(Path(__file__).with_name("targets.json").read_text())
     rows = []
-    for name, (limit, base) in targets.items():
-        entry = times[name]
+    for name in filter(times.__contains__, targets):
+        (limit, base), entry = targets[name], times[name]
         base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
         reached = against(entry[CUDA] / base_time, limit)
         vulkan = against(entry[VULKAN] / entry[CUDA], vulkan_limit(name, entry[CUDA]))
@@ -75,6 +74,24 @@ def workloads(folder: Path) -> str:
             + [f"{limit} × {base}", reached, vulkan]
         )
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS, "Target", "Reached", "Vulkan ÷ CUDA"], rows)
+
+
+def workloads(folder: Path) -> str:
+    return against_targets(read(folder, "main", "pytorch", "cub", "flashinfer"))
+
+
+def models(folder: Path) -> str:
+    return against_targets(read(folder, "models", "pytorch-models", "cub-models", "flashinfer-models"))
+
+
+def keys(folder: Path) -> str:
+    times, kinds = read(folder, "keys"), ["narrow", "bf16", "ties", "sorted"]
+    rows = []
+    for name in [name.removesuffix("-normal") for name in times if name.endswith("-normal")]:
+        normal = times[f"{name}-normal"][CUDA]
+        ratios = [against(times[f"{name}-{kind}"][CUDA] / normal, 1.3) for kind in kinds]
+        rows.append([f"`{name}`", figure(normal), *ratios])
+    return table(["Workload", "Normal keys", "From 1 to 1.001", "`bf16` values", "Many ties", "Sorted"], rows)
 
 
 def headlines(folder: Path) -> str:
@@ -126,7 +143,8 @@ def burn(folder: Path) -> str:
 
 def main() -> None:
     folder, *pages = map(Path, sys.argv[1:])
-    sections = {make.__name__: make for make in [headlines, workloads, calls, permutations, sort_sizes, burn, nearby]}
+    makers = [headlines, workloads, models, keys, calls, permutations, sort_sizes, burn, nearby]
+    sections = {make.__name__: make for make in makers}
 
     def remake(found: re.Match[str]) -> str:
         return f"<!-- {found[1]} -->\n{sections[found[1]](folder)}\n<!-- end -->"

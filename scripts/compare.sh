@@ -33,7 +33,11 @@ if [ "$step" != publish ]; then
     fi
     "$CUBEOPS" bench --device cuda --device vulkan --json "$results/main.json"
     "$CUBEOPS" bench random --permutations 100 --device cuda --json "$results/permutations.json"
-    for set in nearby sort-sizes; do
+    "$CUBEOPS" bench --workloads benches/models.json --device cuda --device vulkan --json "$results/models.json"
+    python3 benches/peers/cub.py --workloads benches/models.json --json "$results/cub-models.json"
+    python3 benches/peers/flashinfer.py --library "$FLASHINFER_PEER" --workloads benches/models.json --json "$results/flashinfer-models.json"
+    python3 benches/peers/pytorch.py --workloads benches/models.json --json "$results/pytorch-models.json"
+    for set in nearby sort-sizes keys; do
         "$CUBEOPS" bench --workloads "benches/$set.json" --device cuda --json "$results/$set.json"
     done
     python3 benches/peers/cub.py --json "$results/cub.json"

@@ -40,6 +40,8 @@ def random_tensor(spec: dict[str, Any]) -> Tensor:
         default = (0, 2) if dtype == torch.bool else (1, torch.iinfo(dtype).max)
         low, high = spec.get("range", default)
         data = torch.randint(low, high, stored, dtype=dtype, device="cuda")
+    if "rounded_to" in spec:
+        data = data.to(DTYPES[spec["rounded_to"]]).to(dtype)
     if spec.get("masked"):
         data[torch.rand_like(data, dtype=torch.float32) < spec["masked"]] = -torch.inf
     data = data.sort().values if spec.get("sorted") else data

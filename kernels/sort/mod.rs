@@ -13,7 +13,7 @@ pub mod striping;
 pub use self::bitonic::*;
 pub use self::packed::*;
 pub use self::pairs::*;
-pub use self::radix::{downsweep::*, upsweep::*, *};
+pub use self::radix::{downsweep::*, schedule::*, upsweep::*, *};
 pub use self::records::*;
 pub use self::remainder::RemaindersLaunch;
 pub use self::results::*;

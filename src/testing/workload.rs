@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::formula::scalar;
 use super::job::{Job, Layout, Operand};
 use super::op::Op;
-use super::reference::{self, Array, encode, to_f64};
+use super::reference::{self, Array, cast, encode, to_f64};
 use crate::tensor::layout::{self, count};
 use crate::{DType, Scalar, Sort};
 use anyhow::{Context, Result, ensure};
@@ -44,6 +44,8 @@ pub struct Input {
     /// The share of a float's elements that are -inf.
     #[serde(default)]
     pub masked: f64,
+    /// A float's values are rounded to those of this type.
+    pub rounded_to: Option<DType>,
 }
 
 fn bounds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<[Scalar; 2]>, D::Error> {
@@ -91,7 +93,7 @@ impl Workload {
 
 impl Input {
     pub fn dense(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.to_vec(), strides: None, range: None, sorted: false, masked: 0.0 }
+        Self { dtype, shape: shape.to_vec(), strides: None, range: None, sorted: false, masked: 0.0, rounded_to: None }
     }
 
     fn validate(&self) -> Result<()> {
@@ -100,6 +102,11 @@ impl Input {
         }
         ensure!((0.0..=1.0).contains(&self.masked), "`masked` is {}, but must be from 0 to 1", self.masked);
         ensure!(self.masked == 0.0 || self.dtype.is_float(), "`masked` needs a float type, not {}", self.dtype);
+        ensure!(
+            self.rounded_to.is_none() || self.dtype.is_float(),
+            "`rounded_to` needs a float type, not {}",
+            self.dtype
+        );
         if let Some([low, high]) = self.range {
             if self.dtype.is_float() {
                 let width = to_f64(high) - to_f64(low);
@@ -144,6 +151,7 @@ impl Input {
                     Some([low, high]) => Scalar::Float(rng.random_range(to_f64(low)..to_f64(high))),
                     None => Scalar::Float(rng.sample(StandardNormal)),
                 };
+                let value = self.rounded_to.map_or(value, |coarse| cast(coarse, value));
                 element.copy_from_slice(&encode(dtype, value).to_le_bytes()[..dtype.size()]);
             }
         });

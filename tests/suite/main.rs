@@ -5,6 +5,7 @@
 
 mod accuracy;
 mod binary;
+mod compiling;
 mod failures;
 mod fused;
 mod fuzz;

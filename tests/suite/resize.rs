@@ -183,8 +183,7 @@ fn pictures(
 ) {
     sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
         check_both_ways(t, (Op::Interpolate(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
-        t.expect(kernel);
-        t.expect("Tabulate");
+        t.expect(&format!("{kernel} {}", if options.mode == InterpolateMode::Nearest { "" } else { "Tabled" }));
     });
 }
 

@@ -103,7 +103,7 @@ fn check_kinds(t: &mut Trial, mut op: Op, dtype: DType, shape: &[usize]) {
 #[case::alone(Minimum, sort_by(Radix), U8, &[2, 300], "Downsweep Alone")]
 #[case::summed(Minimum, sort_by(Radix), U8, &[2, 9001], "Downsweep Summed")]
 #[case::scanned(Minimum, sort_by(Radix), U8, &[70_001], "Scan")]
-#[case::tournament(Minimum, top_k(2, Auto), U32, &[99, 64], "Tournament")]
+#[case::tournament(Serial, top_k(2, Auto), U32, &[99, 64], "Tournament")]
 #[case::threshold(Minimum, top_k(32, Auto), U32, &[9, 1024], "ThresholdSelect")]
 #[case::radix_select(Minimum, top_k(1, Auto), F32, &[2, 9001], "RadixSelect")]
 #[case::groups(Serial, top_k(9, Auto), F32, &[2, 9001], "CopyGroups")]
@@ -126,6 +126,34 @@ fn large_radix_tiles(#[values(Unrolled, Roomy)] profile: Profile) {
     sweep_as("radix tiles", &[profile], [(I64, 7001), (U32, 20_001)], |t, (dtype, len)| {
         check_kinds(t, top_k(len - 100, Radix), dtype, &[2, len]);
         t.expect(if t.capabilities.look_back { "Downsweep LookBack" } else { "Downsweep Summed" });
+    });
+}
+
+/// Each choice of the bytes in which keys differ. Under Onesweep the passes of the others are skipped.
+#[rstest]
+fn keys_that_share_digits(#[values(U32, F32, I64)] dtype: DType) {
+    as_each(("digits", dtype), &[Roomy], |t| {
+        let choices =
+            if dtype == I64 { vec![0, 1, 0x80, 0x07, 0x24, 0x9a, 0x1f, 0xfe, 0xff] } else { Vec::from_iter(0..16) };
+        for varying in choices {
+            let (mask, shared) =
+                (u64::from_le_bytes(std::array::from_fn(|byte| 0u8.wrapping_sub(varying >> byte & 1))), t.bits());
+            // The last key alone may be the one that differs.
+            let (len, rare) = (9001, t.one_in(3));
+            let keys =
+                Array::from_bits(
+                    dtype,
+                    &[len],
+                    |i| if rare && i + 1 < len { shared } else { shared ^ (t.bits() & mask) },
+                );
+            t.check_dense(&sort_by(Radix), &[&keys]);
+            t.expect(if t.capabilities.look_back { "Downsweep skips: true" } else { "Downsweep skips: false" });
+            let payload = Array::from_bits(U32, &[len], |i| i as u64);
+            let in_place =
+                Op::SortPairsInPlace(InPlace(cubeops::SortInPlace { algorithm: Radix, ..Default::default() }));
+            let operands = [&keys, &payload].map(|array| t.place(array, Placement::Dense));
+            t.check(&in_place, &operands);
+        }
     });
 }
 

@@ -2,6 +2,7 @@
 
 use cubecl::prelude::*;
 
+use super::schedule::{COUNTED_TILES, Schedule, VARYING};
 use super::{Config, Offsets, Segments, digit};
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
 
@@ -16,7 +17,7 @@ pub enum Tables {
     LookBack(Box<[Atomic<u32>]>, Box<[Atomic<u32>]>),
 }
 
-/// Moves every key, and its value, to its place by the digit of one `pass`. Without `values` that is the key's
+/// Moves every key, and its value, to its place by the digit of one pass. Without `values` that is the key's
 /// position.
 #[derive(CubeType, CubeLaunch)]
 pub struct Downsweep {
@@ -25,7 +26,7 @@ pub struct Downsweep {
     pub results: Results,
     pub tables: Tables,
     pub segments: Segments,
-    pub pass: usize,
+    pub schedule: Schedule,
     #[cube(comptime)]
     pub config: Config,
 }
@@ -44,24 +45,27 @@ impl Kernel for Downsweep {
             terminate!();
         }
 
-        let index = self.claim_segment(shifts.as_mut_slice());
+        let (index, pass) = self.claim_segment(shifts.as_mut_slice());
+        if config.skips && pass == config.passes() {
+            terminate!();
+        }
         let (row, segment) = self.segments.per_row.div_mod(index);
-        let mut starts = self.digit_starts(row, segment, scratch.as_mut_slice());
+        let mut starts = self.digit_starts(row, segment, pass, scratch.as_mut_slice());
         let end = min((segment + 1) * size, len);
         for tile in 0..self.tiles_in(end - segment * size) {
             let first = segment * size + tile * comptime!(config.tile());
             let stripes = self.stripes(row, first, end);
             let keys = stripes.load(&self.keys);
-            let marks = self.count_digits(&ranking, &keys, stripes);
+            let marks = self.count_digits(&ranking, &keys, stripes, pass);
             let counts = ranking.totals();
-            self.publish_counts(index, segment, &starts, &counts.totals);
+            self.publish_counts(self.state(index, pass), segment, &starts, &counts.totals);
             let firsts = ranking.scan(&counts, scratch.as_mut_slice());
             let ranks = self.stage_keys(&ranking, &keys, &marks, sorted.as_mut_slice());
             // The values take the registers that the keys have left, and arrive during the look-back.
             let values = self.load_values(stripes);
-            self.look_back(index, segment, &mut starts, &counts.totals);
+            self.look_back(self.state(index, pass), segment, &mut starts, &counts.totals);
             self.place_digits(&mut starts, &firsts, &counts.totals, shifts.as_mut_slice());
-            self.write_tile(row, end - first, &ranks, &values, sorted.as_mut_slice(), shifts.as_slice());
+            self.write_tile((row, end - first, pass), &ranks, &values, sorted.as_mut_slice(), shifts.as_slice());
         }
     }
 }
@@ -69,20 +73,26 @@ impl Kernel for Downsweep {
 /// The phases. The whole cube calls each. An array of counts or starts has those of this unit's digits.
 #[cube]
 impl Downsweep {
-    /// The number of this cube's segment, among those of all rows.
-    fn claim_segment(&self, scratch: &mut [u32]) -> usize {
+    /// The number of this cube's segment, among those of all rows, and its pass.
+    fn claim_segment(&self, scratch: &mut [u32]) -> (usize, usize) {
+        let passes = comptime!(self.config.passes());
         let mut index = CUBE_POS;
+        let mut pass = self.schedule.slot;
         #[comptime]
         if let Tables::LookBack(_states, totals) = &self.tables {
-            let counter = self.segments.rows * comptime!(self.config.passes() * DIGITS) + self.pass;
-            index = min(look_back::next_tile(totals, counter, scratch), self.segments.rows * self.segments.count - 1);
+            let counter = self.segments.rows * comptime!(passes * DIGITS) + self.schedule.counter();
+            let counted = look_back::next_tile(totals, counter, scratch);
+            index = min(counted % COUNTED_TILES, self.segments.rows * self.segments.count - 1);
+            if comptime!(self.config.skips) {
+                pass = self.schedule.pass(counted as u32 >> VARYING, passes);
+            }
         }
-        index
+        (index, pass)
     }
 
     /// Where in its row the segment's first key with each digit goes. Under a look-back only the first segment learns
     /// that.
-    fn digit_starts(&self, row: usize, segment: usize, scratch: &mut [u32]) -> Array<u32> {
+    fn digit_starts(&self, row: usize, segment: usize, pass: usize, scratch: &mut [u32]) -> Array<u32> {
         let config = comptime!(self.config);
         let digits = comptime!(config.ranking.digits());
         let own = UNIT_POS as usize * digits;
@@ -118,7 +128,7 @@ impl Downsweep {
                 if segment == 0 {
                     #[unroll]
                     for i in 0..digits {
-                        starts[i] = totals[self.state(row) + i].load();
+                        starts[i] = totals[self.state(row, pass) + i].load();
                     }
                     exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);
                 }
@@ -127,11 +137,10 @@ impl Downsweep {
         starts
     }
 
-    /// Where this unit's digits of this pass lie, in a look-back's table with an entry for each tile or row.
-    fn state(&self, entry: usize) -> usize {
+    /// Where this unit's digits of a pass lie, in a look-back's table with an entry for each tile or row.
+    fn state(&self, entry: usize, pass: usize) -> usize {
         let config = comptime!(self.config);
-        (entry * comptime!(config.passes()) + self.pass) * DIGITS
-            + UNIT_POS as usize * comptime!(config.ranking.digits())
+        (entry * comptime!(config.passes()) + pass) * DIGITS + UNIT_POS as usize * comptime!(config.ranking.digits())
     }
 
     fn tiles_in(&self, keys: usize) -> usize {
@@ -148,23 +157,29 @@ impl Downsweep {
     }
 
     /// Slots past the row's end take the last digit, and so the last ranks.
-    fn count_digits(&self, ranking: &RadixRank, keys: &Sequence<Array<u32>>, stripes: Stripes) -> Sequence<u32> {
+    fn count_digits(
+        &self,
+        ranking: &RadixRank,
+        keys: &Sequence<Array<u32>>,
+        stripes: Stripes,
+        pass: usize,
+    ) -> Sequence<u32> {
         let mut marks = Sequence::<u32>::new();
         ranking.clear();
         #[unroll]
         for i in 0..comptime!(self.config.items) {
-            let digit = digit(&keys[i], self.pass, comptime!(self.config.key));
+            let digit = digit(&keys[i], pass, comptime!(self.config.key));
             marks.push(ranking.count(select(stripes.column(i) < stripes.end, digit, 255u32)));
         }
         marks
     }
 
-    fn publish_counts(&self, index: usize, segment: usize, starts: &Array<u32>, counts: &Array<u32>) {
+    fn publish_counts(&self, state: usize, segment: usize, starts: &Array<u32>, counts: &Array<u32>) {
         #[comptime]
         if let Tables::LookBack(states, _totals) = &self.tables {
             #[unroll]
             for i in 0..comptime!(self.config.ranking.digits()) {
-                look_back::publish(states, self.state(index) + i, starts[i] + counts[i], segment == 0);
+                look_back::publish(states, state + i, starts[i] + counts[i], segment == 0);
             }
         }
     }
@@ -195,24 +210,27 @@ impl Downsweep {
         match &self.values {
             ComptimeOption::Some(values) => stripes.load(values),
             ComptimeOption::None => {
+                // Only a first launch has none, so this adds 0. It stops LLVM from keeping the keys' columns in registers
+                // until here, which would leave room for half as many cubes.
+                let first = stripes.first + self.schedule.is_first - 1;
                 let mut positions = Sequence::<Array<u32>>::new();
                 #[unroll]
                 for i in 0..comptime!(self.config.items) {
-                    positions.push(element(stripes.column(i) as u32, 0u32, 4usize));
+                    positions.push(element((first + comptime!(i * stripes.stride)) as u32, 0u32, 4usize));
                 }
                 positions
             }
         }
     }
 
-    fn look_back(&self, index: usize, segment: usize, starts: &mut Array<u32>, counts: &Array<u32>) {
+    fn look_back(&self, state: usize, segment: usize, starts: &mut Array<u32>, counts: &Array<u32>) {
         #[comptime]
         if let Tables::LookBack(states, _totals) = &self.tables {
             if segment != 0 {
                 #[unroll]
                 for i in 0..comptime!(self.config.ranking.digits()) {
                     let stride = comptime!(self.config.passes() * DIGITS);
-                    starts[i] = look_back::exclusive_prefix(states, self.state(index) + i, counts[i], segment, stride);
+                    starts[i] = look_back::exclusive_prefix(states, state + i, counts[i], segment, stride);
                 }
             }
         }
@@ -229,17 +247,18 @@ impl Downsweep {
         }
     }
 
-    /// Writes the first `len` ranks, with neighbouring units at neighbouring ones. It starts with a barrier.
+    /// Writes a `tile`, which has a row, a length and a pass, with neighbouring units at neighbouring ranks. It starts with a
+    /// barrier.
     fn write_tile(
         &mut self,
-        row: usize,
-        len: usize,
+        tile: (usize, usize, usize),
         ranks: &Sequence<usize>,
         values: &Sequence<Array<u32>>,
         sorted: &mut [u32],
         shifts: &[u32],
     ) {
         let config = comptime!(self.config);
+        let (row, len, pass) = tile;
         sync_cube();
         let mut columns = Sequence::<usize>::new();
         #[unroll]
@@ -250,7 +269,7 @@ impl Downsweep {
             for word in 0..config.key.stored {
                 key[word] = sorted[comptime!(word * config.tile()) + rank];
             }
-            let column = (shifts[digit(&key, self.pass, config.key) as usize] + rank as u32) as usize;
+            let column = (shifts[digit(&key, pass, config.key) as usize] + rank as u32) as usize;
             if rank < len && column < self.results.keep {
                 self.results.write_key(row, column, &key);
             }

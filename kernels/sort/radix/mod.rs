@@ -4,6 +4,7 @@
 //! that from counts made beforehand, or by looking back at the tiles before it (Onesweep).
 
 pub mod downsweep;
+pub mod schedule;
 pub mod upsweep;
 
 use cubecl::{prelude::*, std::FastDivmod};
@@ -32,6 +33,8 @@ pub struct Config {
     /// Keys that a unit holds.
     pub items: usize,
     pub has_values: bool,
+    /// Passes may be [skipped](schedule). It needs a look-back.
+    pub skips: bool,
 }
 
 impl Config {

@@ -1,5 +1,6 @@
 //! Counting digits, before the pass that moves the keys.
 
+use super::schedule::{VARYING, launches};
 use super::{Config, Offsets, Segments, digit};
 use crate::kernels::{collective::*, io::*, launch::*};
 use cubecl::prelude::*;
@@ -9,7 +10,8 @@ const ITEMS: usize = 8;
 
 /// Counts the digits of each segment for one `pass`, into `counts[row][segment]`.
 ///
-/// For a look-back it adds those of every pass to `totals[row][pass]`, and clears its tiles' states in `counts`.
+/// For a look-back it adds those of every pass to `totals[row][pass]`, notes after those which passes' digits vary, and
+/// clears its tiles' states in `counts`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Upsweep {
     pub keys: RowReader,
@@ -64,6 +66,19 @@ impl Kernel for Upsweep {
                     totals[row * passes * DIGITS + bin].fetch_add(histogram.get(bin));
                 }
                 ComptimeOption::None => counts[CUBE_POS * DIGITS + bin] = histogram.get(bin),
+            }
+        }
+        #[comptime]
+        if let ComptimeOption::Some(totals) = totals {
+            if config.skips && unit < comptime!(launches(passes)) {
+                let first_key = keys.read(row, 0usize);
+                let mut varying = 0u32;
+                #[unroll]
+                for p in 0..passes {
+                    let alike = histogram.get(p * DIGITS + digit(&first_key, p.runtime(), config.key) as usize);
+                    varying |= select(alike as usize == end - first, 0u32, comptime!(1u32 << (VARYING + p as u32)));
+                }
+                totals[segments.rows * passes * DIGITS + unit].fetch_or(varying);
             }
         }
         if look_back {

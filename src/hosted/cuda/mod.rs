@@ -1,6 +1,7 @@
 //! Hosted calls on an application's CUDA pointers, in its stream.
 
 mod device;
+mod function;
 mod nvrtc;
 mod pool;
 
@@ -12,7 +13,7 @@ use cubecl::prelude::KernelDefinition;
 use cudarc::driver::{result, sys};
 use smallvec::SmallVec;
 
-use self::{device::Device, pool::Pool};
+use self::{device::Device, function::Function, pool::Pool};
 use super::program::Source;
 use super::{Backend, Call, Host, Limits, Memory, cannot, host::lock, recorder::Recorder};
 use crate::Result;
@@ -53,19 +54,6 @@ impl Memory for Pointer {
     }
 }
 
-/// A loaded kernel.
-#[derive(Clone, Copy)]
-pub struct Function {
-    handle: sys::CUfunction,
-    units: (u32, u32, u32),
-    shared_bytes: u32,
-}
-
-// SAFETY: as for `Cuda`.
-unsafe impl Send for Function {}
-// SAFETY: as for `Cuda`.
-unsafe impl Sync for Function {}
-
 impl Host<Cuda> {
     /// A host on the device of this `ordinal`, in its primary context: the one that CUDA's runtime API, PyTorch and
     /// candle use. Dropping it waits for the device, and unloads the kernels of any graph that captured its calls.
@@ -92,20 +80,22 @@ impl Backend for Cuda {
         let (settings, failed) = (&definition.settings, cannot("load a kernel"));
         let units = (settings.cube_dim.x, settings.cube_dim.y, settings.cube_dim.z);
         let name = CString::new(&*settings.kernel_name).map_err(cannot("name a kernel"))?;
-        let (cubin, shared_bytes) = nvrtc::compile(definition, self.device.architecture)?;
+        let (source, shared_bytes) = nvrtc::translate(definition)?;
         let _current = self.device.enter()?;
-        // SAFETY: the image is NVRTC's, and the handles are those that were just made.
-        unsafe {
-            // This thread is the kernel's own, and has no part in a capture that the application has begun.
-            let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-            sys::cuThreadExchangeStreamCaptureMode(&mut mode).result().map_err(&failed)?;
-            let module = result::module::load_data(cubin.as_ptr().cast()).map_err(&failed)?;
-            lock(&self.modules).push(module);
-            let handle = result::module::get_function(module, name).map_err(&failed)?;
-            let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            result::function::set_function_attribute(handle, most_shared, shared_bytes as i32).map_err(&failed)?;
-            Ok(Function { handle, units, shared_bytes })
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: this thread is the kernel's own. It so takes no part in a capture that the application has begun.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.result().map_err(&failed)?;
+        let build = |source: &str| {
+            let cubin = nvrtc::compile(source, self.device.architecture)?;
+            Function::load(&cubin, &name, units, shared_bytes, &self.modules).map_err(&failed)
+        };
+        let (free, count) = (build(&source)?, units.0 * units.1 * units.2);
+        // NVRTC often takes a few registers more than the 64 with which 1,024 units fit, which costs up to a tenth.
+        if !(65..=80).contains(&free.registers()) || count > 512 {
+            return Ok(free);
         }
+        let bounded = build(&nvrtc::bounded(&source, count, (1024 / count).min(16)))?;
+        Ok(if bounded.is_better_than(&free) { bounded } else { free })
     }
 }
 

@@ -22,15 +22,24 @@ impl Drop for Program {
     }
 }
 
-/// A kernel's cubin, which loads far sooner than PTX would, and its bytes of shared memory.
-pub(super) fn compile(definition: KernelDefinition, architecture: u32) -> Result<(Vec<u8>, u32)> {
+/// A kernel's source, and its bytes of shared memory.
+pub(super) fn translate(definition: KernelDefinition) -> Result<(String, u32)> {
     let supports_features =
         CppSupportedFeatures { grid_constants: true, fast_math: true, dp4a: true, ..Default::default() };
     let options = CompilationOptions { supports_features, ..Default::default() };
     let kernel = CppCompiler::<cubecl_cpp::target::Cuda>::default().compile(definition, &options);
     let kernel = kernel.map_err(cannot("compile a kernel"))?;
-    let source = CString::new(kernel.to_string()).map_err(cannot("compile a kernel"))?;
+    Ok((kernel.to_string(), kernel.shared_memory_size as u32))
+}
 
+/// The source of a kernel of so many `units`, held to the registers that let so many `cubes` share a multiprocessor.
+pub(super) fn bounded(source: &str, units: u32, cubes: u32) -> String {
+    source.replace(&format!("__launch_bounds__({units})"), &format!("__launch_bounds__({units}, {cubes})"))
+}
+
+/// A cubin, which loads far sooner than PTX would.
+pub(super) fn compile(source: &str, architecture: u32) -> Result<Vec<u8>> {
+    let source = CString::new(source).map_err(cannot("compile a kernel"))?;
     let failed = cannot("compile a kernel");
     // cudarc panics where it finds no library.
     let created = catch_unwind(|| result::create_program(&source, None)).map_err(|_| cannot("load NVRTC")(ADVICE))?;
@@ -49,6 +58,6 @@ pub(super) fn compile(definition: KernelDefinition, architecture: u32) -> Result
         sys::nvrtcGetCUBINSize(program.0, &mut size).result().map_err(&failed)?;
         let mut cubin = vec![0u8; size];
         sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(&failed)?;
-        Ok((cubin, kernel.shared_memory_size as u32))
+        Ok(cubin)
     }
 }

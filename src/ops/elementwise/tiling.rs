@@ -29,12 +29,12 @@ pub(super) struct Tiling {
 }
 
 /// The axes along which an input moves, in its memory order, if reading it in the output's order would be slow.
-fn foreign_order(x: &View) -> Option<Dims> {
+fn foreign_order(x: &View, long_row: usize) -> Option<Dims> {
     let stride = |axis: usize| x.axes[axis].strides[OWN];
     let mut order: Dims = (0..x.axes.len()).filter(|&axis| stride(axis) > 0).collect();
     let in_order = order.is_sorted_by_key(|&axis| stride(axis));
     order.sort_by_key(|&axis| stride(axis));
-    let straight = order.first() == Some(&0) && x.axes[0].extent * x.size >= LONG_ROW;
+    let straight = order.first() == Some(&0) && x.axes[0].extent * x.size >= long_row;
     (x.is_free && !in_order && !straight && stride(0) > 0 && stride(order[0]) == 1).then_some(order)
 }
 
@@ -59,7 +59,10 @@ impl Tiling {
         if whole.out().axes[0].strides[OUT] != 1 || volume(&whole.out().axes) <= capabilities.units() {
             return None;
         }
-        let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x)?)));
+        // So few bytes stay in the cache, which serves two sectors as well as a long row. Small tiles then end sooner.
+        let is_small = volume(&whole.out().axes) * whole.out().size <= 32 * capabilities.units() * tuning.parallelism;
+        let long_row = if is_small { 64 } else { LONG_ROW };
+        let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x, long_row)?)));
         let (x, order) = foreign.max_by_key(|(x, _)| x.moved)?;
         let phase = |view: &View| view.offsets[OWN] * view.size % VEC128_BYTES;
         let is_twin =
@@ -73,7 +76,13 @@ impl Tiling {
         let units = if tuning.short_of_shared { 128 } else { capabilities.units() };
         let fits = |depth: &usize| 4 * copies * tile_words(*depth, units) <= capabilities.shared_bytes;
         // Four `Vec128`s a unit and their slack; twice that for 256-byte rows of halves, where there is room to spare.
-        let depth = if problem.size == 2 && !tuning.short_of_shared { 10 } else { 5 };
+        let depth = if is_small && !tuning.short_of_shared {
+            3
+        } else if problem.size == 2 && !tuning.short_of_shared {
+            10
+        } else {
+            5
+        };
         let room = units * (1..=depth).rev().find(fits)?;
         let choice = Choice { problem, order: &order, units, room };
         let mut tile = choice.squarest();

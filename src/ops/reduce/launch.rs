@@ -28,7 +28,8 @@ impl Reduction<'_> {
         let offsets = axis(0, written.into_iter().chain(self.operands.iter().map(|x| x.view.offset))).strides;
         let sizes = self.operands.iter().map(|x| x.dtype().size()).collect();
         let stored = self.operands[0].tensor.as_ref().map_or(4, |a| a.stored_size());
-        let problem = Problem { kept, reduced, batch, offsets, sizes, stored, reducer: self.reducer };
+        let problem =
+            Problem { kept, reduced, batch, offsets, sizes, stored, reducer: self.reducer, is_partial: false };
         Plan::new(problem, strategy, self.lead.capabilities(), self.lead.tuning())
     }
 
@@ -86,7 +87,9 @@ impl Reduction<'_> {
         };
 
         let in_groups = |extent: usize, size: usize| GroupedLaunch {
-            last_start: (!extent.is_multiple_of(size)).then(|| extent - size).into(),
+            last_start: (!extent.is_multiple_of(size) || (partition.is_general && size > 1))
+                .then(|| extent - size)
+                .into(),
             size,
         };
         let (batches, views) = (rows.extent.div_ceil(batch), problem.operands().end);

@@ -38,6 +38,8 @@ pub(super) struct Problem {
     /// Those of `a` in memory, which are less if the device converts it.
     pub stored: usize,
     pub reducer: Reducer,
+    /// `a` holds the partial states of an earlier launch.
+    pub is_partial: bool,
 }
 
 /// An axis with the strides of the first views. Those of the others are 0.
@@ -74,7 +76,16 @@ impl Problem {
         let reduced = Axes::from_slice(&[axis(chunks, [0, 0, states])]);
         let offsets = axis(0, [std::mem::take(&mut self.offsets[OUT]), self.offsets[SIDE]]).strides;
         let (stored, reducer) = (self.reducer.dtype.widened().size(), self.reducer);
-        Self { kept, reduced, batch: Axis::UNIT, offsets, sizes: [stored][..].into(), stored, reducer }
+        Self {
+            kept,
+            reduced,
+            batch: Axis::UNIT,
+            offsets,
+            sizes: [stored][..].into(),
+            stored,
+            reducer,
+            is_partial: true,
+        }
     }
 
     /// The outputs, or the partial states of a chunk.
@@ -149,6 +160,8 @@ pub(super) struct Partition {
     /// Steps in a chunk.
     pub chunk: usize,
     pub chunks: usize,
+    /// Its kernel makes no use of alignment, or of a length that vectors divide, and so serves any.
+    pub is_general: bool,
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
@@ -164,6 +177,47 @@ fn floor_power(value: usize) -> usize {
 
 impl Partition {
     fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
+        Self::small(problem, strategy, capabilities, tuning)
+            .unwrap_or_else(|| Self::fitted(problem, strategy, capabilities, tuning))
+    }
+
+    /// One of a few partitions, for work that leaves the device mostly idle. A launch then costs more than a close fit
+    /// would gain, and a stream of new lengths compiles few kernels.
+    fn small(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
+        let (reduced, widest, units) = (problem.reduced[0], VEC128_BYTES / problem.sizes[0], capabilities.units());
+        let is_plain = strategy == Strategy::Auto && problem.sizes.len() == 1 && problem.batch.extent == 1;
+        // Partial states lie by output. A few outputs waste little of a cache line.
+        let reads_well = reduced.strides[A] == 1 || problem.outputs() * volume(&problem.reduced) <= 64 * units;
+        let width = if reduced.strides[A] == 1 && reduced.extent >= widest && !problem.is_partial { widest } else { 1 };
+        let steps = grouped(&problem.reduced, width);
+        let step_count = volume(&steps);
+        let size = match step_count {
+            ..=16 if !problem.is_partial => 4,
+            ..=128 => 32,
+            _ => units,
+        };
+        let (unroll, least) = (if size == units { 2 } else { 4 }, step_count.div_ceil(problem.most_chunks()));
+        let chunk = if step_count <= 8 * units { step_count.max(1) } else { (size * unroll).max(least) };
+        let chunks = step_count.div_ceil(chunk).max(1);
+        let is_small = problem.outputs().saturating_mul(step_count.max(size)) <= tuning.parallelism * units / 2;
+        let group = ReductionGroup { units, stride: 1, size, plane: capabilities.plane };
+        let (items, stacked, batch, groups, is_general) = (1, false, 1, problem.kept.clone(), true);
+        (is_plain && reads_well && is_small && chunk <= size * MAX_STEPS).then_some(Self {
+            width,
+            items,
+            stacked,
+            batch,
+            unroll,
+            group,
+            groups,
+            steps,
+            chunk,
+            chunks,
+            is_general,
+        })
+    }
+
+    fn fitted(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let (kept, reduced) = (problem.kept[0], problem.reduced[0]);
         // A vector is a `Vec128` of the widest operand that moves along it.
         let inner = if reduced.strides[A] == 1 { reduced } else { kept };
@@ -239,7 +293,9 @@ impl Partition {
         // steps.
         let repeats = batch > 1 && across && kept.strides[B] == 0 && tuning.unrolls;
         let unroll = if repeats { (32 / width).clamp(2, 8) } else { unroll / floor_power(batch) };
-        let unroll = unroll.clamp(1, step_count.div_ceil(size).max(1));
+        // With little work, loading a step again costs less than a kernel for each number of them.
+        let own_steps = step_count.div_ceil(size).max(1);
+        let unroll = unroll.min(if little { own_steps.next_power_of_two().max(4) } else { own_steps }).max(1);
         // A group with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
@@ -261,7 +317,7 @@ impl Partition {
         let group =
             ReductionGroup { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
         let chunks = step_count.div_ceil(chunk).max(1);
-        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks }
+        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general: false }
     }
 
     fn read(&self, problem: &Problem, which: usize) -> Read {
@@ -274,7 +330,8 @@ impl Partition {
         let groups = if self.stacked { &problem.kept } else { &self.groups };
         let groups = groups.iter().chain([&problem.batch]).map(|axis| axis.pick([which]));
         let mut starts = groups.chain(self.steps.iter().map(|axis| axis.pick([which]))).filter(|axis| axis.extent > 1);
-        let aligned = (self.stacked || kept.extent.is_multiple_of(self.items))
+        let aligned = !self.is_general
+            && (self.stacked || kept.extent.is_multiple_of(self.items))
             && reduced.extent.is_multiple_of(self.width / self.items)
             && problem.offsets[which].is_multiple_of(width)
             && starts.all(|axis| axis.strides[0].is_multiple_of(width));
@@ -297,7 +354,16 @@ mod tests {
     fn problem(kept: &[Axis<VIEWS>], reduced: Axis<VIEWS>, batch: Axis<VIEWS>) -> Problem {
         let (kept, reduced) = (Axes::from_slice(kept), Axes::from_slice(&[reduced]));
         let reducer = Reducer { rule: Rule::Sum, dtype: DType::F32 };
-        Problem { kept, reduced, batch, offsets: [0; VIEWS], sizes: [4, 4][..].into(), stored: 4, reducer }
+        Problem {
+            kept,
+            reduced,
+            batch,
+            offsets: [0; VIEWS],
+            sizes: [4, 4][..].into(),
+            stored: 4,
+            reducer,
+            is_partial: false,
+        }
     }
 
     fn partition(problem: Problem, strategy: Strategy) -> Partition {

@@ -102,14 +102,17 @@ impl<'a> Pass<'a> {
         EpilogueLaunch { expression: expression.into(), operands: operands.collect(), format }
     }
 
-    /// The table of taps, which is empty if they are worked out where they are needed.
+    /// The table of taps. If they are worked out where they are needed, the input stands in, and is not read as one.
     fn table(&self) -> Result<Tensor> {
         let dims = &self.problem.dims;
-        let words = if self.problem.tabled { self.problem.bases[dims.len()] } else { 0 };
+        let words = self.problem.bases[dims.len()];
+        if !self.problem.tabled || words == 0 {
+            return Ok(self.x.clone());
+        }
         let table = self.x.allocate(self.op, DType::U32, &[words])?;
         let mut work = 0;
         let entries = (0..dims.len()).filter_map(|axis| {
-            let (filter, results) = (dims[axis].filter.filter(|_| words > 0)?, dims[axis].axis.extent);
+            let (filter, results) = (dims[axis].filter?, dims[axis].axis.extent);
             work = work.max(results * dims[axis].taps);
             let (filter, section) = (filter.args(self.problem.weights), self.section(axis));
             Some(EntryLaunch { filter, section, results, padded: self.is_padded() })

@@ -3,7 +3,7 @@
 use super::filter::Filter;
 use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len, words},
-    resize::{Config, OPERANDS, Packing, section_rows},
+    resize::{Config, OPERANDS, Packing, Shape, section_rows},
 };
 use crate::tensor::layout::{Axis, Layout, count, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
@@ -14,6 +14,8 @@ const WINDOW_TAPS: usize = 4;
 const MAX_WEIGHTS: usize = 48;
 /// The most lines of a patch that one unit resizes together, with the same weights.
 const ROWS_AT_ONCE: usize = 4;
+/// Taps that are loaded at once by a kernel that serves any number.
+const GENERAL_UNROLL: usize = 4;
 /// Channels inside a resized axis fill whole vectors, and coalesce by themselves, from this many bytes on.
 const WIDE_CHANNELS: usize = 64;
 
@@ -56,7 +58,7 @@ pub(super) struct Problem<'a> {
     pub sizes: [usize; 2],
     /// Elements are copied, not computed.
     pub picks: bool,
-    /// The taps are in a table, which only the direct kernel can do without.
+    /// The taps are in a table, which a sliding window needs for weights, and the separable kernel always.
     pub tabled: bool,
     /// Where each axis's section starts in the table, and then its length.
     pub bases: Vec<usize>,
@@ -138,14 +140,20 @@ impl<'a> Problem<'a> {
     /// The problem that `in_order_of` a view gives, and its plan.
     pub fn plan(in_order_of: impl Fn(usize) -> Self, capabilities: &Capabilities, tuning: Tuning) -> (Self, Plan) {
         let problem = in_order_of(1);
-        let quick = problem.tabled && !problem.dims.iter().any(|dim| dim.filter.is_some_and(Filter::is_reversed));
-        if quick {
+        let filters = || problem.dims.iter().filter_map(|dim| dim.filter);
+        if problem.tabled && !filters().any(Filter::is_reversed) {
             if let Some(plan) = problem.sliding_window(capabilities, tuning) {
-                return (problem, plan);
+                // Working a place out spares the table's launch. A rounded one costs a unit no more than loading it.
+                let is_quick = filters().all(|filter| filter.shape == Shape::PickRounded)
+                    || extent(&problem.dims) <= 8 * tuning.parallelism * capabilities.units();
+                return (Self { tabled: !(problem.picks && is_quick), ..problem }, plan);
             }
             // This kernel reads whole lines and writes scalars, so it follows the input.
-            let problem = in_order_of(0);
+            let mut problem = in_order_of(0);
             if let Some(plan) = problem.separable(capabilities, tuning) {
+                if problem.is_small(tuning) {
+                    problem.dims.iter_mut().for_each(|dim| dim.unroll = GENERAL_UNROLL);
+                }
                 return (problem, plan);
             }
         }
@@ -172,6 +180,11 @@ impl<'a> Problem<'a> {
         Plan::Direct { width, access: if self.is_aligned(0, 1, width) { Access::Aligned } else { Access::Shifted } }
     }
 
+    /// Whether the output has no more elements than the device has units.
+    fn is_small(&self, tuning: Tuning) -> bool {
+        extent(&self.dims) <= 256 * tuning.parallelism
+    }
+
     fn resized(&self) -> Vec<usize> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
     }
@@ -189,8 +202,16 @@ impl<'a> Problem<'a> {
         }
         let line = &self.dims[..along];
         let dense = (0..along).all(|axis| line[axis].axis.strides[1] == extent(&line[..axis]));
-        // Sixteen items' taps would not fit in registers.
-        let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks { 16 } else { 8 });
+        // Sixteen items' taps would not fit in registers. Work that fills the device only once ends sooner with fewer items
+        // a unit, and with strips that leave half of it idle.
+        let is_brief = extent(&self.dims) <= 32 * tuning.parallelism * capabilities.units() && !self.picks;
+        let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks {
+            16
+        } else if is_brief {
+            4
+        } else {
+            8
+        });
         let packs = |items: &usize| dense && extent(line).is_multiple_of(*items) && self.is_aligned(1, along, *items);
         // Without narrow stores even a word of items beats scalars.
         let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
@@ -237,9 +258,11 @@ impl<'a> Problem<'a> {
             _ => 32,
         };
         let wanted = if tuning.free_arguments { wanted } else { (4 * wanted).min(32) };
-        let lines = extent(&self.dims) / items / (2 * tuning.parallelism * capabilities.units());
+        let filling = tuning.parallelism * capabilities.units();
+        let (units, fewest) = if is_brief { (filling / 2, 2) } else { (2 * filling, 4) };
+        let lines = extent(&self.dims) / items / units;
         let results = self.dims[along].axis.extent;
-        let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(4))));
+        let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(fewest))));
         Some(Plan::SlidingWindow { along, strip, width, config })
     }
 
@@ -257,7 +280,10 @@ impl<'a> Problem<'a> {
             return None;
         }
         let widest = VEC128_BYTES / self.sizes[0];
-        let width = if self.is_aligned(0, line + 1, widest) { widest } else { 1 };
+        // One picture is soon done, and the next has another size: they share a kernel, whatever their taps.
+        let is_general = self.is_small(tuning);
+        let mut widths = halvings(widest).take(if is_general { 1 } else { 2 });
+        let width = widths.find(|&width| self.is_aligned(0, line + 1, width)).unwrap_or(1);
         let value = self.sizes[0].max(4);
         // Larger patches idle fewer units, if enough of them are left to fill the device.
         let (lines, filter) = (extent(&self.dims[line + 1..]), dim.filter?);
@@ -266,7 +292,7 @@ impl<'a> Problem<'a> {
         // lose by a smaller patch.
         let preferred = match tuning.short_of_shared {
             true if self.sizes[0] == 1 => 15 << 10,
-            false if is_large => 32 << 10,
+            false if is_large && !is_general => 32 << 10,
             _ => 16 << 10,
         };
         let capacity = [preferred, 8 << 10]
@@ -289,7 +315,7 @@ impl<'a> Problem<'a> {
         // As many lines as leave a quarter of the units some work.
         let together =
             1 << (4 * rows * columns * channels / capabilities.units()).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
-        let unroll = rounds(dim.taps, 6);
+        let (together, unroll) = if is_general { (2, GENERAL_UNROLL) } else { (together, rounds(dim.taps, 6)) };
         Some(Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll })
     }
 }

@@ -70,7 +70,7 @@ pub fn sort_pairs_in_place(
         keep: keys.len(),
     };
     let job = Job { op, lead: keys.clone(), keys: keys.clone(), key, counter, outputs };
-    let plan = plan(&job, options.algorithm, false);
+    let plan = plan(&job, options.algorithm);
     match &plan.step {
         // Its first pass reads all the pairs, and every second one brings them back.
         Step::Radix(radix) if radix.moves_payload && radix.config.passes() % 2 == 0 => plan.launch(&job),
@@ -160,9 +160,9 @@ fn count(counter: Option<&Tensor>, at: usize, written: &[&Tensor]) -> Result<Opt
     counter.map(|counter| apart(&counter.with(as_list(counter).layout.narrow(0, at, 1)), written)).transpose()
 }
 
-/// For a job of one row with a payload. `is_scratch` says that both are copies.
-fn plan(job: &Job, algorithm: Algorithm, is_scratch: bool) -> Plan {
-    let source = |x: &Tensor| Source { size: x.dtype.size(), is_scratch };
+/// For a job of one row with a payload. Both are copies, or are where the results go.
+fn plan(job: &Job, algorithm: Algorithm) -> Plan {
+    let source = |x: &Tensor| Source { size: x.dtype.size(), is_scratch: true };
     let payload = job.outputs.payload.as_ref().map(source);
     Plan::new(Problem {
         key: job.key,
@@ -201,5 +201,5 @@ fn sort_copies(mut job: Job, stored: DType, look_up: Option<LookUpLaunch>, algor
     // SAFETY: the count is clamped to the list, and an index is compared with the number of keys before it is used.
     unsafe { launch.run::<CopyPairs>(grid, arguments) }?;
     job.outputs.payload = Some(copied);
-    plan(&job, algorithm, true).launch(&job)
+    plan(&job, algorithm).launch(&job)
 }

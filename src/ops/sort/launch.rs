@@ -105,28 +105,35 @@ impl Radix {
             if self.moves_payload { (outputs.payload.clone(), None) } else { (None, outputs.payload.clone()) };
         let key_buffers = resolve(job, self.keys, Some(&job.keys), outputs.keys.as_ref())?;
         let value_buffers = resolve(job, self.values, values.as_ref(), outputs.values.as_ref())?;
+        let between = |pass: usize| {
+            let [keys, values] = [&key_buffers, &value_buffers].map(|buffers| buffers[pass % 2].clone());
+            Outputs { keys, values, payload: None, keep: job.len() }
+        };
         let mut keys = job.keys.clone();
-        for pass in 0..last {
-            let [to_keys, to_values] = [&key_buffers, &value_buffers].map(|buffers| buffers[pass % 2].clone());
-            let to = Outputs { keys: to_keys, values: to_values, payload: None, keep: job.len() };
-            self.pass(job, pass, tables.as_ref(), (&keys, values.as_ref()), &to)?;
-            (keys, values) = (to.keys.expect("a pass has a place for its keys"), to.values);
+        for pass in 0..=last {
+            if let Some(tables) = tables.as_ref().filter(|_| pass == 0 || self.config.offsets != Offsets::LookBack) {
+                self.count(job, pass, &keys, tables)?;
+            }
+            let to = if pass == last { Outputs { payload: payload.clone(), ..outputs.clone() } } else { between(pass) };
+            self.pass(job, (pass, pass == 0), tables.as_ref(), (&keys, values.as_ref()), &to)?;
+            if pass == 0 && self.has_spare {
+                self.pass(job, (1, true), tables.as_ref(), (&keys, values.as_ref()), &between(1))?;
+            }
+            (keys, values) = (to.keys.unwrap_or(keys), to.values);
         }
-        self.pass(job, last, tables.as_ref(), (&keys, values.as_ref()), &Outputs { payload, ..outputs.clone() })
+        Ok(())
     }
 
     fn pass(
         &self,
         job: &Job,
-        pass: usize,
+        (slot, is_first): (usize, bool),
         tables: Option<&[Tensor; 2]>,
         (keys, values): (&Tensor, Option<&Tensor>),
         to: &Outputs,
     ) -> Result<()> {
         let (config, looks_back) = (self.config, self.config.offsets == Offsets::LookBack);
-        if let Some(tables) = tables.filter(|_| pass == 0 || !looks_back) {
-            self.count(job, pass, keys, tables)?;
-        }
+        let schedule = ScheduleLaunch { slot, is_first: is_first.into(), has_spare: self.has_spare.into() };
         let mut launch = job.launch();
         let (segments, cubes) = segments(job, &mut launch, if looks_back { config.tile() } else { self.segment });
         let tables = match tables {
@@ -138,7 +145,8 @@ impl Radix {
             None => TablesArgs::Absent,
         };
         let (keys, values) = (keys.row_reader(&mut launch), values.map(|values| values.row_reader(&mut launch)).into());
-        let arguments = DownsweepLaunch { keys, values, results: to.args(&mut launch), tables, segments, pass, config };
+        let arguments =
+            DownsweepLaunch { keys, values, results: to.args(&mut launch), tables, segments, schedule, config };
         // SAFETY: the tables were sized for these segments, and a key is written only within its row.
         unsafe { launch.run::<Downsweep>(Grid { cubes, units: config.ranking.units }, arguments) }
     }

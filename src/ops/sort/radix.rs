@@ -3,7 +3,7 @@
 use super::plan::{Plan, Problem, Source, Step};
 use crate::kernels::collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size};
 use crate::kernels::numeric::{Reducer, Rule};
-use crate::kernels::sort::{Config, Offsets};
+use crate::kernels::sort::{COUNTED_TILES, Config, Offsets, launches};
 use crate::{DType, ops::scan::plan as scan};
 
 /// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.
@@ -20,6 +20,8 @@ pub(crate) struct Radix {
     pub tables: Option<[usize; 2]>,
     /// A payload of a word or less travels as the value. A wider one is picked by position at the end.
     pub moves_payload: bool,
+    /// It has a second launch that reads the input, so that an odd number of passes can be skipped.
+    pub has_spare: bool,
     pub keys: DoubleBuffer,
     pub values: DoubleBuffer,
 }
@@ -44,17 +46,21 @@ impl Radix {
         let fewest = (4 * DIGITS).div_ceil(config.tile());
         let segment = (rows * tiles).div_ceil(2 * tuning.parallelism).clamp(fewest, MAX_TILES) * config.tile();
         // The last tile's count includes its padding.
-        let looks_back = capabilities.look_back && len + config.tile() < AGGREGATE as usize;
+        let looks_back =
+            capabilities.look_back && len + config.tile() < AGGREGATE as usize && rows * tiles < COUNTED_TILES;
         let (passes, segments) = (config.passes(), len.div_ceil(segment));
         let tables;
         (config.offsets, tables) = match segments {
             _ if tiles == 1 => (Offsets::Alone, None),
             _ if looks_back => {
-                (Offsets::LookBack, Some([rows * tiles * passes * DIGITS, (rows * DIGITS + 1) * passes]))
+                (Offsets::LookBack, Some([rows * tiles * passes * DIGITS, rows * DIGITS * passes + launches(passes)]))
             }
             ..=FEW_SEGMENTS => (Offsets::Summed, Some([rows * segments * DIGITS, 0])),
             _ => (Offsets::Scanned, Some([rows * segments * DIGITS; 2])),
         };
+        // Asking costs each pass some latency, which few keys repay only if they are wide.
+        let is_long = rows * len >= 1024 * tuning.parallelism;
+        config.skips = config.offsets == Offsets::LookBack && passes > if is_long { 2 } else { 4 };
 
         let moved = problem.payload.filter(|payload| payload.size <= 4);
         let keys = double_buffer(problem, passes, problem.keys, problem.writes_keys);
@@ -66,7 +72,10 @@ impl Radix {
         let scan = (config.offsets == Offsets::Scanned).then(|| spine(problem, segments).scratch_words());
         let words = tables.iter().flatten().chain(&scan).sum::<usize>();
         let scratch_bytes = keys.iter().chain(&values).map(bytes).sum::<usize>() + 4 * words;
-        let radix = Self { config, segment, tables, moves_payload: moved.is_some(), keys, values };
+        // An idle launch is worth it to many keys, unless they are `f32`s, which share an even number of digits if any.
+        let in_place = problem.keys.is_scratch || moved.is_some_and(|payload| payload.is_scratch);
+        let has_spare = config.skips && !in_place && problem.key.dtype != DType::F32 && is_long;
+        let radix = Self { config, segment, tables, moves_payload: moved.is_some(), has_spare, keys, values };
         Plan { step: Step::Radix(radix), scratch_bytes }
     }
 }
@@ -96,7 +105,8 @@ fn tile(Problem { key, rows, len, value_size, capabilities, tuning, .. }: Proble
         _ => 28,
     };
     let has_values = value_size.is_some();
-    let mut config = Config { key, offsets: Offsets::Alone, ranking, items: items.min(32 / key.stored), has_values };
+    let mut config =
+        Config { key, offsets: Offsets::Alone, ranking, items: items.min(32 / key.stored), has_values, skips: false };
     while 4 * config.shared_words() > capabilities.shared_bytes {
         config.items -= 1;
     }

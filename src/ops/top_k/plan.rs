@@ -116,15 +116,23 @@ impl Plan {
     /// Leaves the first `k` in the order of their positions, unless they are to be `sorted`.
     fn radix_select(problem: Problem, sorted: bool) -> Self {
         let (max_units, max_items) = largest_selection(problem);
-        let parts = problem.len.div_ceil(max_units * max_items);
+        // Smaller parts end sooner while the device has room for them, as long as one cube can sort their winners.
+        let spread = (MAX_SMALL_ROW / problem.keep)
+            .min(problem.tuning.parallelism / (8 * problem.rows))
+            .min(problem.len / (2 * MAX_SMALL_ROW));
+        let fewest = problem.len.div_ceil(max_units * max_items);
+        let is_spread = sorted && fewest > 1 && spread >= fewest && 2 * problem.keep * spread <= problem.len;
+        let parts = if is_spread { spread } else { fewest };
         let slots = problem.len.div_ceil(parts).next_power_of_two();
         // The work between the passes is the same for every unit, so few units with many keys each are quickest.
-        let units = (slots / max_items).clamp(DIGITS, max_units);
+        let units = (slots / if is_spread { max_items.min(16) } else { max_items }).clamp(DIGITS, max_units);
         let (key, items, plane) = (problem.key, (slots / units).max(4), problem.capabilities.plane);
         let step = Step::RadixSelect { config: radix_select::Config { key, units, items, plane }, parts };
         match parts {
             1 if !sorted => Self { step, then: None, scratch_bytes: 0 },
-            1 => Self::chain(problem, step, 0, problem.keep, |rest| sort::Plan::new(rest).into()),
+            _ if parts == 1 || is_spread => {
+                Self::chain(problem, step, 0, parts * problem.keep, |rest| sort::Plan::new(rest).into())
+            }
             _ => Self::chain(problem, step, 0, parts * problem.keep, |rest| Self::radix_select(rest, sorted)),
         }
     }
@@ -147,16 +155,17 @@ fn can_select(problem: Problem) -> bool {
 }
 
 /// The kernel for a small `k` of short rows.
-fn small_k(Problem { key, len, keep: k, algorithm, capabilities, tuning, .. }: Problem) -> Option<Step> {
+fn small_k(Problem { key, rows, len, keep: k, algorithm, capabilities, tuning, .. }: Problem) -> Option<Step> {
     let (row_slots, units) = (len.next_power_of_two().max(4 * GROUP), capabilities.units());
     let small = k < len && k <= MAX_SMALL_K.min(row_slots / SLOTS_PER_WINNER) && row_slots <= MAX_SMALL_ROW;
     if !small || key.words() > 1 || algorithm != Algorithm::Auto {
         return None;
     }
     // A tournament takes fewer instructions, but its rounds are serial and each reads all the row's groups. Only other
-    // rows in shared memory hide that wait.
-    if if tuning.short_of_shared { k * row_slots > 256 } else { row_slots > 256 && k * row_slots > 4096 } {
-        let items = (row_slots / (2 * k.next_power_of_two())).min(GROUP);
+    // rows in shared memory hide that wait, and a few rows end soonest with few keys a unit.
+    let few = rows * row_slots <= 64 * tuning.parallelism;
+    if if tuning.short_of_shared || few { k * row_slots > 256 } else { row_slots > 256 && k * row_slots > 4096 } {
+        let items = (row_slots / (2 * k.next_power_of_two())).min(if few { (row_slots / 128).max(4) } else { GROUP });
         return Some(Step::Threshold(threshold::Config { key, units: 128, items, groups: row_slots / items }));
     }
     let roomy = 4 * tournament_words(16 * units) <= capabilities.shared_bytes;

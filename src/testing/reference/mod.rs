@@ -28,9 +28,9 @@ mod sample;
 mod sort;
 mod taps;
 
-pub(crate) use array::resolve;
 pub use array::{Array, Expected, View};
 pub use number::{Tolerance, decode, encode, matches, to_f64};
+pub(crate) use {array::resolve, number::cast};
 
 pub use super::formula::{Formula, Operator};
 pub use crate::kernels::numeric::UnaryOp;

@@ -53,7 +53,7 @@ pub fn encode(dtype: DType, value: Scalar) -> u64 {
 }
 
 /// A number as a value of another type. Floats round once; integers wrap, or from a float are cut and saturate.
-pub(super) fn cast(dtype: DType, value: Scalar) -> Scalar {
+pub(crate) fn cast(dtype: DType, value: Scalar) -> Scalar {
     let single = match value {
         Scalar::Int(value) => value as f32,
         Scalar::Float(value) => value as f32,

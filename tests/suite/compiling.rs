@@ -1,0 +1,51 @@
+//! How many kernels a stream of new shapes compiles.
+
+use std::collections::HashSet;
+
+use cubeops::testing::record;
+use cubeops::{DType, Interpolate, ReduceOp, Result, Tensor};
+use rstest::rstest;
+
+use crate::harness::{Profile, Trial, blank};
+
+/// The distinct kernels that `call` launches for some shapes, with a large GPU's plans.
+fn kernels(
+    dtype: DType,
+    shapes: impl IntoIterator<Item = Vec<usize>>,
+    call: impl Fn(&Tensor) -> Result<Tensor>,
+) -> HashSet<String> {
+    let (all, trial) = (blank(dtype, &[8 << 20]), Trial::new(0, Profile::Roomy));
+    let mut tuning = trial.tuning;
+    tuning.parallelism = 1056;
+    let launched = |shape: Vec<usize>| {
+        let x = trial.profiled(&all).with_tuning(tuning).slice(0, ..shape.iter().product::<usize>()).unwrap();
+        let (result, kernels) = record(false, || call(&x.reshape(&shape)?));
+        result.map(|_| kernels).unwrap()
+    };
+    shapes.into_iter().flat_map(launched).collect()
+}
+
+#[rstest]
+fn reductions_of_rows_of_any_length(
+    #[values(DType::F32, DType::F16)] dtype: DType,
+    #[values(ReduceOp::Sum, ReduceOp::ArgMax)] kind: ReduceOp,
+) {
+    let shapes = (2..300).chain((300..60_000).step_by(131)).map(|len| vec![8, len]);
+    let kernels = kernels(dtype, shapes, |x| cubeops::reduce(x, kind.over([1])));
+    assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
+}
+
+#[rstest]
+fn antialiased_thumbnails_of_any_photo(#[values(Interpolate::bilinear(), Interpolate::bicubic())] filter: Interpolate) {
+    let (options, shapes) =
+        (filter.antialias().size([224, 224]), (0..1000).map(|i| vec![1, 480 + i * 7 % 1100, 480 + i * 13 % 1100, 3]));
+    let kernels = kernels(DType::U8, shapes, |x| cubeops::interpolate(&x.permuted(&[0, 3, 1, 2])?, &options));
+    assert!((2..=4).contains(&kernels.len()), "{kernels:#?}");
+}
+
+#[test]
+fn nearest_is_one_launch() {
+    let kernels =
+        kernels(DType::F16, [vec![1, 256, 40, 40]], |x| cubeops::interpolate(x, Interpolate::nearest().scale(2.0)));
+    assert_eq!(kernels.len(), 1, "{kernels:#?}");
+}
