@@ -29,6 +29,8 @@ struct Arguments {
 
 /// How long a batch of calls should last: long beside its start and the wait for it.
 const BATCH: Duration = Duration::from_millis(10);
+/// A GPU lowers its clocks while the host prepares, and Vulkan's driver raises them only under load.
+const WAKE: Duration = Duration::from_millis(300);
 const MAX_CALLS: u32 = 1000;
 
 fn main() -> Result<()> {
@@ -77,6 +79,10 @@ fn batch_size(batch: impl Fn(u32) -> Result<Duration>) -> Result<u32> {
 
 /// The median time of one call.
 fn micros(calls: u32, batch: impl Fn(u32) -> Result<Duration>) -> Result<f64> {
+    let started = Instant::now();
+    while started.elapsed() < WAKE {
+        batch(calls)?;
+    }
     let mut times = (0..7).map(|_| batch(calls)).collect::<Result<Vec<_>>>()?;
     times.sort();
     Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(calls))

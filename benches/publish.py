@@ -16,7 +16,6 @@ HEADLINES = [
     "resize/bicubic-2x-f32",
     "reduce/all-f32",
     "sort/rows-1024",
-    "sort/flat-64m",
     "topk/vocab-k50",
     "map/adam",
     "scan/flat-f32",

@@ -12,7 +12,7 @@ use crate::{Error, Result, Scalar};
 
 type Space<'a, B> = <<B as Backend>::Memory<'a> as Memory>::Space;
 
-/// Launches that are ready to be queued, by `encode` under wgpu or `launch` under CUDA.
+/// Launches that are ready to be queued, by `encode` or `dispatch` under wgpu or `launch` under CUDA.
 #[must_use = "a call does nothing until it is encoded or launched"]
 pub struct Call<'a, B: Backend> {
     pub(super) host: &'a Host<B>,

@@ -155,6 +155,20 @@ impl Wgpu {
 impl Call<'_, Wgpu> {
     /// Adds the launches to `encoder`, as one compute pass. After an error it has added nothing.
     pub fn encode(self, encoder: &mut wgpu::CommandEncoder) -> Result<()> {
+        let (groups, pass) =
+            (self.bind()?, wgpu::ComputePassDescriptor { label: Some("cubeops"), timestamp_writes: None });
+        self.add_to(&mut encoder.begin_compute_pass(&pass), &groups);
+        Ok(())
+    }
+
+    /// As [`encode`](Self::encode), within a pass of the caller's, whose pipeline and first bind group it replaces. Many small
+    /// calls end sooner in one pass.
+    pub fn dispatch(self, pass: &mut wgpu::ComputePass) -> Result<()> {
+        self.bind().map(|groups| self.add_to(pass, &groups))
+    }
+
+    /// A bind group for each launch.
+    fn bind(&self) -> Result<Vec<wgpu::BindGroup>> {
         let (backend, compiled, program) = (&self.host.backend, &*self.compiled, &self.compiled.program);
         let words = match (self.words()?, compiled.kept.get()) {
             (Cow::Owned(words), _) => backend.upload(&words)?,
@@ -171,7 +185,7 @@ impl Call<'_, Wgpu> {
             };
             (buffer, base + bytes.start..base + bytes.end)
         };
-        let groups = backend.checked("bind a call's buffers", |device| {
+        backend.checked("bind a call's buffers", |device| {
             Vec::from_iter(program.launches.iter().zip(&compiled.kernels).map(|(launch, (_, layout))| {
                 let arguments = (&words, 8 * launch.words.start as u64..8 * launch.words.end as u64);
                 let buffers =
@@ -186,16 +200,16 @@ impl Call<'_, Wgpu> {
                 }));
                 device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
             }))
-        })?;
+        })
+    }
 
-        let mut pass =
-            encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: Some("cubeops"), timestamp_writes: None });
-        for ((launch, (pipeline, _)), group) in program.launches.iter().zip(&compiled.kernels).zip(&groups) {
+    fn add_to(&self, pass: &mut wgpu::ComputePass, groups: &[wgpu::BindGroup]) {
+        let (launches, kernels) = (&self.compiled.program.launches, &self.compiled.kernels);
+        for ((launch, (pipeline, _)), group) in launches.iter().zip(kernels).zip(groups) {
             let [x, y, z] = launch.cubes;
             pass.set_pipeline(pipeline);
             pass.set_bind_group(0, group, &[]);
             pass.dispatch_workgroups(x, y, z);
         }
-        Ok(())
     }
 }

@@ -42,7 +42,7 @@ pub trait Application: Sync + Sized {
     where
         Self::Backend: 'a;
     fn wait(&self);
-    /// Makes one graph or command buffer of such calls, and gives the time that it takes to run.
+    /// Makes one graph or compute pass of such calls, and gives the time that it takes to run.
     fn time_batch<'a>(
         &self,
         calls: impl IntoIterator<Item = crate::Result<Call<'a, Self::Backend>>>,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cubecl::future::block_on;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
-use wgpu::{Backends, Buffer, BufferUsages, CommandBuffer, Features};
+use wgpu::{Backends, Buffer, BufferUsages, Features};
 
 use super::Application;
 use crate::hosted::{Call, Host, Limits, Wgpu};
@@ -26,12 +26,6 @@ impl WgpuApplication {
     fn on(adapter: &wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor, limits: Limits) -> Self {
         let (device, queue) = block_on(adapter.request_device(descriptor)).unwrap();
         Self { host: Host::wgpu(&device, &queue, limits).unwrap(), device, queue }
-    }
-
-    fn encode<'a>(&self, calls: impl IntoIterator<Item = Result<Call<'a, Wgpu>>>) -> Result<CommandBuffer> {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        calls.into_iter().try_for_each(|call| call?.encode(&mut encoder))?;
-        Ok(encoder.finish())
     }
 }
 
@@ -88,7 +82,9 @@ impl Application for WgpuApplication {
     }
 
     fn queue<'a>(&self, calls: impl IntoIterator<Item = Result<Call<'a, Wgpu>>>) -> Result<()> {
-        self.queue.submit([self.encode(calls)?]);
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        calls.into_iter().try_for_each(|call| call?.encode(&mut encoder))?;
+        self.queue.submit([encoder.finish()]);
         Ok(())
     }
 
@@ -97,7 +93,11 @@ impl Application for WgpuApplication {
     }
 
     fn time_batch<'a>(&self, calls: impl IntoIterator<Item = Result<Call<'a, Wgpu>>>) -> Result<Duration> {
-        let commands = self.encode(calls)?;
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        calls.into_iter().try_for_each(|call| call?.dispatch(&mut pass))?;
+        drop(pass);
+        let commands = encoder.finish();
         self.wait();
         let started = Instant::now();
         self.queue.submit([commands]);
