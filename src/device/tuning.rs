@@ -2,7 +2,7 @@
 
 use cubecl::ir::PciVendor;
 
-use crate::Client;
+use crate::{Capabilities, Client};
 
 /// What makes a device quick. A wrong value changes the speed, and at most the rounding of a float sum.
 ///
@@ -45,6 +45,11 @@ impl Tuning {
         // A software driver takes ten seconds over a wide sorting network.
         let unrolls = !super::is_software(client);
         Self { parallelism: parallelism.unwrap_or(base.parallelism), unrolls, ..base }
+    }
+
+    /// The units that fill the device.
+    pub(crate) fn units(self, capabilities: &Capabilities) -> usize {
+        self.parallelism * capabilities.units()
     }
 }
 

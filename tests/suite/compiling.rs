@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use cubeops::testing::record;
-use cubeops::{DType, Interpolate, ReduceOp, Result, Tensor};
+use cubeops::{DType, Interpolate, ReduceOp, Result, ScanOp, Tensor};
 use rstest::rstest;
 
 use crate::harness::{Profile, Trial, blank};
@@ -32,6 +32,27 @@ fn reductions_of_rows_of_any_length(
 ) {
     let shapes = (2..300).chain((300..60_000).step_by(131)).map(|len| vec![8, len]);
     let kernels = kernels(dtype, shapes, |x| cubeops::reduce(x, kind.over([1])));
+    assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
+}
+
+#[rstest]
+fn running_sums_of_rows_of_any_length(#[values(DType::F32, DType::F16)] dtype: DType) {
+    let shapes = (2..300).chain((300..200_000).step_by(131)).map(|len| vec![8, len]);
+    let kernels = kernels(dtype, shapes, |x| cubeops::scan(x, ScanOp::Sum.along(1)));
+    assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
+}
+
+/// A row's sums follow its vectors, so each width of those has its kernels.
+#[test]
+fn softmax_over_a_growing_context() {
+    let kernels = kernels(DType::F32, (2..=4096).map(|len| vec![32, len]), |x| cubeops::softmax(x, -1));
+    assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
+}
+
+#[test]
+fn transposes_of_small_matrices() {
+    let shapes = (2..500).step_by(3).flat_map(|rows| (2..500).step_by(19).map(move |columns| vec![rows, columns]));
+    let kernels = kernels(DType::F32, shapes, |x| cubeops::permute(x, &[1, 0]));
     assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
 }
 

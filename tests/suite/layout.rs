@@ -20,13 +20,15 @@ fn any_axes(t: &mut Trial, rank: usize) -> Vec<isize> {
 #[rstest]
 fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
     sweep(("permute", rank), 0..if rank < 2 { 3 } else { 9 }, |t, _| {
+        t.vary_parallelism();
         let (dtype, shape) = (t.pick(&DType::ALL), t.shape(rank..=rank, 40_000));
         let (x, axes) = (t.input(dtype, &shape, Values::Bits), any_axes(t, rank));
         t.check(&permute(&axes, None), &[x]);
     });
 }
 
-/// From `pairs` on, vectors cross short odd axes. With one cube to fill, the planner weighs its tiles.
+/// From `pairs` on, vectors cross short odd axes. With one cube to fill, the planner weighs its tiles. With many, it
+/// takes a general kernel.
 #[rstest]
 #[case::whole_tiles(&[128, 80], &[1, 0])]
 #[case::odd(&[131, 67], &[1, 0])]
@@ -40,13 +42,17 @@ fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
 #[case::short_axes(&[7, 3, 2, 6, 2, 7, 11, 5], &[0, 6, 7, 3, 5, 2, 4, 1])]
 #[case::odd_rows(&[3, 14, 5, 51, 20], &[2, 1, 4, 3, 0])]
 #[case::wide_overlap(&[22, 9, 5, 6, 113], &[4, 0, 1, 3, 2])]
-fn permutations(#[case] shape: &[usize], #[case] axes: &[isize]) {
-    sweep(shape, SIZES.repeat(2), |t, dtype| {
-        t.tuning.parallelism = 1;
+fn permutations(#[case] shape: &[usize], #[case] axes: &[isize], #[values(1, 1024)] parallelism: usize) {
+    sweep((shape, parallelism), SIZES.repeat(2), |t, dtype| {
+        t.tuning.parallelism = parallelism;
         let (x, placement) =
             (t.placed(dtype, shape, Values::Bits, Placement::Dense), t.pick(&[Placement::Dense, Placement::Offset]));
         t.check_placed(&permute(axes, None), &[x], placement);
-        t.expect(if axes == [0, 2, 1, 3] && dtype.size() == 8 { "Stream" } else { "Tiled" });
+        t.expect(if axes == [0, 2, 1, 3] && 32 * dtype.size() >= if parallelism == 1 { 256 } else { 64 } {
+            "Stream"
+        } else {
+            "Tiled"
+        });
     });
 }
 

@@ -19,6 +19,7 @@ fn kinds(axis: isize) -> [Op; 4] {
 #[test]
 fn softmax_of_any_type_axis_and_view() {
     sweep("softmax", FLOATS.repeat(6), |t, dtype| {
+        t.vary_parallelism();
         let budget = t.pick(&[300, 40_000]);
         let shape = t.shape(1..=4, budget);
         let axis = t.within(0..=shape.len() - 1);
@@ -32,6 +33,7 @@ fn softmax_of_any_type_axis_and_view() {
 #[test]
 fn norms_of_any_type_axes_and_view() {
     sweep("norms", FLOATS.repeat(6), |t, dtype| {
+        t.vary_parallelism();
         let budget = t.pick(&[300, 40_000]);
         let shape = t.shape(1..=4, budget);
         let axes = Vec::from_iter((0..shape.len() as isize).filter(|_| t.one_in(2)));
@@ -53,8 +55,20 @@ fn norms_of_any_type_axes_and_view() {
 #[case::long_rows(&[2, 40_001], 1, "TileStatistics")]
 fn every_geometry(#[case] shape: &[usize], #[case] axis: isize, #[case] kernel: &str) {
     sweep_as((shape, axis), &[NoPlanes, Planes, Unrolled, Minimum], kinds(axis), |t, op| {
+        t.tuning.parallelism = 1;
         t.check_ordinary(&op, F32, &[shape], Placement::Dense);
         t.expect(kernel);
+    });
+}
+
+#[rstest]
+#[case(37, 128)]
+#[case(1022, 256)]
+fn a_few_rows_take_a_cube_each(#[case] len: usize, #[case] units: usize) {
+    sweep_as(("few rows", len), &[NoPlanes, Planes, Unrolled, Minimum], kinds(1), |t, op| {
+        t.tuning.parallelism = 1024;
+        t.check_ordinary(&op, F32, &[&[3, len]], Placement::Offset);
+        t.expect(&format!("Rowwise units: {units}, stride: 1, size: {units}"));
     });
 }
 
@@ -101,7 +115,7 @@ fn rows_of_an_expression() {
 }
 
 #[rstest]
-fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 33_001)] len: usize, #[values(0, 1)] axis: isize) {
+fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 4098, 33_001)] len: usize, #[values(0, 1)] axis: isize) {
     sweep_as(("batches", len, axis), &[Native], kinds(axis), |t: &mut Trial, op| {
         let shape = if axis == 0 { [len, 37] } else { [37, len] };
         // So long rows merge their statistics in a launch of their own in large batches only.

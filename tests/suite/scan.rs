@@ -28,6 +28,7 @@ fn terms(t: &mut Trial, options: Scan, dtype: DType, shape: &[usize]) -> Array {
 #[rstest]
 fn any_type_axis_and_view(#[values(0, 1, 2)] round: usize) {
     sweep(("scans", round), DType::ALL.repeat(3), |t, dtype| {
+        t.vary_parallelism();
         let budget = t.pick(&[300, 40_000]);
         let shape = t.shape(1..=4, budget);
         let axis = t.within(0..=shape.len() - 1);
@@ -51,10 +52,23 @@ fn any_type_axis_and_view(#[values(0, 1, 2)] round: usize) {
 #[case::three_columns(&[2, 9000, 3], 1, "stride: 4")]
 fn every_geometry(#[case] shape: &[usize], #[case] axis: isize, #[case] kernel: &str) {
     sweep_as((shape, axis), &[NoPlanes, Planes, Unrolled, Roomy, Minimum], [F32, I32], |t, dtype| {
+        t.tuning.parallelism = 1;
         let options = any_scan(t, dtype, axis);
         let x = terms(t, options, dtype, shape);
         t.check_dense(&Op::Scan(options), &[&x]);
         t.expect(&format!("Scan {kernel}"));
+    });
+}
+
+/// Some rows are shorter than a vector, and some end with their tile.
+#[rstest]
+fn small_work_of_any_length_and_alignment(#[values(U8, F16, F32)] dtype: DType) {
+    sweep(("small", dtype), [1, 2, 3, 5, 15, 127, 128, 129, 2047, 2048].repeat(2), |t, len| {
+        t.tuning.parallelism = 1024;
+        let options = any_scan(t, dtype, 1);
+        let (elements, placement) = (terms(t, options, dtype, &[7, len]), t.placement());
+        let x = t.place(&elements, placement);
+        t.check(&Op::Scan(options), &[x]);
     });
 }
 

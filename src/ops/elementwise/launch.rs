@@ -16,6 +16,12 @@ use crate::kernels::{
 use crate::launch::{Grid, Launch, offset_calculator};
 use crate::tensor::layout::{Axes, Axis, Dims, merge, volume};
 
+/// With outer axes of one element, up to a `rank`.
+fn padded<const N: usize>(mut axes: Axes<N>, rank: usize) -> Axes<N> {
+    axes.resize(axes.len().max(rank), Axis::UNIT);
+    axes
+}
+
 impl Slots {
     fn args<const N: usize>(&self, across: &[Axis<N>], origins: [usize; N]) -> RowsLaunch {
         RowsLaunch {
@@ -177,7 +183,7 @@ impl Call<'_> {
     }
 
     fn stage(&self, expression: ExpressionLaunch, whole: &Problem, plan: &Tiling) -> Result<()> {
-        let Tiling { reordering: ref problem, ref tile, units, cell, path, gaps, .. } = *plan;
+        let Tiling { reordering: ref problem, ref tile, units, depth, aligned, min_rank, cell, path, gaps, .. } = *plan;
         let (axes, width, per_vec128) = (&problem.axes, problem.width, VEC128_BYTES / problem.size);
         let mut cuts: Dims =
             (0..axes.len()).filter(|&axis| (2..axes[axis].extent).contains(&tile.extents[axis])).collect();
@@ -197,7 +203,6 @@ impl Call<'_> {
             let strides = [own, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
             Axis { extent: tile.count(problem, axis), strides }
         }));
-        let aligned = tile.starts_on(problem, width);
         let whole_row = volume(&axes[..in_row]);
         let halo = tile.overlap.map(|_| problem.sector());
         let slots = Slots {
@@ -205,7 +210,6 @@ impl Call<'_> {
             ..Slots::new(volume(&across), volume(&row), width, aligned, !whole_row.is_multiple_of(width))
         };
 
-        let depth = tile.vec128s.div_ceil(units);
         let mut launch = Launch::new(self.lead);
         let inputs = self.inputs(&mut launch, (whole, &plan.reads), None, |launch, which| {
             let copy = plan.staged.iter().position(|&staged| staged == which)?;
@@ -230,11 +234,14 @@ impl Call<'_> {
             None => CutLaunch { extent: 1, tile: 1, in_row: 0 },
         });
         let tiling = TilingLaunch {
-            grid: offset_calculator(&tiles, [problem.offsets[OWN] % per_vec128, problem.offsets[OUT], 0, 0, 0]),
+            grid: offset_calculator(
+                &padded(tiles.clone(), min_rank),
+                [problem.offsets[OWN] % per_vec128, problem.offsets[OUT], 0, 0, 0],
+            ),
             tiles: volume(&tiles),
             first_cut,
             second_cut,
-            loads: offset_calculator(&tile.loads, [0, 0]),
+            loads: offset_calculator(&padded(tile.loads.clone(), min_rank), [0, 0]),
             vec128s: volume(&tile.loads),
             next_tile: tile.overlap.map_or(0, |(axis, _)| tile.step(axis) * axes[axis].strides[OUT]),
             depth,

@@ -20,6 +20,12 @@ pub(super) struct Tiling {
     pub reads: Vec<Read>,
     pub units: usize,
     pub tile: Tile,
+    /// `Vec128`s that a unit stages of each input.
+    pub depth: usize,
+    /// The kernel counts on the tile's rows to start on a vector's boundary.
+    pub aligned: bool,
+    /// Walks are given at least so many axes.
+    pub min_rank: usize,
     /// The order in which cubes take the axes.
     pub order: Dims,
     /// Bytes that shared memory is read by.
@@ -60,7 +66,7 @@ impl Tiling {
             return None;
         }
         // So few bytes stay in the cache, which serves two sectors as well as a long row. Small tiles then end sooner.
-        let is_small = volume(&whole.out().axes) * whole.out().size <= 32 * capabilities.units() * tuning.parallelism;
+        let is_small = volume(&whole.out().axes) * whole.out().size <= 32 * tuning.units(capabilities);
         let long_row = if is_small { 64 } else { LONG_ROW };
         let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x, long_row)?)));
         let (x, order) = foreign.max_by_key(|(x, _)| x.moved)?;
@@ -83,8 +89,8 @@ impl Tiling {
         } else {
             5
         };
-        let room = units * (1..=depth).rev().find(fits)?;
-        let choice = Choice { problem, order: &order, units, room };
+        let deepest = (1..=depth).rev().find(fits)?;
+        let choice = Choice { problem, order: &order, units, room: units * deepest };
         let mut tile = choice.squarest();
         // Weighing other tiles takes the host some microseconds, which only a device that is filled many times repays.
         let tidy = tile.regular && tile.starts_on(problem, problem.width);
@@ -92,7 +98,11 @@ impl Tiling {
             tile = choice.cheapest(tile);
         }
         let cell = if capabilities.narrow && capabilities.narrow_shared { problem.size.min(4) } else { 4 };
-        let (row, aligned) = (tile.row(problem), tile.starts_on(problem, problem.width));
+        // With under an element for each unit of the device, a launch costs more than a close fit would gain. Such shapes
+        // share a few kernels.
+        let is_general = volume(&whole.out().axes) <= tuning.units(capabilities);
+        let (depth, min_rank) = if is_general { (deepest, 2) } else { (tile.vec128s.div_ceil(units), 0) };
+        let (row, aligned) = (tile.row(problem), !is_general && tile.starts_on(problem, problem.width));
         let path = path(&row, problem.width, aligned);
         // Neighbours in one channel of a short axis are close already, so a gap would only cost time.
         let is_short = matches!(path, Path::Turns(period) | Path::Cycle(period) if period < problem.width);
@@ -102,7 +112,20 @@ impl Tiling {
         let gaps = if is_short { row[1].strides[0] * problem.size > 4 } else { !is_spread };
         let streams = |which: usize| !staged.contains(&which) && whole.inputs[which].axes[0].strides[OWN] == 1;
         let order = tile.grid_order(problem, &order, (0..whole.inputs.len()).any(streams));
-        Some(Self { reordering, staged, reads: whole.reads(), units, tile, order, cell, path, gaps })
+        Some(Self {
+            reordering,
+            staged,
+            reads: whole.reads(),
+            units,
+            tile,
+            depth,
+            aligned,
+            min_rank,
+            order,
+            cell,
+            path,
+            gaps,
+        })
     }
 }
 

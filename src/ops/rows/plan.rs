@@ -63,7 +63,15 @@ impl Plan {
         let line = if inner.is_some() { 1 } else { (128 / (width * dtype.size())).min(16) };
         let size = count.div_ceil(most).max(line.min(count)).next_power_of_two();
         let (units, plane) = (UNITS, capabilities.plane);
-        let (group, items) = if size <= MAX_UNITS.min(capabilities.max_units as usize) {
+        let largest = MAX_UNITS.min(1 << capabilities.max_units.ilog2());
+        // Rows that leave the device half idle take a cube each, in one of three sizes, so that new lengths compile little.
+        let general = [(UNITS, most / 8), (2 * UNITS, most / 2), (largest, most)]
+            .into_iter()
+            .find(|&(size, items)| size <= largest && size * items >= count)
+            .filter(|&(size, _)| inner.is_none() && volume(&rows) <= tuning.units(capabilities) / (2 * size));
+        let (group, items) = if let Some((size, items)) = general {
+            (ReductionGroup { units: size, stride: 1, size, plane }, items)
+        } else if size <= largest {
             let stride = inner.map_or(1, |inner| inner.extent.next_power_of_two().min(32).min(units.max(size) / size));
             let items = ITEMS.into_iter().find(|&items| items * size >= count).expect("a unit holds 32 at most");
             (ReductionGroup { units: units.max(size), stride, size, plane }, items)
@@ -72,6 +80,7 @@ impl Plan {
         };
         let tiles = count.div_ceil(group.size * items);
         let sure = match ITEMS.into_iter().rfind(|&fewer| fewer < items) {
+            _ if general.is_some() => 0,
             _ if count == tiles * group.size * items => items,
             Some(fewer) if tiles == 1 => fewer,
             _ => 0,
@@ -115,7 +124,9 @@ mod tests {
     #[rstest]
     #[case([65_536, 768, 1], DType::BF16, [32, 3, 1])]
     #[case([16_384, 4096, 1], DType::F16, [128, 4, 1])]
-    #[case([1000, 197, 1], DType::F16, [16, 16, 1])]
+    #[case([10_000, 197, 1], DType::F16, [16, 16, 1])]
+    #[case([1000, 197, 1], DType::F16, [128, 4, 1])]
+    #[case([1, 768, 1], DType::F32, [256, 4, 1])]
     #[case([8, 21, 1 << 18], DType::F32, [1, 24, 1])]
     #[case([1, 151_936, 1], DType::F32, [128, 8, 38])]
     fn plans(#[case] shape: [usize; 3], #[case] dtype: DType, #[case] expected: [usize; 3]) {
@@ -130,7 +141,12 @@ mod tests {
                 let Plan { config, tiles, .. } = plan([outer, len, inner], DType::F16);
                 (config.width, (tiles > 1).then_some((config.group, config.items)))
             };
-            assert!([order(1000, 1), order(1, 7), order(3, 64)].iter().all(|other| *other == order(1, 1)), "{len}");
+            assert!(
+                [order(1000, 1), order(100_000, 1), order(1, 7), order(3, 64)]
+                    .iter()
+                    .all(|other| *other == order(1, 1)),
+                "{len}"
+            );
         }
     }
 }

@@ -14,6 +14,8 @@ const MAX_ELEMENTS: usize = 32;
 const MAX_ITEMS: usize = 8;
 /// Vectors of a unit where a smaller tile serves.
 const FEW_ITEMS: usize = 4;
+/// Units of a row in the smaller of the two general configs. The other has a whole cube.
+const GENERAL_GROUP: usize = 16;
 /// The most words in the state of a vector's rows. A scan of more would not fit the least shared memory.
 const MAX_WORDS: usize = 8;
 /// Bytes that a cube takes side by side from rows that are neighbours: a cache line.
@@ -81,6 +83,15 @@ impl Problem {
         self.kept.iter().map(|axis| axis.strides[view]).chain([self.offsets[view]]).all(|start| start % width == 0)
     }
 
+    /// For dense rows that leave the device half idle. It serves any length and alignment, so new lengths compile little.
+    fn general(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Config> {
+        let config = self.along(VEC128_BYTES / self.size, capabilities);
+        let vectors = self.axis.extent.div_ceil(config.width).max(GENERAL_GROUP);
+        let is_small = volume(&self.kept).saturating_mul(vectors) <= tuning.units(capabilities) / 2;
+        let group = ReductionGroup { size: GENERAL_GROUP, ..config.group };
+        (is_small && self.axis.strides[OUT] == 1).then_some(Config { group, peels: true, ragged: true, ..config })
+    }
+
     /// For rows that lie one after another.
     fn rows(&self, capabilities: &Capabilities) -> Config {
         let widest = VEC128_BYTES / self.size;
@@ -105,7 +116,7 @@ impl Problem {
         let mut stride = (inner.extent / width).next_power_of_two().min(LINE / self.size / width).min(32);
         // With so little work, a launch costs more than reading parts of lines. So a row is one tile if it can be.
         let one_tile = units / self.axis.extent.div_ceil(Self::items(width, tuning)).next_power_of_two();
-        if one_tile > 0 && volume(&self.kept) * self.axis.extent <= 2 * units * tuning.parallelism {
+        if one_tile > 0 && volume(&self.kept) * self.axis.extent <= 2 * tuning.units(capabilities) {
             stride = stride.min(one_tile);
         }
         let config = self.along(width, capabilities);
@@ -128,23 +139,27 @@ impl Plan {
             Some(&inner) if len == 1 || inner.strides[OUT] < strides[OUT] => {
                 problem.columns(inner, capabilities, tuning)
             }
-            _ => problem.rows(capabilities),
+            _ => match problem.general(capabilities, tuning) {
+                Some(config) => return Self::tiled(problem, config, GENERAL_GROUP, capabilities, tuning),
+                None => problem.rows(capabilities),
+            },
         };
-        Self::tiled(problem, config, capabilities, tuning)
+        Self::tiled(problem, config, 4, capabilities, tuning)
     }
 
-    /// Grows the group of a `config`, and then each unit's share, until a tile holds a row.
-    fn tiled(problem: Problem, mut config: Config, capabilities: &Capabilities, tuning: Tuning) -> Self {
+    /// Grows the group of a `config` by a `factor` at a time, and then each unit's share, until a tile holds a row. Few
+    /// sizes let lengths share their kernels.
+    fn tiled(problem: Problem, mut config: Config, factor: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let (mut groups, most) = (problem.kept.clone(), Problem::items(config.width, tuning));
         if let Some(inner) = groups.first_mut() {
             *inner = Axis { extent: inner.extent / config.rows(), strides: inner.strides.map(|s| s * config.rows()) };
         }
-        let len = problem.axis.extent + if config.peels { config.width - 1 } else { 0 };
+        let has_heads = config.peels && !problem.starts_on(OUT, config.width);
+        let len = problem.axis.extent + if has_heads { config.width - 1 } else { 0 };
         let (vectors, ReductionGroup { units, stride, .. }) = (len.div_ceil(config.steps()), config.group);
-        // Sizes go in steps of four, so that lengths share their kernels.
         config.items = most.min(FEW_ITEMS);
         while config.tile() < len && config.group.size * stride < units {
-            config.group.size = (4 * config.group.size).min(units / stride);
+            config.group.size = (factor * config.group.size).min(units / stride);
         }
         let fills = volume(&groups) * vectors >= tuning.parallelism * units * FEW_ITEMS;
         if config.tile() < len && (fills || vectors <= config.group.size * most) {
@@ -197,6 +212,8 @@ mod tests {
     #[case([1, 1 << 26, 1], 256, 32, &[8192, 32])]
     #[case([64, 151_936, 1], 256, 32, &[19])]
     #[case([1 << 20, 64, 1], 4, 4, &[])]
+    #[case([8, 64, 1], 16, 16, &[])]
+    #[case([8, 8192, 1], 256, 32, &[])]
     #[case([1, 8192, 8192], 32, 1, &[32])]
     #[case([1, 1 << 24, 3], 64, 8, &[32_768, 512, 8])]
     #[case([1, 2048, 256], 256, 1, &[])]

@@ -101,6 +101,11 @@ impl Trial {
         (self.profile, (self.capabilities, self.tuning)) = (profile, profile.settings());
     }
 
+    /// Half of the time, plans as for a device that a test's small work fills. Other such work takes general kernels.
+    pub fn vary_parallelism(&mut self) {
+        self.tuning.parallelism = self.pick(&[1, 1024]);
+    }
+
     /// The tensor, planned for with this trial's capabilities.
     pub fn profiled(&self, tensor: &Tensor) -> Tensor {
         // SAFETY: a profile claims nothing beyond the device but what is known to work.
