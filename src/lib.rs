@@ -15,6 +15,7 @@ pub mod hosted;
 mod launch;
 mod ops;
 mod recording;
+mod sync;
 mod tensor;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -127,13 +127,13 @@ fn adapters(_api: usize) -> &'static [Candidate] {
 /// Opens a wgpu adapter once, and gives the device that it opened as. `Device::client` would panic if that fails.
 #[cfg(feature = "wgpu")]
 fn start(device: &Device) -> Result<Device, String> {
-    use std::sync::{Mutex, PoisonError};
+    use std::sync::Mutex;
 
     use cubecl::wgpu::{AutoGraphicsApi, RuntimeOptions, WgpuDevice, WgpuInitError, try_init_setup};
 
     static STARTED: Mutex<Vec<(Device, Device)>> = Mutex::new(Vec::new());
     let Device::Wgpu(adapter) = device else { return Ok(device.clone()) };
-    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut started = crate::sync::lock(&STARTED);
     if let Some((_, opened)) = started.iter().find(|(asked, _)| asked == device) {
         return Ok(opened.clone());
     }

@@ -1,12 +1,13 @@
 //! Checking what a device says of itself, once for each client.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cubecl::ir::DeviceProperties;
 
 use super::Capabilities;
 use crate::kernels::launch::{ProbePlanes, ProbePlanesLaunch};
 use crate::launch::{Grid, Launch};
+use crate::sync::lock;
 use crate::{Client, DType, Error, Result, Tensor};
 
 /// Each client's properties, which tell it from any other, and its proven capabilities.
@@ -20,8 +21,7 @@ impl Capabilities {
 
     /// As [`of`](Self::of). `probe` tries a plane size, with the capabilities that need no proof.
     pub(crate) fn proved(client: &Client, probe: impl FnOnce(u32, &Self) -> Result<bool>) -> Self {
-        let (properties, proven) =
-            (client.properties_shared(), || PROVEN.lock().unwrap_or_else(PoisonError::into_inner));
+        let (properties, proven) = (client.properties_shared(), || lock(&PROVEN));
         if let Some((_, capabilities)) = proven().iter().find(|(other, _)| Arc::ptr_eq(other, &properties)) {
             return capabilities.clone();
         }

@@ -47,7 +47,7 @@ impl<'a, B: Backend> Call<'a, B> {
     /// Where the caller's scratch memory starts, if the call has any and needs it.
     pub(super) fn own_scratch(&self) -> Result<Option<(Space<'a, B>, u64)>> {
         let Some((memory, start)) = self.scratch.filter(|_| self.scratch_bytes() > 0) else { return Ok(None) };
-        let ((space, bytes), alignment) = (memory.place()?, self.host.alignment);
+        let ((space, bytes), alignment) = (memory.place()?, self.host.alignment());
         let bytes = bytes.start.saturating_add(start).min(bytes.end)..bytes.end;
         let (has, needs) = (bytes.end - bytes.start, self.scratch_bytes());
         let short = format_args!("{has} bytes where {needs} are needed");
@@ -57,10 +57,7 @@ impl<'a, B: Backend> Call<'a, B> {
         if !self.host.capabilities().aliasing {
             return Err(Error::Hosted { reason: "takes no scratch memory under CubeCL's `exclusive-memory-only`" });
         }
-        let meets = |region: &Region<_>| {
-            region.space == space && region.bytes.start < bytes.start + needs && bytes.start < region.bytes.end
-        };
-        if self.regions.iter().any(meets) {
+        if self.regions.iter().any(|region| region.overlaps(space, &(bytes.start..bytes.start + needs))) {
             return Err(Error::Overlap { op: OP, name: "scratch", other: "an operand" });
         }
         Ok(Some((space, bytes.start)))

@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::cell::Cell;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fmt, thread};
 
 use cubecl::prelude::{CubeKernel, KernelDefinition, KernelId};
@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::placement::Placement;
 use super::program::{Program, Work};
 use super::{Call, Memory, OP, View, cannot, recorder::Recorder};
-use crate::{Capabilities, Error, Result, Tensor};
+use crate::{Capabilities, Error, Result, Tensor, sync::lock};
 
 /// The API that an application reaches its device by: `Wgpu` or `Cuda`.
 pub trait Backend: Sync + Sized {
@@ -64,14 +64,9 @@ type Entry<K> = Arc<Mutex<Option<K>>>;
 pub struct Host<B: Backend> {
     calls: Mutex<LruCache<Key, Arc<Compiled<B>>, RandomState>>,
     kernels: Mutex<HashMap<KernelId, Entry<B::Kernel>>>,
-    pub(super) alignment: u64,
     capabilities: Capabilities,
     recorder: Recorder,
     pub(super) backend: B,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<B: Backend> Host<B> {
@@ -85,11 +80,10 @@ impl<B: Backend> Host<B> {
         let calls = NonZeroUsize::new(limits.calls).ok_or(Error::option("host", "calls", 0, "at least 1"))?;
         let mut cache = LruCache::unbounded_with_hasher(RandomState::default());
         cache.resize(calls);
-        let (connection, alignment) = (recorder.connect()?, recorder.properties.memory.alignment);
+        let connection = recorder.connect()?;
         let capabilities = Capabilities::claimed(&connection.client);
         capabilities.expect_minimum()?;
-        let host =
-            Self { calls: Mutex::new(cache), kernels: Mutex::default(), alignment, capabilities, recorder, backend };
+        let host = Self { calls: Mutex::new(cache), kernels: Mutex::default(), capabilities, recorder, backend };
         // A probe that fails proves that planes are of no use.
         let capabilities = Capabilities::proved(&connection.client, |size, _| probe(&host, size).or(Ok(false)));
         Ok(Self { capabilities, ..host })
@@ -98,6 +92,11 @@ impl<B: Backend> Host<B> {
     /// What plans assume of the device.
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    /// The device binds only addresses that are multiples of this.
+    pub(super) fn alignment(&self) -> u64 {
+        self.recorder.properties.memory.alignment
     }
 
     /// The launches that `work` makes for these `operands` and `options`, compiled and ready to be queued.
@@ -135,7 +134,7 @@ impl<B: Backend> Host<B> {
         work: Work,
     ) -> Result<Call<'a, B>> {
         thread_local!(static KEY: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-        let (placement, mut key) = (Placement::new(views, self.alignment, self.capabilities.aliasing)?, KEY.take());
+        let (placement, mut key) = (Placement::new(views, self.alignment(), self.capabilities.aliasing)?, KEY.take());
         key.clear();
         key.extend_from_slice(bytemuck::bytes_of(&[function, type_name::<O>().as_ptr().addr()]));
         placement.describe(views, &mut key);

@@ -22,6 +22,12 @@ pub(super) struct Region<S> {
     limit: u64,
 }
 
+impl<S: PartialEq> Region<S> {
+    pub fn overlaps(&self, space: S, bytes: &Range<u64>) -> bool {
+        self.space == space && self.bytes.start < bytes.end && bytes.start < self.bytes.end
+    }
+}
+
 impl<S> Region<S> {
     /// The bytes from `base` that kernels may read: to the end of the last `Vec128`, if the memory has that.
     pub fn size(&self) -> u64 {
@@ -40,7 +46,7 @@ impl<S: Copy + Ord> Placement<S> {
     /// Unless the device allows `aliasing`, all operands in one space are one region.
     pub fn new<M: Memory<Space = S>>(views: &[&View<M>], alignment: u64, aliasing: bool) -> Result<Self> {
         let joins = |region: &Region<S>, space: S, bytes: &Range<u64>| {
-            region.space == space && (!aliasing || (region.bytes.start < bytes.end && bytes.start < region.bytes.end))
+            if aliasing { region.overlaps(space, bytes) } else { region.space == space }
         };
         let (mut regions, mut spans) = (Few::<Region<S>>::new(), Few::new());
         for (index, view) in views.iter().enumerate() {

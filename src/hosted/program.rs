@@ -92,8 +92,7 @@ impl Program {
             let operands = views.iter().zip(&placement.operands).map(operand).enumerate();
             work(&operands.map(|(index, tensor)| tensor.map_err(of_operand(index))).collect::<Result<Vec<_>>>()?)
         })?;
-        let is_operand =
-            |buffer: &BufferBinding| handles.iter().any(|handle| handle.memory.descriptor().id == buffer.memory.id());
+        let is_operand = |buffer: &BufferBinding| region_of(buffer, &handles).is_some();
         let writes = log.launches.iter().any(|launched| launched.arguments.buffers_written(None).any(is_operand));
         // An output with no elements takes no launch.
         if !writes && !log.launches.is_empty() && placement.operands.iter().all(Option::is_some) {
@@ -115,8 +114,7 @@ impl Program {
             let mut bindings = Vec::new();
             for buffer in launched.arguments.buffers() {
                 let id = buffer.memory.id();
-                let region = regions.iter().position(|handle| handle.memory.descriptor().id == id);
-                let (source, size) = match (region, log.allocations.get(&id)) {
+                let (source, size) = match (region_of(buffer, regions), log.allocations.get(&id)) {
                     (Some(region), _) => (Source::Region(region), regions[region].size()),
                     (None, Some(&size)) => (Source::Block(blocks.assign(id, size, step..last_uses[&id] + 1)), size),
                     (None, None) => return Err(Error::Hosted { reason: "cannot use the tensors of an earlier one" }),
@@ -147,6 +145,11 @@ impl Program {
     pub fn scratch_bytes(&self) -> u64 {
         self.blocks.iter().sum()
     }
+}
+
+/// Which of the handles that stand for the `regions` a buffer is part of.
+fn region_of(buffer: &BufferBinding, regions: &[Handle]) -> Option<usize> {
+    regions.iter().position(|handle| handle.memory.descriptor().id == buffer.memory.id())
 }
 
 #[derive(Default)]

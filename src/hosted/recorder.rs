@@ -23,7 +23,8 @@ use cubecl_runtime::{dry_run::LaunchMode, logging::ServerLogger};
 use cubecl_server::allocator::ContiguousMemoryLayoutPolicy;
 use foldhash::HashMap;
 
-use super::{cannot, host::lock};
+use super::cannot;
+use crate::sync::lock;
 use crate::{Client, Error, Result};
 
 const NO_TRANSFERS: &str = "cannot upload, read or wait: pass such data as an operand, and read it with your own API";

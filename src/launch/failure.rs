@@ -4,7 +4,7 @@
 //! those that a successful launch bound for writing. So a kernel that writes only some of its binding is
 //! [declared](super::bind::Slot::updates) to read it too: it is skipped, and does not clear its neighbours' marks.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use cubecl::server::ServerError;
 use cubecl_common::device::ServiceId;
@@ -12,6 +12,7 @@ use cubecl_environment::backtrace::BackTrace;
 
 use super::{Grid, Launch, bind::Slot};
 use crate::kernels::launch::{Claim, ClaimLaunch};
+use crate::sync::lock;
 use crate::{Client, DType, Result, Tensor};
 
 /// Clears the marks of each output that its call wholly rewrites, unless this launch will.
@@ -44,7 +45,7 @@ pub(super) fn claim(tensor: &Tensor) -> Result<()> {
 static LOST: Mutex<Vec<(ServiceId, String)>> = Mutex::new(Vec::new());
 
 pub(crate) fn lose(device: ServiceId, cause: String) {
-    let mut lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut lost = lock(&LOST);
     if lost.iter().all(|(other, _)| *other != device) {
         lost.push((device, cause));
     }
@@ -56,7 +57,7 @@ pub(crate) fn expect_none_lost(client: &Client) -> Result<()> {
     if cfg!(target_family = "wasm") && std::thread::panicking() {
         lose(client.service_id(), "the program panicked, as CubeCL does when the browser refuses a launch".into());
     }
-    let lost = LOST.lock().unwrap_or_else(PoisonError::into_inner);
+    let lost = lock(&LOST);
     let Some((_, cause)) = lost.iter().find(|(device, _)| *device == client.service_id()) else { return Ok(()) };
     let reason = format!("{cause}, so nothing on this device can be trusted since");
     Err(ServerError::Generic { reason, backtrace: BackTrace::capture() }.into())

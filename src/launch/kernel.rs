@@ -6,7 +6,7 @@
 use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use cubecl::hash::{StableHash, StableHasher};
 use cubecl::prelude::{
@@ -24,6 +24,7 @@ use crate::kernels::{
     io::Item,
     launch::{Kernel, KernelExpand, clamp_index, declare_update},
 };
+use crate::sync::lock;
 
 /// The comptime part of a slot.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -67,7 +68,7 @@ pub(super) struct Specialised<K: LaunchArg> {
 
 impl<K: LaunchArg> Specialised<K> {
     pub fn new(signature: Signature<K::CompilationArg>, client: &Client) -> Self {
-        let Keys { by_kernel, taken } = &mut *KEYS.lock().unwrap_or_else(PoisonError::into_inner);
+        let Keys { by_kernel, taken } = &mut *lock(&KEYS);
         type Known<A> = HashMap<Arc<Signature<A>>, StableHash>;
         let known = by_kernel.entry(TypeId::of::<K>()).or_insert_with(|| Box::<Known<K::CompilationArg>>::default());
         let known: &mut Known<K::CompilationArg> = known.downcast_mut().expect("a kernel has one type of signature");

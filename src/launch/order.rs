@@ -4,12 +4,13 @@
 //! after a buffer's allocation. So each allocation remembers the streams that have used it since they were last
 //! ordered.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use cubecl_environment::stream::StreamId;
 use smallvec::SmallVec;
 
 use super::failure::claim;
+use crate::sync::lock;
 use crate::{DType, Error, Result, Tensor};
 
 /// Streams that an allocation remembers. One more reader takes over from them all, as a writer would.
@@ -35,7 +36,7 @@ struct Use {
 
 impl History {
     fn lock(&self) -> MutexGuard<'_, Uses> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Notes that this thread may have queued a write that did not come through the door.

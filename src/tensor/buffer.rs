@@ -1,7 +1,7 @@
 //! A tensor's memory, and passing it from and to CubeCL's handles.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use cubecl::{ir::ElemType, server::Handle, std::tensor::TensorHandle};
 use cubecl_environment::stream::StreamId;
@@ -14,6 +14,7 @@ use crate::launch::{
     failure::expect_none_lost,
     order::{History, Turn},
 };
+use crate::sync::lock;
 use crate::{Client, DType, Error, Result};
 
 /// The part of an allocation that a tensor and all its views may reach.
@@ -89,13 +90,13 @@ struct Shared {
 static SHARED: LazyLock<Mutex<Shared>> = LazyLock::new(Mutex::default);
 
 fn known(handle: &Handle) -> Option<Arc<Allocation>> {
-    let shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    let shared = lock(&SHARED);
     shared.allocations.get(&handle.memory.descriptor().id).map(|(_, allocation)| Arc::clone(allocation))
 }
 
 /// Remembers a handle's allocation, and gives the one that all its tensors are to use.
 fn share(handle: &Handle, allocation: Arc<Allocation>) -> Arc<Allocation> {
-    let shared = &mut *SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    let shared = &mut *lock(&SHARED);
     if shared.allocations.len() > 2 * shared.alive + 64 {
         shared.allocations.retain(|_, (memory, _)| memory.is_alive());
         shared.alive = shared.allocations.len();

@@ -5,13 +5,14 @@
 //! blocks ends in a cycle. So once a segment holds an operation of ours, this fuser claims all of its blocks, whole. In any
 //! other segment it never bids, and holds no block open.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use burn_cubecl::{CubeDevice, fusion::CubeOptimization};
 use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
 use burn_ir::OperationIr;
 
 use super::{block::Block, call::Call};
+use crate::sync::lock;
 
 #[derive(Default)]
 struct Segment {
@@ -34,7 +35,7 @@ impl Fuser {
     }
 
     fn segment(&self) -> MutexGuard<'_, Segment> {
-        self.segment.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.segment)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use cudarc::driver::sys::CUfunction_attribute::{self as Attribute, *};
 use cudarc::driver::{DriverError, result, sys};
 
-use crate::hosted::host::lock;
+use crate::sync::lock;
 
 /// Bytes that a unit may spill at next to no cost.
 const CHEAP_SPILL: i32 = 16;

@@ -15,8 +15,9 @@ use smallvec::SmallVec;
 
 use self::{device::Device, function::Function, pool::Pool};
 use super::program::Source;
-use super::{Backend, Call, Host, Limits, Memory, cannot, host::lock, recorder::Recorder};
+use super::{Backend, Call, Host, Limits, Memory, cannot, recorder::Recorder};
 use crate::Result;
+use crate::sync::lock;
 
 /// The backend of a [`Host`] on a CUDA device. NVRTC compiles its kernels.
 pub struct Cuda {

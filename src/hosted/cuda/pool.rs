@@ -9,7 +9,7 @@ use cudarc::driver::{DriverError, result};
 
 use super::device::Device;
 use crate::Result;
-use crate::hosted::{cannot, host::lock};
+use crate::{hosted::cannot, sync::lock};
 
 /// Allocating and freeing cost the host as much as a launch. So each thread keeps a block of this size for each stream.
 const SMALL: u64 = 1 << 20;

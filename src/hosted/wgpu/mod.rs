@@ -13,9 +13,10 @@ use wgpu::util::{BufferInitDescriptor, DeviceExt};
 use wgpu::{Buffer, BufferUsages, ErrorFilter};
 
 use super::program::{Binding, Source};
-use super::{Backend, Call, Host, Limits, Memory, OP, cannot, host::lock, recorder::Recorder};
+use super::{Backend, Call, Host, Limits, Memory, OP, cannot, recorder::Recorder};
 use crate::Result;
 use crate::error::{Text, expect_option};
+use crate::sync::lock;
 
 /// The backend of a [`Host`] on a `wgpu::Device`. Its kernels are WGSL.
 pub struct Wgpu {

@@ -24,7 +24,7 @@ impl Gathering {
             problem.width = (VEC128_BYTES / out.size).min(if by_rows { VEC128_BYTES } else { 4 });
         }
         let mut stream = problem.stream(capabilities, tuning);
-        stream.batch = if stream.slots.total() < 2 * capabilities.units() * tuning.parallelism { 1 } else { 2 };
+        stream.batch = if stream.slots.total() < 2 * tuning.units(capabilities) { 1 } else { 2 };
         let x = &mut stream.reads[0];
         x.access = match x.access {
             _ if !by_rows => Access::Strided,

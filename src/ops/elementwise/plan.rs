@@ -213,7 +213,7 @@ impl Problem {
         // vectors.
         let moved: usize = self.inputs.iter().chain(&self.outs).map(|view| view.moved).sum();
         let streams = moved * self.width >= 2 * VEC128_BYTES;
-        let is_small = slots.total() < 2 * capabilities.units() * tuning.parallelism;
+        let is_small = slots.total() < 2 * tuning.units(capabilities);
         let batch = if streams || is_small || 2 * self.nodes * self.width > MAX_UNROLLED { 1 } else { 2 };
         Streaming { reads: self.reads(), slots, across, batch }
     }

@@ -188,6 +188,9 @@ impl Partition {
         let is_plain = strategy == Strategy::Auto && problem.sizes.len() == 1 && problem.batch.extent == 1;
         // Partial states lie by output. A few outputs waste little of a cache line.
         let reads_well = reduced.strides[A] == 1 || problem.outputs() * volume(&problem.reduced) <= 64 * units;
+        if !is_plain || !reads_well {
+            return None;
+        }
         let width = if reduced.strides[A] == 1 && reduced.extent >= widest && !problem.is_partial { widest } else { 1 };
         let steps = grouped(&problem.reduced, width);
         let step_count = volume(&steps);
@@ -199,22 +202,13 @@ impl Partition {
         let (unroll, least) = (if size == units { 2 } else { 4 }, step_count.div_ceil(problem.most_chunks()));
         let chunk = if step_count <= 8 * units { step_count.max(1) } else { (size * unroll).max(least) };
         let chunks = step_count.div_ceil(chunk).max(1);
-        let is_small = problem.outputs().saturating_mul(step_count.max(size)) <= tuning.parallelism * units / 2;
+        let is_small = problem.outputs().saturating_mul(step_count.max(size)) <= tuning.units(capabilities) / 2;
+        if !is_small || chunk > size * MAX_STEPS {
+            return None;
+        }
         let group = ReductionGroup { units, stride: 1, size, plane: capabilities.plane };
         let (items, stacked, batch, groups, is_general) = (1, false, 1, problem.kept.clone(), true);
-        (is_plain && reads_well && is_small && chunk <= size * MAX_STEPS).then_some(Self {
-            width,
-            items,
-            stacked,
-            batch,
-            unroll,
-            group,
-            groups,
-            steps,
-            chunk,
-            chunks,
-            is_general,
-        })
+        Some(Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general })
     }
 
     fn fitted(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {

@@ -145,16 +145,12 @@ impl<'a> Problem<'a> {
             if let Some(plan) = problem.sliding_window(capabilities, tuning) {
                 // Working a place out spares the table's launch. A rounded one costs a unit no more than loading it.
                 let is_quick = filters().all(|filter| filter.shape == Shape::PickRounded)
-                    || extent(&problem.dims) <= 8 * tuning.parallelism * capabilities.units();
+                    || extent(&problem.dims) <= 8 * tuning.units(capabilities);
                 return (Self { tabled: !(problem.picks && is_quick), ..problem }, plan);
             }
             // This kernel reads whole lines and writes scalars, so it follows the input.
-            let mut problem = in_order_of(0);
-            if let Some(plan) = problem.separable(capabilities, tuning) {
-                if problem.is_small(tuning) {
-                    problem.dims.iter_mut().for_each(|dim| dim.unroll = GENERAL_UNROLL);
-                }
-                return (problem, plan);
+            if let Some(planned) = in_order_of(0).separable(capabilities, tuning) {
+                return planned;
             }
         }
         let plan = problem.direct();
@@ -180,11 +176,6 @@ impl<'a> Problem<'a> {
         Plan::Direct { width, access: if self.is_aligned(0, 1, width) { Access::Aligned } else { Access::Shifted } }
     }
 
-    /// Whether the output has no more elements than the device has units.
-    fn is_small(&self, tuning: Tuning) -> bool {
-        extent(&self.dims) <= 256 * tuning.parallelism
-    }
-
     fn resized(&self) -> Vec<usize> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
     }
@@ -204,7 +195,7 @@ impl<'a> Problem<'a> {
         let dense = (0..along).all(|axis| line[axis].axis.strides[1] == extent(&line[..axis]));
         // Sixteen items' taps would not fit in registers. Work that fills the device only once ends sooner with fewer items
         // a unit, and with strips that leave half of it idle.
-        let is_brief = extent(&self.dims) <= 32 * tuning.parallelism * capabilities.units() && !self.picks;
+        let is_brief = extent(&self.dims) <= 32 * tuning.units(capabilities) && !self.picks;
         let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks {
             16
         } else if is_brief {
@@ -258,7 +249,7 @@ impl<'a> Problem<'a> {
             _ => 32,
         };
         let wanted = if tuning.free_arguments { wanted } else { (4 * wanted).min(32) };
-        let filling = tuning.parallelism * capabilities.units();
+        let filling = tuning.units(capabilities);
         let (units, fewest) = if is_brief { (filling / 2, 2) } else { (2 * filling, 4) };
         let lines = extent(&self.dims) / items / units;
         let results = self.dims[along].axis.extent;
@@ -266,7 +257,7 @@ impl<'a> Problem<'a> {
         Some(Plan::SlidingWindow { along, strip, width, config })
     }
 
-    fn separable(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
+    fn separable(mut self, capabilities: &Capabilities, tuning: Tuning) -> Option<(Self, Plan)> {
         let line = *self.resized().first()?;
         let (dim, channels) = (self.dims[line], extent(&self.dims[..line]));
         let contiguous =
@@ -281,7 +272,7 @@ impl<'a> Problem<'a> {
         }
         let widest = VEC128_BYTES / self.sizes[0];
         // One picture is soon done, and the next has another size: they share a kernel, whatever their taps.
-        let is_general = self.is_small(tuning);
+        let is_general = extent(&self.dims) <= 256 * tuning.parallelism;
         let mut widths = halvings(widest).take(if is_general { 1 } else { 2 });
         let width = widths.find(|&width| self.is_aligned(0, line + 1, width)).unwrap_or(1);
         let value = self.sizes[0].max(4);
@@ -316,6 +307,7 @@ impl<'a> Problem<'a> {
         let together =
             1 << (4 * rows * columns * channels / capabilities.units()).clamp(1, rows.min(ROWS_AT_ONCE)).ilog2();
         let (together, unroll) = if is_general { (2, GENERAL_UNROLL) } else { (together, rounds(dim.taps, 6)) };
-        Some(Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll })
+        self.dims.iter_mut().filter(|_| is_general).for_each(|dim| dim.unroll = unroll);
+        Some((self, Plan::Separable { line, width, rows, columns, vectors, capacity, weave, together, unroll }))
     }
 }
