@@ -1,6 +1,6 @@
-// Usage: cub sort|scan|compress ROWS LENGTH
+// Usage: cub sort|scan|compress ROWS LENGTH, or cub sort 1 LENGTH LOW HIGH
 // Prints the median time in microseconds to sort rows of normal f32 keys with u32 payloads, or to
-// sum one such row, or to keep a random half of it.
+// sum one such row, or to keep a random half of it. With a range, the keys are uniform i64s.
 
 #include <cuda_runtime.h>
 
@@ -15,12 +15,16 @@
 #include <cub/device/device_segmented_sort.cuh>
 #include <cub/device/device_select.cuh>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #define CHECK(call) require_success((call), #call)
 
 constexpr int RUNS = 11;
 constexpr int THREADS = 256;
+// As in cubeops' own timing, a graph holds enough calls to last this long, which share its start.
+constexpr float SAMPLE_MICROS = 2000.0f;
+constexpr int MAX_CALLS = 256;
 
 static void require_success(cudaError_t status, const char* call) {
   if (status != cudaSuccess) {
@@ -37,30 +41,58 @@ static T* allocate(size_t count) {
   return static_cast<T*>(buffer);
 }
 
-// SplitMix64 of the position, then Box-Muller.
-__device__ float normal_key(uint64_t position) {
+// SplitMix64.
+__device__ uint64_t random_bits(uint64_t position) {
   uint64_t bits = (position + 1) * 0x9e3779b97f4a7c15ull;
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ull;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebull;
-  bits ^= bits >> 31;
-  const float u = static_cast<float>((bits >> 40) + 1) / 16777216.0f;
-  const float v = static_cast<float>(bits & 0xffffff) / 16777216.0f;
-  return sqrtf(-2.0f * logf(u)) * cospif(2.0f * v);
+  return bits ^ (bits >> 31);
+}
+
+// By Box-Muller.
+struct Normal {
+  using Key = float;
+  __device__ Key operator()(uint64_t bits) const {
+    const float u = static_cast<float>((bits >> 40) + 1) / 16777216.0f;
+    const float v = static_cast<float>(bits & 0xffffff) / 16777216.0f;
+    return sqrtf(-2.0f * logf(u)) * cospif(2.0f * v);
+  }
+};
+
+struct Uniform {
+  using Key = int64_t;
+  uint64_t low, span;
+  __device__ Key operator()(uint64_t bits) const { return static_cast<Key>(low + bits % span); }
+};
+
+template <typename Distribution>
+__global__ void draw(Distribution distribution, typename Distribution::Key* keys, uint32_t count) {
+  const uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) keys[i] = distribution(random_bits(i));
+}
+
+static int blocks(int count) { return (count - 1) / THREADS + 1; }
+
+template <typename Distribution>
+static typename Distribution::Key* random_keys(Distribution distribution, int count) {
+  auto* keys = allocate<typename Distribution::Key>(count);
+  draw<<<blocks(count), THREADS>>>(distribution, keys, count);
+  CHECK(cudaGetLastError());
+  return keys;
 }
 
 // A key's payload is its position in its row.
-__global__ void fill_rows(float* keys, uint32_t* payloads, int* offsets, uint32_t count,
-                          uint32_t length) {
+__global__ void number_rows(uint32_t* payloads, int* offsets, uint32_t count, uint32_t length) {
   const uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
-  keys[i] = normal_key(i);
   payloads[i] = i % length;
   if (i == 0) offsets[0] = 0;
   if (i % length == length - 1) offsets[i / length + 1] = static_cast<int>(i + 1);
 }
 
 // Counts pairs that are out of stable order, or whose payload does not lead back to their key.
-__global__ void count_faults(const float* keys, const float* sorted, const uint32_t* order,
+template <typename Key>
+__global__ void count_faults(const Key* keys, const Key* sorted, const uint32_t* order,
                              uint32_t count, uint32_t length, uint32_t* faults) {
   const uint32_t i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i >= count) return;
@@ -73,12 +105,12 @@ __global__ void count_faults(const float* keys, const float* sorted, const uint3
 
 // The first call is a warm-up. It also keeps the device busy while the next is enqueued.
 template <typename Work>
-static float median_micros(Work work) {
+static float median_micros(cudaStream_t stream, Work work) {
   cudaEvent_t marks[RUNS + 1];
   for (cudaEvent_t& mark : marks) CHECK(cudaEventCreate(&mark));
   for (cudaEvent_t mark : marks) {
     work();
-    CHECK(cudaEventRecord(mark));
+    CHECK(cudaEventRecord(mark, stream));
   }
   CHECK(cudaDeviceSynchronize());
   float millis[RUNS];
@@ -87,13 +119,27 @@ static float median_micros(Work work) {
   return 1000.0f * millis[RUNS / 2];
 }
 
-// Times a call of CUB's, which given no scratch only reports how much it needs.
+// Times a call of CUB's, which given no scratch only reports how much it needs. One that `waits`
+// for the device cannot be in a graph, and is timed as it is.
 template <typename Call>
-static float time_call(Call call) {
+static float time_call(bool waits, Call call) {
+  cudaStream_t stream;
+  CHECK(cudaStreamCreate(&stream));
   size_t bytes = 0;
-  CHECK(call(nullptr, bytes));
+  CHECK(call(nullptr, bytes, stream));
   void* scratch = allocate<char>(std::max<size_t>(bytes, 1));
-  return median_micros([&] { CHECK(call(scratch, bytes)); });
+  const auto run = [&] { CHECK(call(scratch, bytes, stream)); };
+  const float once = median_micros(stream, run);
+  if (waits) return once;
+
+  const int calls = std::min(static_cast<int>(std::ceil(SAMPLE_MICROS / once)), MAX_CALLS);
+  cudaGraph_t graph;
+  cudaGraphExec_t replay;
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int i = 0; i < calls; ++i) run();
+  CHECK(cudaStreamEndCapture(stream, &graph));
+  CHECK(cudaGraphInstantiate(&replay, graph));
+  return median_micros(stream, [&] { CHECK(cudaGraphLaunch(replay, stream)); }) / calls;
 }
 
 template <typename T>
@@ -108,60 +154,82 @@ __global__ void flag_positive(const float* keys, bool* flags, uint32_t count) {
   if (i < count) flags[i] = keys[i] > 0.0f;
 }
 
+struct Outcome {
+  float micros;
+  bool right;
+};
+
+template <typename Key>
+static Outcome sort(const Key* keys, int rows, int length) {
+  const int count = rows * length;
+  Key* out = allocate<Key>(count);
+  uint32_t* payloads = allocate<uint32_t>(count);
+  uint32_t* order = allocate<uint32_t>(count);
+  uint32_t* faults = allocate<uint32_t>(1);
+  int* offsets = allocate<int>(rows + 1);
+  number_rows<<<blocks(count), THREADS>>>(payloads, offsets, count, length);
+  CHECK(cudaGetLastError());
+  const float micros = time_call(rows > 1, [&](void* scratch, size_t& bytes, cudaStream_t stream) {
+    if constexpr (std::is_same_v<Key, float>) {
+      if (rows > 1) {
+        return cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, keys, out, payloads, order,
+                                                         count, rows, offsets, offsets + 1, stream);
+      }
+    }
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, out, payloads, order, count, 0,
+                                           static_cast<int>(8 * sizeof(Key)), stream);
+  });
+  CHECK(cudaMemset(faults, 0, sizeof *faults));
+  count_faults<<<blocks(count), THREADS>>>(keys, out, order, count, length, faults);
+  CHECK(cudaGetLastError());
+  return {micros, download(faults, 1)[0] == 0};
+}
+
+static Outcome scan(const float* keys, int count) {
+  float* out = allocate<float>(count);
+  const float micros = time_call(false, [&](void* scratch, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceScan::InclusiveSum(scratch, bytes, keys, out, count, stream);
+  });
+  double sum = 0.0;
+  for (float key : download(keys, count)) sum += key;
+  return {micros, std::abs(download(out + count - 1, 1)[0] - sum) <= 1e-3 * std::sqrt(count)};
+}
+
+static Outcome compress(const float* keys, int count) {
+  float* out = allocate<float>(count);
+  bool* flags = allocate<bool>(count);
+  uint32_t* counter = allocate<uint32_t>(1);
+  flag_positive<<<blocks(count), THREADS>>>(keys, flags, count);
+  CHECK(cudaGetLastError());
+  const float micros = time_call(false, [&](void* scratch, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceSelect::Flagged(scratch, bytes, keys, flags, out, counter, count, stream);
+  });
+  std::vector<float> kept = download(keys, count);
+  kept.erase(std::remove_if(kept.begin(), kept.end(), [](float key) { return !(key > 0.0f); }), kept.end());
+  return {micros, download(out, download(counter, 1)[0]) == kept};
+}
+
 int main(int argc, char** argv) {
-  const std::string job = argc == 4 ? argv[1] : "";
-  const long long rows = argc == 4 ? std::strtoll(argv[2], nullptr, 10) : 0;
-  const long long length = argc == 4 ? std::strtoll(argv[3], nullptr, 10) : 0;
-  const bool known = job == "sort" || (rows == 1 && (job == "scan" || job == "compress"));
-  if (!known || rows < 1 || length < 1 || rows > INT_MAX / length) {
-    std::fprintf(stderr, "usage: cub sort|scan|compress ROWS LENGTH, with a product below 2^31\n");
+  const auto number = [&](int i) { return i < argc ? std::strtoll(argv[i], nullptr, 10) : 0; };
+  const std::string job = argc > 1 ? argv[1] : "";
+  const long long rows = number(2), length = number(3), low = number(4), high = number(5);
+  const bool uniform = argc == 6 && job == "sort" && rows == 1 && low < high;
+  const bool normal = argc == 4 && (job == "sort" || (rows == 1 && (job == "scan" || job == "compress")));
+  if (!(uniform || normal) || rows < 1 || length < 1 || rows > INT_MAX / length) {
+    std::fprintf(stderr, "usage: cub sort|scan|compress ROWS LENGTH, or cub sort 1 LENGTH LOW HIGH, "
+                         "with under 2^31 keys\n");
     return 2;
   }
   const int count = static_cast<int>(rows * length);
-  const int blocks = (count - 1) / THREADS + 1;
-
-  float* keys = allocate<float>(count);
-  float* out = allocate<float>(count);
-  uint32_t* payloads = allocate<uint32_t>(count);
-  uint32_t* order = allocate<uint32_t>(count);
-  uint32_t* counter = allocate<uint32_t>(1);
-  int* offsets = allocate<int>(rows + 1);
-  fill_rows<<<blocks, THREADS>>>(keys, payloads, offsets, count, length);
-  CHECK(cudaGetLastError());
-
-  float micros = 0.0f;
-  bool right = false;
-  if (job == "sort") {
-    micros = time_call([&](void* scratch, size_t& bytes) {
-      return rows == 1 ? cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, out, payloads, order, count)
-                       : cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, keys, out, payloads, order,
-                                                                   count, rows, offsets, offsets + 1);
-    });
-    CHECK(cudaMemset(counter, 0, sizeof *counter));
-    count_faults<<<blocks, THREADS>>>(keys, out, order, count, length, counter);
-    CHECK(cudaGetLastError());
-    right = download(counter, 1)[0] == 0;
-  } else if (job == "scan") {
-    micros = time_call([&](void* scratch, size_t& bytes) {
-      return cub::DeviceScan::InclusiveSum(scratch, bytes, keys, out, count);
-    });
-    double sum = 0.0;
-    for (float key : download(keys, count)) sum += key;
-    right = std::abs(download(out + count - 1, 1)[0] - sum) <= 1e-3 * std::sqrt(count);
-  } else {
-    bool* flags = allocate<bool>(count);
-    flag_positive<<<blocks, THREADS>>>(keys, flags, count);
-    micros = time_call([&](void* scratch, size_t& bytes) {
-      return cub::DeviceSelect::Flagged(scratch, bytes, keys, flags, out, counter, count);
-    });
-    std::vector<float> kept = download(keys, count);
-    kept.erase(std::remove_if(kept.begin(), kept.end(), [](float key) { return !(key > 0.0f); }), kept.end());
-    right = download(out, download(counter, 1)[0]) == kept;
-  }
-  if (!right) {
+  const uint64_t first = low, end = high;
+  const Outcome outcome = uniform         ? sort(random_keys(Uniform{first, end - first}, count), 1, count)
+                          : job == "sort" ? sort(random_keys(Normal{}, count), rows, length)
+                          : job == "scan" ? scan(random_keys(Normal{}, count), count)
+                                          : compress(random_keys(Normal{}, count), count);
+  if (!outcome.right) {
     std::fprintf(stderr, "the result is wrong\n");
     return 1;
   }
-  std::printf("%.3f\n", micros);
+  std::printf("%.3f\n", outcome.micros);
   return 0;
 }

@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Times CUB on the workloads that sort dense f32 rows, or scan or compress one. Needs nvcc."""
+"""Times CUB on the workloads that sort dense rows of normal f32s, scan or compress one, or sort one
+of i64s in a range. Needs nvcc."""
 
 import math
 import subprocess
@@ -14,20 +15,26 @@ from workloads import Report, Workload, command_line, load
 def arguments(workload: Workload) -> list[str] | None:
     """Those of the program, if it does this job. It sorts ascending: on random keys the other way is the same work."""
     op, x = workload["op"], workload["inputs"].get("x")
-    if x is None or x["dtype"] != "f32" or "strides" in x or not x["shape"]:
+    if x is None or not x["shape"]:
         return None
     *outer, length = x["shape"]
     sorts = op["op"] == "sort" and op.get("axis", -1) in (-1, len(outer))
     sums = op["op"] == "scan" and op["kind"] == "sum"
-    if sorts or (not outer and (sums or op["op"] == "compress")):
+    keys = (x["dtype"], x.keys() - {"dtype", "shape"})
+    if keys == ("f32", set()) and (sorts or (not outer and (sums or op["op"] == "compress"))):
         return [op["op"], str(math.prod(outer)), str(length)]
+    if keys == ("i64", {"range"}) and sorts and math.prod(outer) == 1:
+        return ["sort", "1", str(length), *(str(int(bound)) for bound in x["range"])]
     return None
 
 
-def build(program: Path) -> None:
+def build(program: Path, include: Path | None) -> None:
     source = Path(__file__).with_suffix(".cu")
+    options = ["-std=c++17", "-O3", "-arch=native"]
+    if include:
+        options += [f"-I{include}", "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"]
     try:
-        subprocess.run(["nvcc", "-O3", "-arch=native", source, "-o", program], check=True)
+        subprocess.run(["nvcc", *options, source, "-o", program], check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"cannot compile {source.name}: {error}")
 
@@ -41,14 +48,21 @@ def time_job(program: Path, workload: Workload) -> float:
 
 
 def main() -> int:
-    args = command_line(__doc__).parse_intermixed_args()
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "--include",
+        type=Path,
+        metavar="FOLDER",
+        help="nvidia/cu13/include/cccl of the nvidia-cuda-cccl wheel; default: the toolkit's CUB",
+    )
+    args = parser.parse_intermixed_args()
     workloads = [w for w in load(args.workloads, args.filters) if arguments(w)]
     report = Report(args.json)
     if not workloads:
         return 0
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "cub"
-        build(program)
+        build(program, args.include)
         for workload in workloads:
             report.measure(workload, "CUB", partial(time_job, program))
     return int(report.failed)

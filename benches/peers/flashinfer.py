@@ -105,10 +105,10 @@ def selected(op: Options, length: int) -> int | None:
 
 def time_into(run: Callable[[], Any], *results: Tensor) -> float:
     """Spoils the warm-up's results, so that those left to check are the replays' own."""
-    graph = capture(run)
+    batch = capture(run)
     for result in results:
         result.fill_(-1)
-    return median_micros(graph)
+    return median_micros(batch)
 
 
 def require(holds: Tensor, fault: str) -> None:

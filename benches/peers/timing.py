@@ -1,16 +1,20 @@
 """What the peers that run under PyTorch share: seeded operands, and the timing of graphs and calls."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from workloads import Workload
 
 REPLAYS = 11
+# As in cubeops' own timing, a graph holds enough calls to last this long, which share its start.
+SAMPLE_MICROS = 2000
+MAX_CALLS = 256
 
 # PyTorch hardly computes with unsigned types past u8, so signed ones of their width stand in.
 DTYPES = {
@@ -53,19 +57,32 @@ def random_operands(workload: Workload) -> dict[str, Tensor]:
     return {name: random_tensor(spec) for name, spec in workload["inputs"].items()}
 
 
-def capture(run: Callable[[], Any]) -> torch.cuda.CUDAGraph:
-    """The graph does not keep the operands of `run` alive."""
+class Batch(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    calls: int
+
+
+def record(run: Callable[[], Any], calls: int) -> Batch:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         run()  # Compiling, tuning and loading cannot happen during capture.
         with torch.cuda.graph(graph, stream=stream):
-            run()
+            for _ in range(calls):
+                run()
     torch.cuda.synchronize()
-    return graph
+    return Batch(graph, calls)
 
 
-def median_micros(graph: torch.cuda.CUDAGraph) -> float:
+def capture(run: Callable[[], Any]) -> Batch:
+    """Enough calls for one sample. The graph does not keep the operands of `run` alive."""
+    once = median_micros(record(run, 1))
+    return record(run, min(math.ceil(SAMPLE_MICROS / once), MAX_CALLS))
+
+
+def median_micros(batch: Batch) -> float:
+    """The time of one call."""
+    graph, calls = batch
     graph.replay()
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
     # Stall the device for a millisecond or so: the host gets ahead, and its launches go untimed.
@@ -74,7 +91,8 @@ def median_micros(graph: torch.cuda.CUDAGraph) -> float:
         graph.replay()
         mark.record()
     torch.cuda.synchronize()
-    return 1000 * statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
+    millis: float = statistics.median(start.elapsed_time(end) for start, end in pairwise(marks))
+    return 1000 * millis / calls
 
 
 def wall_micros(run: Callable[[], Any]) -> float:
