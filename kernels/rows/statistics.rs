@@ -40,7 +40,15 @@ fn sums(rows: &Rows, tile: &Tile, values: &Sequence<Real>, #[comptime] count: us
         let is_product = comptime!(config.width == 1 && matches!(config.kind, Kind::Layer | Kind::Rms));
         states.push(monoid.of(&own, rows.has(tile, i) && (tile.is_own || !is_product)));
     }
-    monoid.values(&fold::<Reducing>(&monoid, &states, config.group))
+    let (folded, mut totals) =
+        (monoid.values(&fold::<Reducing>(&monoid, &states, config.group)), Sequence::<Bits>::new());
+    #[unroll]
+    for list in 0..count {
+        // Padding turns a sum of -0s into +0, and only some groups' sizes have any.
+        let is_negative_zero = comptime!(config.kind == Kind::Layer) && folded[list] == math::sign_bit(config.dtype);
+        totals.push(select(is_negative_zero, bits(0u64), folded[list]));
+    }
+    totals
 }
 
 /// Whether a term is -inf, on a device whose arithmetic may not be trusted with it.

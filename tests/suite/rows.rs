@@ -9,7 +9,7 @@ use rstest::rstest;
 use serde_json::json;
 
 use crate::harness::Profile::*;
-use crate::harness::{FLOATS, Op, Placement, Trial, Values, assert_refused, blank, client, sweep, sweep_as};
+use crate::harness::{FLOATS, Op, Placement, Trial, Values, as_each, assert_refused, blank, client, sweep, sweep_as};
 
 fn kinds(axis: isize) -> [Op; 4] {
     let softmax = |log| Op::Softmax { axis, log };
@@ -45,6 +45,15 @@ fn norms_of_any_type_axes_and_view() {
             t.placed(dtype, &shape, Values::Ordinary, placement)
         }));
         t.check(&Op::Normalize(options), &operands);
+    });
+}
+
+/// The inner axis of a row is one vector, and the next lies further on.
+#[rstest]
+fn norms_of_axes_that_are_apart(#[values((F16, 8), (F16, 2), (F32, 4), (F32, 2))] vector: (DType, usize)) {
+    let (dtype, width) = vector;
+    sweep_as(("apart", vector), &[Serial, Parallel], [Norm::Layer, Norm::Rms], |t, kind| {
+        t.check_ordinary(&Op::Normalize(kind.over([0, 2])), dtype, &[&[65, 3, width]], Placement::Dense);
     });
 }
 
@@ -127,6 +136,20 @@ fn a_row_has_the_same_bits_in_any_batch(#[values(21, 768, 4098, 33_001)] len: us
         };
         let alone = last_row(1);
         assert!([2, 7, 37].into_iter().all(|batch| last_row(batch) == alone), "{op:?}");
+    });
+}
+
+/// Alone, the row is padded to its cube with positive zeros. Among many, it fills its units exactly.
+#[test]
+fn a_row_of_negative_zeros_has_the_same_bits_in_any_batch() {
+    as_each("zeros", &[Native], |t| {
+        t.tuning.parallelism = 8;
+        let zeros = t.profiled(&Tensor::full(client(), F32, [37, 768], -0.0f32).unwrap());
+        let last_row = |first: usize| {
+            let rows = cubeops::normalize(zeros.slice(0, first..).unwrap(), None, None, Norm::Layer.over([1]));
+            rows.unwrap().select(0, -1).unwrap().to_bytes().unwrap()
+        };
+        assert!(last_row(0) == last_row(36));
     });
 }
 

@@ -85,8 +85,11 @@ impl Plan {
             Some(fewer) if tiles == 1 => fewer,
             _ => 0,
         };
-        let is_dense =
-            |&view: &usize| steps[view] == 1 && merge(vectors.iter().map(|axis| axis.pick([view]))).len() <= 1;
+        let is_dense = |&view: &usize| match merge(vectors.iter().map(|axis| axis.pick([view])))[..] {
+            [] => steps[view] == 1,
+            [only] => steps[view] == 1 && only.strides == [width],
+            _ => false,
+        };
         let dense = (0..views).filter(is_dense).map(|view| 1 << view).sum();
         let keeps_infinities = capabilities.keeps_infinities;
         let config = Config { kind, dtype, group, items, width, sure, dense, keeps_infinities };

@@ -163,7 +163,7 @@ fn small_k(Problem { key, rows, len, keep: k, algorithm, capabilities, tuning, .
     }
     // A tournament takes fewer instructions, but its rounds are serial and each reads all the row's groups. Only other
     // rows in shared memory hide that wait, and a few rows end soonest with few keys a unit.
-    let few = rows * row_slots <= 64 * tuning.parallelism;
+    let few = rows.saturating_mul(row_slots) <= 64 * tuning.parallelism;
     if if tuning.short_of_shared || few { k * row_slots > 256 } else { row_slots > 256 && k * row_slots > 4096 } {
         let items = (row_slots / (2 * k.next_power_of_two())).min(if few { (row_slots / 128).max(4) } else { GROUP });
         return Some(Step::Threshold(threshold::Config { key, units: 128, items, groups: row_slots / items }));
