@@ -104,7 +104,7 @@ fn assert_holds(text: &str, part: &str) {
 fn the_tour_checks_each_family() {
     let stdout = Folder::new().cubeops(&[], 0).stdout;
     assert_holds(&stdout, "GB/s");
-    assert_eq!(stdout.lines().filter(|line| line.ends_with(" ok")).count(), 7, "{stdout}");
+    assert_eq!(stdout.lines().filter(|line| line.ends_with(" ok")).count(), 11, "{stdout}");
 }
 
 #[test]

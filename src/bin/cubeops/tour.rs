@@ -11,7 +11,7 @@ use cubeops::testing::shrink::shrink;
 use cubeops::testing::workload::{self, Workload};
 
 /// What each stop shows, and the built-in workload that it is cut from.
-const STOPS: [(&str, &str); 7] = [
+const STOPS: [(&str, &str); 11] = [
     ("add a bias, then relu", "binary/bias-relu-f16"),
     ("bilinear resize by 2", "resize/bilinear-2x-f32"),
     ("transpose", "permute/2d-f32"),
@@ -19,6 +19,10 @@ const STOPS: [(&str, &str); 7] = [
     ("top 50 of each row", "topk/vocab-k50"),
     ("sum columns", "reduce/columns-f32"),
     ("additive dense layer", "dense/additive-1024"),
+    ("running sums", "scan/flat-f32"),
+    ("look up embeddings", "index/embedding"),
+    ("softmax", "softmax/rows-4096-f16"),
+    ("draw the next token", "sample/top-k-top-p-64"),
 ];
 
 pub fn run(device: &Device) -> Result<bool> {
@@ -35,7 +39,7 @@ pub fn run(device: &Device) -> Result<bool> {
         let workload = workloads.iter().find(|workload| workload.name == name).expect("each stop is a workload");
         let workload =
             shrink(workload, if device.software { SOFTWARE_ELEMENTS } else { MODEST_ELEMENTS }, &device.client);
-        let input = workload.inputs.get("x").unwrap_or_else(|| &workload.inputs["a"]);
+        let input = ["x", "a", "logits"].iter().find_map(|&name| workload.inputs.get(name)).expect("it has one");
         let input = format!("{} {:?}", input.dtype, input.shape);
         let outcome = visit(&workload, device).unwrap_or_else(|error| {
             succeeded = false;
