@@ -176,7 +176,9 @@ impl Launch<'_> {
             Some(vectors) if !scalars => (self.bind(out, vectors, true), Bound::Absent),
             Some(vectors) if capabilities.aliasing => (self.bind(out, vectors, true), self.bind(out, scalar, true)),
             Some(_) => {
-                let both = self.bind(out, if size < 4 { Item::Atomic } else { scalar }, true);
+                // A buffer that ends within a word has no atomic for its last elements.
+                let has_words = out.window_len().next_multiple_of(4) <= room(out, capabilities);
+                let both = self.bind(out, if size < 4 && has_words { Item::Atomic } else { scalar }, true);
                 (both, both)
             }
         };
