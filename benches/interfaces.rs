@@ -12,7 +12,7 @@ use clap::Parser;
 use cubeops::cubecl::future::block_on;
 use cubeops::testing::hosted::{Application, Staged, WgpuApplication};
 use cubeops::testing::workload::{self, Workload};
-use cubeops::testing::{evidence::Evidence, job::Job};
+use cubeops::testing::{bench::median, evidence::Evidence, job::Job};
 use cubeops::{Client, Tensor, hosted::Limits};
 
 #[derive(Parser)]
@@ -83,9 +83,8 @@ fn micros(calls: u32, batch: impl Fn(u32) -> Result<Duration>) -> Result<f64> {
     while started.elapsed() < WAKE {
         batch(calls)?;
     }
-    let mut times = (0..7).map(|_| batch(calls)).collect::<Result<Vec<_>>>()?;
-    times.sort();
-    Ok(times[times.len() / 2].as_secs_f64() * 1e6 / f64::from(calls))
+    let seconds = (0..7).map(|_| Ok(batch(calls)?.as_secs_f64())).collect::<Result<_>>()?;
+    Ok(median(seconds) * 1e6 / f64::from(calls))
 }
 
 fn stock(job: &Job, client: &Client) -> Result<[f64; 3]> {

@@ -9,7 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from workloads import Report, Workload, command_line, load
+from workloads import Report, Workload, command_line, load, nvcc
 
 
 def arguments(workload: Workload) -> list[str] | None:
@@ -29,14 +29,10 @@ def arguments(workload: Workload) -> list[str] | None:
 
 
 def build(program: Path, include: Path | None) -> None:
-    source = Path(__file__).with_suffix(".cu")
     options = ["-std=c++17", "-O3", "-arch=native"]
     if include:
         options += [f"-I{include}", "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"]
-    try:
-        subprocess.run(["nvcc", *options, source, "-o", program], check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"cannot compile {source.name}: {error}")
+    nvcc(Path(__file__).with_suffix(".cu"), program, options)
 
 
 def time_job(program: Path, workload: Workload) -> float:

@@ -6,7 +6,6 @@ import ctypes
 import math
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from typing import Any
 import torch
 from timing import capture, median_micros, random_operands
 from torch import Tensor
-from workloads import Options, Report, Workload, command_line, load
+from workloads import Options, Report, Workload, command_line, load, nvcc
 
 # FlashInfer builds itself with fast math and no assertions.
 FLAGS = [
@@ -72,12 +71,8 @@ class Library:
 
 
 def build(library: Path, includes: list[Path], arch: str) -> None:
-    source = Path(__file__).with_suffix(".cu")
     options = [*FLAGS, f"-arch={arch}", *(f"-I{folder}" for folder in includes)]
-    try:
-        subprocess.run(["nvcc", *options, source, "-o", library], check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"cannot compile {source.name}: {error}")
+    nvcc(Path(__file__).with_suffix(".cu"), library, options)
 
 
 def covers(workload: Workload) -> bool:

@@ -1,7 +1,8 @@
-"""What the peer benchmarks share: the command line, the workloads file and the report."""
+"""What the peer benchmarks share: the command line, the workloads file, building and the report."""
 
 import argparse
 import json
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,13 @@ def load(path: Path, filters: list[str]) -> list[Workload]:
     except (OSError, ValueError) as error:
         sys.exit(f"cannot read {path}: {error}")
     return [w for w in workloads if not filters or any(f in w["name"] for f in filters)]
+
+
+def nvcc(source: Path, output: Path, options: list[str]) -> None:
+    try:
+        subprocess.run(["nvcc", *options, source, "-o", output], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"cannot compile {source.name}: {error}")
 
 
 class Report:

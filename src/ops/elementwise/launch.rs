@@ -203,6 +203,7 @@ impl Call<'_> {
             let strides = [own, out, position, is_cut(axis, 0), is_cut(axis, 1)].map(|stride| stride * tile.step(axis));
             Axis { extent: tile.count(problem, axis), strides }
         }));
+        let tiles = padded(tiles, min_rank);
         let whole_row = volume(&axes[..in_row]);
         let halo = tile.overlap.map(|_| problem.sector());
         let slots = Slots {
@@ -234,10 +235,7 @@ impl Call<'_> {
             None => CutLaunch { extent: 1, tile: 1, in_row: 0 },
         });
         let tiling = TilingLaunch {
-            grid: offset_calculator(
-                &padded(tiles.clone(), min_rank),
-                [problem.offsets[OWN] % per_vec128, problem.offsets[OUT], 0, 0, 0],
-            ),
+            grid: offset_calculator(&tiles, [problem.offsets[OWN] % per_vec128, problem.offsets[OUT], 0, 0, 0]),
             tiles: volume(&tiles),
             first_cut,
             second_cut,

@@ -16,6 +16,8 @@ const MAX_ITEMS: usize = 8;
 const FEW_ITEMS: usize = 4;
 /// Units of a row in the smaller of the two general configs. The other has a whole cube.
 const GENERAL_GROUP: usize = 16;
+/// From one size of group to the next, in the other configs.
+const FITTED_GROWTH: usize = 4;
 /// The most words in the state of a vector's rows. A scan of more would not fit the least shared memory.
 const MAX_WORDS: usize = 8;
 /// Bytes that a cube takes side by side from rows that are neighbours: a cache line.
@@ -135,16 +137,16 @@ impl Plan {
     pub fn new(problem: Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let problem = problem.ordered();
         let Axis { extent: len, strides } = problem.axis;
-        let config = match problem.kept.first() {
+        let (config, factor) = match problem.kept.first() {
             Some(&inner) if len == 1 || inner.strides[OUT] < strides[OUT] => {
-                problem.columns(inner, capabilities, tuning)
+                (problem.columns(inner, capabilities, tuning), FITTED_GROWTH)
             }
             _ => match problem.general(capabilities, tuning) {
-                Some(config) => return Self::tiled(problem, config, GENERAL_GROUP, capabilities, tuning),
-                None => problem.rows(capabilities),
+                Some(config) => (config, GENERAL_GROUP),
+                None => (problem.rows(capabilities), FITTED_GROWTH),
             },
         };
-        Self::tiled(problem, config, 4, capabilities, tuning)
+        Self::tiled(problem, config, factor, capabilities, tuning)
     }
 
     /// Grows the group of a `config` by a `factor` at a time, and then each unit's share, until a tile holds a row. Few
@@ -161,7 +163,7 @@ impl Plan {
         while config.tile() < len && config.group.size * stride < units {
             config.group.size = (factor * config.group.size).min(units / stride);
         }
-        let fills = volume(&groups) * vectors >= tuning.parallelism * units * FEW_ITEMS;
+        let fills = volume(&groups) * vectors >= tuning.units(capabilities) * FEW_ITEMS;
         if config.tile() < len && (fills || vectors <= config.group.size * most) {
             config.items = most;
         }
