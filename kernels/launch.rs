@@ -32,7 +32,7 @@ pub fn declare_update(binding: &mut Binding) {
     if CUBE_COUNT_X == 0 {
         #[comptime]
         match binding {
-            Binding::Absent | Binding::Offsets | Binding::Unpadded(_) => {}
+            Binding::Absent | Binding::Offsets | Binding::UnpaddedWords(_, _) | Binding::UnpaddedVec128s(_, _) => {}
             Binding::Vec128s(buffer) => buffer[0] = buffer[1],
             Binding::Pairs(buffer) => buffer[0] = buffer[1],
             Binding::Words(buffer) => buffer[0] = buffer[1],

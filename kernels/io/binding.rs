@@ -40,23 +40,9 @@ pub enum Binding {
     /// bits.
     FloatVec128s(Box<[HalfFloats]>),
     FloatWords(Box<[f16]>),
-    Unpadded(Unpadded),
-}
-
-/// A buffer that ends within a word, bound as its whole words and as bytes. The door clamps the indices of both.
-#[derive(CubeType)]
-pub struct Unpadded {
-    words: Box<[u32]>,
-    bytes: Box<[u8]>,
-}
-
-#[cube]
-impl Unpadded {
-    /// A unit loads the last bytes once, however many words it reads.
-    fn word(&self, index: usize) -> u32 {
-        let whole = self.words.len();
-        select(index < whole, self.words[index], word_of_bytes(&self.bytes, whole, 3usize))
-    }
+    /// A buffer that ends within a word: its whole words or `Vec128`s, and its bytes, whose indices the door clamps.
+    UnpaddedWords(Box<[u32]>, Box<[u8]>),
+    UnpaddedVec128s(Box<[Vec128]>, Box<[u8]>),
 }
 
 /// The first `count` bytes of the word at `index`.
@@ -78,8 +64,8 @@ pub enum Bound {
     Absent,
     Offsets,
     Buffer(Item, usize),
-    /// Its words, and in the next buffer its bytes.
-    Unpadded(usize),
+    /// Its whole words or `Vec128`s, and in the next buffer its bytes.
+    Unpadded(Item, usize),
 }
 
 /// The type that a kernel sees a buffer as.
@@ -136,10 +122,14 @@ impl LaunchArg for Binding {
             Bound::Absent => BindingExpand::Absent,
             Bound::Offsets => BindingExpand::Offsets,
             Bound::Buffer(item, number) => item.bind(Some(number), builder),
-            Bound::Unpadded(number) => BindingExpand::Unpadded(UnpaddedExpand {
-                words: <Box<[u32]>>::expand(&BufferCompilationArg { inplace: Some(number) }, builder),
-                bytes: <Box<[u8]>>::expand(&BufferCompilationArg { inplace: Some(number + 1) }, builder),
-            }),
+            Bound::Unpadded(item, number) => {
+                let [whole, bytes] = [number, number + 1].map(|number| BufferCompilationArg { inplace: Some(number) });
+                let bytes = <Box<[u8]>>::expand(&bytes, builder);
+                match item {
+                    Item::Vec128 => BindingExpand::UnpaddedVec128s(<Box<[Vec128]>>::expand(&whole, builder), bytes),
+                    _ => BindingExpand::UnpaddedWords(<Box<[u32]>>::expand(&whole, builder), bytes),
+                }
+            }
         }
     }
 }
@@ -163,7 +153,11 @@ impl Binding {
             Binding::FloatWords(buffer) => u32::reinterpret(f32::cast_from(buffer[index])),
             Binding::Halves(buffer) => u32::cast_from(buffer[2 * index]) | u32::cast_from(buffer[2 * index + 1]) << 16,
             Binding::Bytes(buffer) => word_of_bytes(buffer, index, 4usize),
-            Binding::Unpadded(buffer) => buffer.word(index),
+            Binding::UnpaddedWords(buffer, bytes) => {
+                // A unit loads the last bytes once, however many words it reads.
+                let whole = buffer.len();
+                select(index < whole, buffer[min(index, whole - 1)], word_of_bytes(bytes, whole, 3usize))
+            }
             Binding::Pairs(buffer) => {
                 let pair = buffer[index >> 1];
                 select(odd, pair.extract(1usize), pair.extract(0usize))
@@ -177,6 +171,21 @@ impl Binding {
         }
     }
 
+    /// As [`word`](Self::word), where the buffer may be known to hold the `whole` of it.
+    fn vector_word(&self, index: usize, #[comptime] whole: bool) -> u32 {
+        #[comptime]
+        match self {
+            Binding::UnpaddedWords(buffer, _bytes) => {
+                if whole {
+                    buffer[index]
+                } else {
+                    self.word(index)
+                }
+            }
+            _ => self.word(index),
+        }
+    }
+
     /// The `Vec128` at `index`.
     pub fn vec128(&self, index: usize) -> Vec128 {
         let mut vec128 = Vec128::zeroed();
@@ -184,6 +193,15 @@ impl Binding {
         match self {
             Binding::Vec128s(buffer) => vec128 = buffer[index],
             Binding::FloatVec128s(buffer) => vec128 = Vec128::reinterpret(Floats::cast_from(buffer[index])),
+            Binding::UnpaddedVec128s(buffer, bytes) => {
+                vec128 = buffer[min(index, buffer.len() - 1)];
+                if index >= buffer.len() {
+                    #[unroll]
+                    for i in 0..4usize {
+                        vec128.insert(i, word_of_bytes(bytes, 4 * buffer.len() + i, 4usize));
+                    }
+                }
+            }
             Binding::Absent => misplanned(),
             _ =>
             {
@@ -228,6 +246,7 @@ impl Binding {
     }
 
     /// The vector of `count` elements at `index`. `aligned` promises that `count` divides `index`; `Vec128`s need it.
+    /// Any other vector must end within the buffer.
     pub fn read_vector(
         &self,
         index: usize,
@@ -242,7 +261,7 @@ impl Binding {
         } else {
             #[comptime]
             match self {
-                Binding::Vec128s(_) | Binding::FloatVec128s(_) =>
+                Binding::Vec128s(_) | Binding::FloatVec128s(_) | Binding::UnpaddedVec128s(_, _) =>
                 {
                     #[unroll]
                     for i in 0..len / 4 {
@@ -267,7 +286,7 @@ impl Binding {
                     let first = if size == 8 { word_of(index, size) } else { unwrapping(word_of(index, size)) };
                     #[unroll]
                     for i in 0..len {
-                        vector[i] = self.word(first + i);
+                        vector[i] = self.vector_word(first + i, comptime!(!aligned && count * size % 4 == 0));
                     }
                     if comptime!(size < 4 && !(aligned && count * size >= 4)) {
                         let last = self.word(word_of(index + comptime!(count - 1), size));

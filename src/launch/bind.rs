@@ -116,17 +116,19 @@ impl Launch<'_> {
         if fits(item) {
             return self.bind(x, item, false);
         }
+        let whole = if item == Item::Vec128 { item } else { Item::Word };
         let bound = if fits(vector_item(x, size)) {
             self.bind(x, vector_item(x, size), false)
-        } else if x.window_len() > 4 && first < capabilities.bindings() / 4 {
+        } else if x.window_len() > whole.size() && first < capabilities.bindings() / 4 {
             // No plan counts on this second binding, so it is taken only while there are plenty.
-            self.add(x, Item::Word, false);
+            self.add(x, whole, false);
             self.add(x, Item::Byte, false);
-            Bound::Unpadded(first)
+            Bound::Unpadded(whole, first)
         } else {
             self.bind(x, self.scalar(x, size), false)
         };
-        self.slots[first..].iter_mut().for_each(|slot| slot.clamped = true);
+        let last = self.slots.len() - 1;
+        self.slots[last].clamped = true;
         bound
     }
 
