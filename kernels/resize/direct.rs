@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::epilogue::{Epilogue, OPERANDS};
-use super::taps::Taps;
+use super::{table::Table, taps::Taps};
 use crate::kernels::expr::Value;
 use crate::kernels::{io::*, launch::*, numeric::*};
 
@@ -152,7 +152,7 @@ fn sum(
 pub struct Direct {
     pub x: Source,
     pub out: Writer,
-    pub table: Box<[u32]>,
+    pub table: Table,
     pub grid: Grid,
     pub epilogue: ComptimeOption<Epilogue>,
 }
@@ -160,7 +160,8 @@ pub struct Direct {
 #[cube]
 impl Kernel for Direct {
     fn run(&mut self) {
-        let (x, out, table, grid) = (&self.x, &mut self.out, &self.table, &self.grid);
+        let (x, out, grid, own) = (&self.x, &mut self.out, &self.grid, self.table.own());
+        let table = self.table.words(own.as_slice());
         if ABSOLUTE_POS < grid.count {
             let width = comptime!(x.width);
             let at = grid.offsets.coordinates(ABSOLUTE_POS);

@@ -5,6 +5,7 @@ pub mod epilogue;
 pub mod realigned_store;
 pub mod separable;
 pub mod sliding_window;
+pub mod table;
 pub mod taps;
 
-pub use self::{direct::*, epilogue::*, separable::*, sliding_window::*, taps::*};
+pub use self::{direct::*, epilogue::*, separable::*, sliding_window::*, table::*, taps::*};

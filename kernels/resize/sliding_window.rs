@@ -8,7 +8,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 use super::direct::{Grid, Source, weigh};
 use super::epilogue::{Epilogue, OPERANDS};
 use super::realigned_store::{RealignedStore, staging_words};
-use super::taps::Taps;
+use super::{table::Table, taps::Taps};
 use crate::kernels::expr::Value;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
@@ -362,12 +362,12 @@ fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] conf
     }
 }
 
-/// `line` holds the axes inside the strips', and `outer` those outside. The table's spans are padded.
+/// `line` holds the axes inside the strips', and `outer` those outside. Spans are padded.
 #[derive(CubeType, CubeLaunch)]
 pub struct SlidingWindow {
     pub x: Source,
     pub out: Writer,
-    pub table: Box<[u32]>,
+    pub table: Table,
     pub line: Grid,
     pub strips: Strips,
     pub outer: Grid,
@@ -379,9 +379,13 @@ pub struct SlidingWindow {
 #[cube]
 impl Kernel for SlidingWindow {
     fn run(&mut self) {
-        let (x, out, table) = (&self.x, &mut self.out, &self.table);
+        let (x, out) = (&self.x, &mut self.out);
         let (line, strips, outer) = (&self.line, &self.strips, &self.outer);
         let config = comptime!(self.config);
+        let filters = comptime!(!config.picks);
+        compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
+        let own = self.table.own();
+        let table = self.table.words(own.as_slice());
         let (rest, unit) = strips.units.div_mod(ABSOLUTE_POS);
         let (slice, strip) = strips.count.div_mod(rest);
         // Units that trade elements all take the same turns, even past the end of their strips.
@@ -389,9 +393,7 @@ impl Kernel for SlidingWindow {
         if realigning == 0 && slice >= outer.count {
             terminate!();
         }
-        let filters = comptime!(!config.picks);
         let size = comptime!(x.format.dtype.size());
-        compute_in(comptime!(if filters { x.format.dtype } else { DType::U32 }));
         let items = Items::new(x, table, (line, outer), strips, unit, min(slice, outer.count - 1), config);
 
         let depth = comptime!(config.taps[1]);

@@ -2,9 +2,9 @@
 //!
 //! A gradient is the same thing transposed, so each input sums its own too.
 
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
-use crate::kernels::{launch::*, numeric::*};
+use crate::kernels::numeric::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
@@ -248,8 +248,40 @@ pub const fn section_rows(taps: usize, dtype: DType) -> usize {
 
 #[cube]
 impl Section {
-    fn place(&self, index: usize, tap: usize, #[comptime] word: usize) -> usize {
+    pub fn place(&self, index: usize, tap: usize, #[comptime] word: usize) -> usize {
         self.base + (2 + word + tap * comptime!(self.dtype.size() / 4)) * self.results + index
+    }
+}
+
+/// Taps that are worked out where they are needed.
+#[derive(CubeType, CubeLaunch)]
+pub struct Computed {
+    pub filter: Filter,
+    pub padding: ComptimeOption<Padding>,
+}
+
+/// Every span gets so many `taps`: it is padded with weights of 0, and moved to lie within the axis.
+#[derive(CubeType, CubeLaunch)]
+pub struct Padding {
+    pub taps: usize,
+    pub last_start: usize,
+}
+
+#[cube]
+impl Computed {
+    pub fn span(&self, index: usize) -> (usize, usize) {
+        let (first, count) = self.filter.span(index as u32);
+        #[comptime]
+        match &self.padding {
+            ComptimeOption::Some(padding) => (min(first as usize, padding.last_start), padding.taps),
+            ComptimeOption::None => (first as usize, count as usize),
+        }
+    }
+
+    /// The weight of any `element` for result `index`.
+    pub fn weight(&self, index: usize, element: usize) -> Real {
+        let (first, count) = self.filter.span(index as u32);
+        select(element as u32 - first < count, self.filter.weight(index as u32, element as u32), real(0.0f64))
     }
 }
 
@@ -257,8 +289,7 @@ impl Section {
 #[derive(CubeType, CubeLaunch)]
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Taps {
-    /// Worked out where they are needed.
-    Computed(Filter),
+    Computed(Computed),
     Tabled(Section),
 }
 
@@ -268,10 +299,7 @@ impl Taps {
     pub fn span(&self, table: &[u32], index: usize) -> (usize, usize) {
         #[comptime]
         match self {
-            Taps::Computed(filter) => {
-                let (start, count) = filter.span(index as u32);
-                (start as usize, count as usize)
-            }
+            Taps::Computed(computed) => computed.span(index),
             Taps::Tabled(section) => {
                 let start = min(table[section.base + index] as usize, section.last_start);
                 let count = table[section.base + section.results + index] as usize;
@@ -280,11 +308,18 @@ impl Taps {
         }
     }
 
-    /// The weight of one tap of result `index`, whose span starts at `start`.
+    /// The weight of one tap of result `index`, whose span starts at `start`. A padded span's start is not used.
     pub fn weight(&self, table: &[u32], index: usize, start: usize, tap: usize) -> Real {
         #[comptime]
         match self {
-            Taps::Computed(filter) => filter.weight(index as u32, (start + tap) as u32),
+            Taps::Computed(computed) =>
+            {
+                #[comptime]
+                match &computed.padding {
+                    ComptimeOption::Some(_) => computed.weight(index, computed.span(index).0 + tap),
+                    ComptimeOption::None => computed.filter.weight(index as u32, (start + tap) as u32),
+                }
+            }
             Taps::Tabled(section) => {
                 let dtype = comptime!(section.dtype);
                 let high = if comptime!(dtype.size() == 8) {
@@ -293,67 +328,6 @@ impl Taps {
                     0u32.runtime()
                 };
                 Real::reinterpret(join(table[section.place(index, tap, 0usize)] ^ high, high, dtype))
-            }
-        }
-    }
-}
-
-/// One axis's part in [`Tabulate`].
-#[derive(CubeType, CubeLaunch)]
-pub struct Entry {
-    pub filter: Filter,
-    pub section: Section,
-    pub results: FastDivmod<usize>,
-    /// Every span gets all the section's taps: it is padded with weights of 0, and moved to lie within the axis.
-    #[cube(comptime)]
-    pub padded: bool,
-}
-
-/// Fills the table. A unit works out one tap of one result of each axis.
-#[derive(CubeType, CubeLaunch)]
-pub struct Tabulate {
-    pub table: Box<[u32]>,
-    pub entries: Sequence<Entry>,
-    #[cube(comptime)]
-    pub dtype: DType,
-}
-
-#[cube]
-impl Kernel for Tabulate {
-    fn run(&mut self) {
-        let (table, entries) = (&mut self.table, &self.entries);
-        let dtype = comptime!(self.dtype);
-        compute_in(dtype);
-        #[unroll]
-        for axis in 0..entries.len() {
-            let entry = &entries[axis];
-            let (tap, index) = entry.results.div_mod(ABSOLUTE_POS);
-            let section = &entry.section;
-            if tap < section.taps {
-                let (first, count) = entry.filter.span(index as u32);
-                let mut start = first;
-                let mut len = count;
-                if comptime!(entry.padded) {
-                    start = min(first, section.last_start as u32);
-                    len = section.taps as u32;
-                }
-                if tap == 0 {
-                    table[section.base + index] = start;
-                    table[section.base + section.results + index] = len;
-                }
-                let element = start + tap as u32;
-                let mut weight = bits(0u64);
-                if element >= first && element < first + count {
-                    weight = Bits::reinterpret(entry.filter.weight(index as u32, element));
-                }
-                let mut low = u32::cast_from(weight);
-                if comptime!(dtype.size() == 8) {
-                    // The low word is not stored plain, for the reason that `Binding::Pairs` gives.
-                    let high = u32::cast_from(weight >> bits(32u64));
-                    table[section.place(index, tap, 1usize)] = high;
-                    low ^= high;
-                }
-                table[section.place(index, tap, 0usize)] = low;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use num_bigint::BigInt;
 use num_rational::BigRational;
-use num_traits::{Signed, ToPrimitive, Zero};
+use num_traits::{Float, Signed, ToPrimitive, Zero};
 
 use crate::DType;
 use crate::kernels::resize::{FilterLaunch, Kind, Shape};
@@ -27,10 +27,16 @@ impl Exact {
         Self::ratio(value, 1)
     }
 
-    /// The value of a finite float.
+    /// The value of a finite float, and 0 for any other.
     pub fn of(value: impl Into<f64>) -> Self {
-        let (above, below) = BigRational::from_float(value.into()).unwrap_or_default().into_raw();
-        Self { above, below }
+        let value: f64 = value.into();
+        if value == 0.0 || !value.is_finite() {
+            return Self::whole(0);
+        }
+        let (mantissa, exponent, sign) = value.integer_decode();
+        let zeros = mantissa.trailing_zeros();
+        let (odd, exponent) = (BigInt::from(i64::from(sign) * (mantissa >> zeros) as i64), exponent + zeros as i16);
+        Self { above: odd << exponent.max(0), below: BigInt::from(1) << (-exponent).max(0) }
     }
 
     pub fn plus(&self, other: &Self) -> Self {
@@ -68,7 +74,10 @@ impl Exact {
     }
 
     pub fn to_f64(&self) -> f64 {
-        BigRational::new_raw(self.above.clone(), self.below.clone()).to_f64().unwrap_or(f64::NAN)
+        match (self.above.to_i32(), self.below.to_i32()) {
+            (Some(above), Some(below)) => f64::from(above) / f64::from(below),
+            _ => BigRational::new_raw(self.above.clone(), self.below.clone()).to_f64().unwrap_or(f64::NAN),
+        }
     }
 
     /// The words of the number with 96 bits after the point, rounded up, modulo 2^128.
@@ -133,8 +142,11 @@ impl Filter {
     }
 
     /// The filter of only some outputs.
-    pub fn restricted(&self, outputs: &Range<usize>) -> Self {
-        Self { outputs: outputs.len(), origin: self.at(outputs.start), ..self.clone() }
+    pub fn restricted(self, outputs: &Range<usize>) -> Self {
+        if outputs.len() == self.outputs {
+            return self;
+        }
+        Self { outputs: outputs.len(), origin: self.at(outputs.start), ..self }
     }
 
     /// A range that holds every input that an output reads.
@@ -180,13 +192,15 @@ impl Filter {
 
     /// At least as many elements as any `results` neighbouring results read between them.
     pub fn footprint(&self, results: usize) -> usize {
+        if results == 1 && !self.transposed {
+            return self.window().min(self.inputs);
+        }
         let more = Exact::whole(results - 1);
         let step = self.step.magnitude();
         // `f32` coordinates stray by a few parts in 2^24 of the axis, and at least across a boundary.
         let stray = if self.shape == Shape::PickRounded { 1 + (self.extents().0 >> 21) } else { 0 };
         let bound = if !self.transposed {
-            let apart = more.times(&step).ceiling().saturating_add(stray);
-            self.window().saturating_add(if results > 1 { apart } else { 0 })
+            self.window().saturating_add(more.times(&step).ceiling().saturating_add(stray))
         } else if step.equals(0) {
             usize::MAX
         } else {

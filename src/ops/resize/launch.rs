@@ -1,7 +1,7 @@
 //! One pass of a resize: its table of taps, and its launch.
 
 use super::filter::Filter;
-use super::plan::{Dim, Plan, Problem, VIEWS, extent};
+use super::plan::{Dim, Plan, Problem, Tabled, VIEWS, extent};
 use crate::expr::Input;
 use crate::kernels::{expr::ExpressionLaunch, io::Access, resize::*};
 use crate::launch::{Grid, Launch, first_offsets};
@@ -37,7 +37,7 @@ impl<'a> Pass<'a> {
         Self { op, x, out, operands, problem, plan }
     }
 
-    /// Whether every span in the table is as long as its axis's taps.
+    /// Whether every span is as long as its axis's taps.
     fn is_padded(&self) -> bool {
         matches!(self.plan, Plan::SlidingWindow { .. })
     }
@@ -50,13 +50,17 @@ impl<'a> Pass<'a> {
         SectionLaunch { base, results: extent, last_start: inputs - shortest, taps, inputs, dtype }
     }
 
+    fn computed(&self, axis: usize) -> Option<ComputedLaunch> {
+        let (filter, SectionLaunch { taps, last_start, .. }) = (self.problem.dims[axis].filter?, self.section(axis));
+        let padding = (self.is_padded() && !self.problem.picks).then_some(PaddingLaunch { taps, last_start });
+        Some(ComputedLaunch { filter: filter.args(self.problem.weights), padding: padding.into() })
+    }
+
     fn taps(&self, axis: usize) -> Option<TapsArgs> {
-        let filter = self.problem.dims[axis].filter?;
-        Some(if self.problem.tabled {
-            TapsArgs::Tabled(self.section(axis))
-        } else {
-            TapsArgs::Computed(filter.args(self.problem.weights))
-        })
+        match self.problem.tabled {
+            Tabled::No => self.computed(axis).map(TapsArgs::Computed),
+            _ => self.problem.dims[axis].filter.map(|_| TapsArgs::Tabled(self.section(axis))),
+        }
     }
 
     /// The axes from `first` up to `end`, with the innermost in vectors of `width`. The outer ones have the offsets.
@@ -102,26 +106,34 @@ impl<'a> Pass<'a> {
         EpilogueLaunch { expression: expression.into(), operands: operands.collect(), format }
     }
 
-    /// The table of taps. If they are worked out where they are needed, the input stands in, and is not read as one.
-    fn table(&self) -> Result<Tensor> {
+    fn entries(&self) -> impl Iterator<Item = EntryLaunch> {
+        self.problem.dims.iter().enumerate().filter_map(|(axis, dim)| {
+            Some(EntryLaunch { taps: self.computed(axis)?, section: self.section(axis), results: dim.axis.extent })
+        })
+    }
+
+    /// Launches the table of taps.
+    fn tabulate(&self) -> Result<Tensor> {
         let dims = &self.problem.dims;
-        let words = self.problem.bases[dims.len()];
-        if !self.problem.tabled || words == 0 {
-            return Ok(self.x.clone());
-        }
-        let table = self.x.allocate(self.op, DType::U32, &[words])?;
-        let mut work = 0;
-        let entries = (0..dims.len()).filter_map(|axis| {
-            let (filter, results) = (dims[axis].filter?, dims[axis].axis.extent);
-            work = work.max(results * dims[axis].taps);
-            let (filter, section) = (filter.args(self.problem.weights), self.section(axis));
-            Some(EntryLaunch { filter, section, results, padded: self.is_padded() })
-        });
-        let mut launch = Launch::new(self.x);
-        let arguments =
-            TabulateLaunch { table: launch.words_mut(&table), entries: entries.collect(), dtype: self.problem.weights };
+        let table = self.x.allocate(self.op, DType::U32, &[self.problem.bases[dims.len()]])?;
+        let work = dims.iter().filter(|dim| dim.filter.is_some()).map(|dim| dim.axis.extent * dim.taps).max();
+        let (mut launch, dtype) = (Launch::new(self.x), self.problem.weights);
+        let arguments = TabulateLaunch { table: launch.words_mut(&table), entries: self.entries().collect(), dtype };
+        let grid = Grid::covering(work.unwrap_or(0), self.x.capabilities().units());
         // SAFETY: each section has room for its results' spans and taps.
-        unsafe { launch.run::<Tabulate>(Grid::covering(work, self.x.capabilities().units()), arguments) }?;
+        unsafe { launch.run::<Tabulate>(grid, arguments) }.map(|()| table)
+    }
+
+    fn table(&self, launch: &mut Launch) -> Result<TableLaunch> {
+        let mut table = TableLaunch { words: None.into(), entries: Default::default(), taps: 0 };
+        match self.problem.tabled {
+            Tabled::No => {}
+            Tabled::ByLaunch => table.words = Some(launch.words(&self.tabulate()?)).into(),
+            Tabled::ByCube => {
+                table.entries = self.entries().collect();
+                table.taps = self.problem.dims.iter().map(|dim| dim.taps).max().unwrap_or(0);
+            }
+        }
         Ok(table)
     }
 
@@ -129,13 +141,12 @@ impl<'a> Pass<'a> {
         let (capabilities, problem) = (self.x.capabilities(), &self.problem);
         let (dims, units) = (&problem.dims, capabilities.units());
         let mut launch = Launch::counting(self.x, extent(dims) * 2);
-        let table = launch.words(&self.table()?);
         match self.plan {
             Plan::Direct { width, access } => {
                 let arguments = DirectLaunch {
                     x: self.source(&mut launch, width, access),
                     out: launch.writer(self.out, width, false),
-                    table,
+                    table: self.table(&mut launch)?,
                     grid: self.grid(0, dims.len(), width, true),
                     epilogue: (!problem.picks).then(|| self.epilogue(&mut launch, expression, 0)).into(),
                 };
@@ -150,7 +161,7 @@ impl<'a> Pass<'a> {
                 let arguments = SlidingWindowLaunch {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, written, packing != Packing::Aligned),
-                    table,
+                    table: self.table(&mut launch)?,
                     line: self.grid(0, along, 1, false),
                     strips: StripsLaunch {
                         taps: self.taps(along).into(),
@@ -178,7 +189,7 @@ impl<'a> Pass<'a> {
                 let arguments = SeparableLaunch {
                     x: self.source(&mut launch, width, Access::Aligned),
                     out: launch.writer(self.out, 1, true),
-                    table,
+                    table: launch.words(&self.tabulate()?),
                     grid: self.grid(line + 1, dims.len(), 1, true),
                     line: LineLaunch {
                         taps: TapsArgs::Tabled(self.section(line)),

@@ -3,7 +3,7 @@
 use super::filter::Filter;
 use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len, words},
-    resize::{Config, OPERANDS, Packing, Shape, section_rows},
+    resize::{Config, OPERANDS, OWN_TABLE, Packing, Shape, section_rows},
 };
 use crate::tensor::layout::{Axis, Layout, count, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
@@ -48,6 +48,14 @@ pub(super) struct Dim<'a> {
     pub unroll: usize,
 }
 
+/// Whether taps are in a table, and who fills it. Only a sliding window takes a cube's, and the separable kernel needs a launch's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tabled {
+    No,
+    ByCube,
+    ByLaunch,
+}
+
 /// A pass, as far as plans care.
 #[derive(Debug)]
 pub(super) struct Problem<'a> {
@@ -58,8 +66,7 @@ pub(super) struct Problem<'a> {
     pub sizes: [usize; 2],
     /// Elements are copied, not computed.
     pub picks: bool,
-    /// The taps are in a table, which a sliding window needs for weights, and the separable kernel always.
-    pub tabled: bool,
+    pub tabled: Tabled,
     /// Where each axis's section starts in the table, and then its length.
     pub bases: Vec<usize>,
     pub weights: DType,
@@ -131,8 +138,9 @@ impl<'a> Problem<'a> {
         }
         // Past this, a table is read about once, and would be more scratch memory than the tensors warrant.
         let budget = SMALL_TABLE.max(out.len() * dtypes[1].size() / 2).max(x.len() * dtypes[0].size() / 40);
-        let tabled = bases[dims.len()] <= budget / 4 && parts.is_none();
-        dims.iter_mut().filter(|_| tabled).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
+        let has_table = (1..=budget / 4).contains(&bases[dims.len()]) && parts.is_none();
+        dims.iter_mut().filter(|_| has_table).for_each(|dim| dim.unroll = rounds(dim.taps, 5));
+        let tabled = if has_table { Tabled::ByLaunch } else { Tabled::No };
         let (offsets, sizes) = (views.iter().map(|view| view.offset).collect(), dtypes.map(DType::size));
         Self { dims, offsets, sizes, picks, tabled, bases, weights, parts }
     }
@@ -141,12 +149,9 @@ impl<'a> Problem<'a> {
     pub fn plan(in_order_of: impl Fn(usize) -> Self, capabilities: &Capabilities, tuning: Tuning) -> (Self, Plan) {
         let problem = in_order_of(1);
         let filters = || problem.dims.iter().filter_map(|dim| dim.filter);
-        if problem.tabled && !filters().any(Filter::is_reversed) {
-            if let Some(plan) = problem.sliding_window(capabilities, tuning) {
-                // Working a place out spares the table's launch. A rounded one costs a unit no more than loading it.
-                let is_quick = filters().all(|filter| filter.shape == Shape::PickRounded)
-                    || extent(&problem.dims) <= 8 * tuning.units(capabilities);
-                return (Self { tabled: !(problem.picks && is_quick), ..problem }, plan);
+        if problem.tabled != Tabled::No && !filters().any(Filter::is_reversed) {
+            if let Some((plan, tabled)) = problem.sliding_window(capabilities, tuning) {
+                return (Self { tabled, ..problem }, plan);
             }
             // This kernel reads whole lines and writes scalars, so it follows the input.
             if let Some(planned) = in_order_of(0).separable(capabilities, tuning) {
@@ -180,7 +185,32 @@ impl<'a> Problem<'a> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
     }
 
-    fn sliding_window(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Plan> {
+    /// Whether the work fills the device only once.
+    fn is_brief(&self, capabilities: &Capabilities, tuning: Tuning) -> bool {
+        extent(&self.dims) <= 32 * tuning.units(capabilities)
+    }
+
+    /// The cheapest source of taps for a window that slides `along` an axis. Brief work is spared the table's launch.
+    fn window_taps(&self, along: usize, packing: Packing, capabilities: &Capabilities, tuning: Tuning) -> Tabled {
+        let (outputs, filters) = (extent(&self.dims), || self.dims.iter().filter_map(|dim| dim.filter));
+        if self.picks {
+            // A rounded place costs a unit no more to work out than to load.
+            let is_rounded = filters().all(|filter| filter.shape == Shape::PickRounded);
+            return if is_rounded || outputs <= 8 * tuning.units(capabilities) { Tabled::No } else { Tabled::ByLaunch };
+        }
+        // A realigned store has shared memory of its own.
+        let has_room = !matches!(packing, Packing::Shifted(_)) || capabilities.shared_bytes >= 32 << 10;
+        match self.bases[self.dims.len()] {
+            // A gradient's spans take a search.
+            _ if !self.is_brief(capabilities, tuning) || filters().any(|filter| filter.transposed) => Tabled::ByLaunch,
+            ..=OWN_TABLE if has_room => Tabled::ByCube,
+            // Few strips use each tap, and work it out once.
+            _ if self.dims[along].filter.is_none() && extent(&self.dims[along..]) <= 32 => Tabled::No,
+            _ => Tabled::ByLaunch,
+        }
+    }
+
+    fn sliding_window(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<(Plan, Tabled)> {
         let along = match self.resized()[..] {
             [only] if extent(&self.dims[..only]) * self.sizes[1] >= WIDE_CHANNELS => only,
             [only] if only + 1 < self.dims.len() => only + 1,
@@ -195,7 +225,7 @@ impl<'a> Problem<'a> {
         let dense = (0..along).all(|axis| line[axis].axis.strides[1] == extent(&line[..axis]));
         // Sixteen items' taps would not fit in registers. Work that fills the device only once ends sooner with fewer items
         // a unit, and with strips that leave half of it idle.
-        let is_brief = extent(&self.dims) <= 32 * tuning.units(capabilities) && !self.picks;
+        let is_brief = self.is_brief(capabilities, tuning) && !self.picks;
         let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks {
             16
         } else if is_brief {
@@ -235,8 +265,13 @@ impl<'a> Problem<'a> {
         let loads = config.loads(width).1;
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
-        config.ahead =
-            !skips && config.line_loads(width) * words(width, self.sizes[0]) <= 16 && (items <= 4 || width > 1);
+        let tabled = self.window_taps(along, packing, capabilities, tuning);
+        // Brief work with few loads gains more from the cubes that those registers make room for.
+        let is_crowded = tabled == Tabled::ByCube && taps[2] == 1;
+        config.ahead = !skips
+            && !is_crowded
+            && config.line_loads(width) * words(width, self.sizes[0]) <= 16
+            && (items <= 4 || width > 1);
 
         // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the
         // end.
@@ -253,8 +288,10 @@ impl<'a> Problem<'a> {
         let (units, fewest) = if is_brief { (filling / 2, 2) } else { (2 * filling, 4) };
         let lines = extent(&self.dims) / items / units;
         let results = self.dims[along].axis.extent;
-        let strip = results.div_ceil(results.div_ceil(wanted.min(lines.max(fewest))));
-        Some(Plan::SlidingWindow { along, strip, width, config })
+        // Weights that a unit has worked out itself are worth more lines.
+        let longest = if tabled == Tabled::No && !self.picks { 16 } else { wanted.min(lines.max(fewest)) };
+        let strip = results.div_ceil(results.div_ceil(longest));
+        Some((Plan::SlidingWindow { along, strip, width, config }, tabled))
     }
 
     fn separable(mut self, capabilities: &Capabilities, tuning: Tuning) -> Option<(Self, Plan)> {
@@ -284,6 +321,8 @@ impl<'a> Problem<'a> {
         let preferred = match tuning.short_of_shared {
             true if self.sizes[0] == 1 => 15 << 10,
             false if is_large && !is_general => 32 << 10,
+            // Short lines lose nothing by a small patch, whose cubes leave less of the device idle at the end.
+            false if !is_large && filter.extents().0 * channels <= 64 => 8 << 10,
             _ => 16 << 10,
         };
         let capacity = [preferred, 8 << 10]
