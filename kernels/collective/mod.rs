@@ -15,11 +15,12 @@ pub use self::cube::{
     first::Marks,
     histogram::*,
     radix_rank::*,
-    reduce::{ReductionGroup, place_in},
+    reduce::{ReductionGroup, all_reduce, place_in},
     rows::*,
+    sample_rank::*,
     scan::{exclusive_sum, exclusive_sums, scan_words},
 };
-pub use self::grid::{look_back, prefix_tree::*};
+pub use self::grid::{inbox::*, look_back, prefix_tree::*};
 pub use self::monoid::{Monoid, MonoidExpand};
 pub use self::plane::sub_plane_size;
 pub use self::reducing::Reducing;

@@ -72,3 +72,22 @@ impl Monoid for Sum {
         element(a[0] + b[0], 0u32, 4usize)
     }
 }
+
+/// The bits that any of some `u32`s has.
+#[derive(CubeType)]
+pub struct Union {}
+
+#[cube]
+impl Monoid for Union {
+    fn words(&self) -> comptime_type!(usize) {
+        1usize
+    }
+
+    fn identity(&self) -> Array<u32> {
+        element(0u32, 0u32, 4usize)
+    }
+
+    fn combine(&self, a: &Array<u32>, b: &Array<u32>) -> Array<u32> {
+        element(a[0] | b[0], 0u32, 4usize)
+    }
+}

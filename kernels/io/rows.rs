@@ -14,12 +14,16 @@ pub struct RowLayout {
 
 #[cube]
 impl RowLayout {
-    pub fn of(&self, row: usize, column: usize) -> usize {
+    pub fn step(&self) -> usize {
         #[comptime]
         match &self.step {
-            ComptimeOption::Some(step) => self.rows.locate(row) + column * *step,
-            ComptimeOption::None => self.rows.locate(row) + column,
+            ComptimeOption::Some(step) => *step,
+            ComptimeOption::None => 1usize.runtime(),
         }
+    }
+
+    pub fn of(&self, row: usize, column: usize) -> usize {
+        self.rows.locate(row) + column * self.step()
     }
 }
 

@@ -52,11 +52,15 @@ pub fn to_ordered(element: &Array<u32>, #[comptime] key: Key) -> Array<u32> {
     for i in 0..key.stored {
         plain[i] = element[i];
     }
-    if comptime!(key.dtype.is_float()) {
-        let (sign, infinity) = (comptime!(key.top().0).runtime(), comptime!(key.top().1).runtime());
+    let (sign, infinity) = (comptime!(key.top().0).runtime(), comptime!(key.top().1).runtime());
+    if comptime!(key.dtype.is_float() && top == 0) {
+        // Counted up from minus infinity, a negative NaN wraps round past the positive ones.
+        let negative = u32::reinterpret(i32::reinterpret(element[0] << comptime!(32 - key.dtype.bits())) >> 31i32);
+        let counted = (element[0] ^ (negative & !sign)) - negative + infinity;
+        plain[0] = min(counted, 2 * infinity + 1) + (sign - infinity);
+    } else if comptime!(key.dtype.is_float()) {
         let negative = element[top] >= sign;
-        let high = element[top] & (sign - 1);
-        let low = if top == 0 { 0u32.runtime() } else { element[0] };
+        let (high, low) = (element[top] & (sign - 1), element[0]);
         let inexact = u32::cast_from(low != 0);
         let nan = high + inexact > infinity;
         plain[0] = select(nan, 0u32, select(negative, 0 - low, low));

@@ -50,8 +50,8 @@ impl Accumulators {
         self.set(i, &combined);
     }
 
-    /// Reduces the first `count` across a group, whose first unit then holds the results. The whole cube calls it.
-    pub fn reduce(&mut self, #[comptime] count: usize, #[comptime] group: ReductionGroup) {
+    /// The first `count`, as collectives take them.
+    pub fn states(&self, #[comptime] count: usize) -> Sequence<Array<u32>> {
         let monoid = Reducing { reducer: comptime!(self.reducer), count: 1usize };
         let mut states = Sequence::<Array<u32>>::new();
         #[unroll]
@@ -60,6 +60,13 @@ impl Accumulators {
             monoid.set(&mut state, 0usize, &self.get(i));
             states.push(state);
         }
+        states
+    }
+
+    /// Reduces the first `count` across a group, whose first unit then holds the results. The whole cube calls it.
+    pub fn reduce(&mut self, #[comptime] count: usize, #[comptime] group: ReductionGroup) {
+        let monoid = Reducing { reducer: comptime!(self.reducer), count: 1usize };
+        let mut states = self.states(count);
         reduce::<Reducing>(&monoid, &mut states, group);
         #[unroll]
         for i in 0..count {

@@ -2,7 +2,7 @@
 //!
 //! A group of units shares a few neighbouring outputs, its *items*. Each member takes every so-manieth *step* of the
 //! reduction, which is one vector of the input, or one for each item. A launch writes the outputs, or one partial state
-//! for each chunk of steps.
+//! for each chunk of steps. A few chunks meet within the launch, through an [`Inbox`].
 
 mod accumulators;
 mod target;
@@ -100,6 +100,13 @@ pub struct Work {
     pub cubes: FastDivmod<usize>,
     pub chunks: usize,
     pub chunk: usize,
+}
+
+#[cube]
+impl Work {
+    fn steps_of(&self, chunk: usize) -> (usize, usize) {
+        (chunk * self.chunk, min((chunk + 1) * self.chunk, self.step_count))
+    }
 }
 
 /// A step whose loads are on their way.
@@ -259,6 +266,40 @@ fn accumulate(
     accumulators
 }
 
+/// Reduces the chunk at `place`, which has an output and a chunk. Each unit of the first chunk's cube gets one chunk's state.
+#[cube]
+fn accumulate_chunks(
+    sources: &Sequence<Source>,
+    stage: &Stage,
+    work: &Work,
+    origins: &Sequence<usize>,
+    inbox: &Inbox,
+    place: (usize, usize),
+    #[comptime] config: Config,
+) -> Accumulators {
+    let (output, own) = place;
+    let monoid = Reducing { reducer: config.reducer, count: 1usize };
+    let mut collected = inbox.open::<Reducing>(&monoid, output, own);
+    let mut chunk = own;
+    while chunk < work.chunks {
+        let (first, end) = work.steps_of(chunk);
+        let share = accumulate(sources, stage, work, origins, (first + UNIT_POS as usize, end), config);
+        let mut states = share.states(1usize);
+        all_reduce::<Reducing>(&monoid, &mut states, config.group);
+        if own == 0 {
+            chunk = inbox.collect::<Reducing>(&monoid, output, chunk, &states[0usize], &mut collected);
+        } else {
+            if UNIT_POS == 0 {
+                inbox.send::<Reducing>(&monoid, output, own, &states[0usize]);
+            }
+            chunk = work.chunks;
+        }
+    }
+    let mut accumulators = Accumulators::new(1usize, config.reducer);
+    accumulators.set(0usize, &monoid.get(&collected.state, 0usize));
+    accumulators
+}
+
 /// Reduces one chunk of steps for each of a cube's groups.
 #[derive(CubeType, CubeLaunch)]
 pub struct Reduce {
@@ -266,6 +307,8 @@ pub struct Reduce {
     pub stage: Stage,
     pub target: Target,
     pub work: Work,
+    /// With it, a group is a whole cube with one item, and the cube of the first chunk writes the output.
+    pub inbox: ComptimeOption<Inbox>,
     #[cube(comptime)]
     pub config: Config,
 }
@@ -287,18 +330,29 @@ impl Kernel for Reduce {
         let repeated_rows = work.batch.overlap(batch);
         let first_row = batch * config.batch - repeated_rows;
 
-        let (back, first) = (work.items.overlap(at[0usize]), chunk * work.chunk);
+        let back = work.items.overlap(at[0usize]);
         let mut origins = Sequence::<usize>::new();
         #[unroll]
         for which in 0..sources.len() {
             let source = &sources[which];
             origins.push(work.kept.offset(&at, comptime!(A + which)) - back * source.item + first_row * source.row);
         }
-        let end = select(group < work.groups, min(first + work.chunk, work.step_count), 0usize);
-        let mut accumulators = accumulate(sources, &self.stage, work, &origins, (first + member, end), config);
+        let mut writes = member == 0 && group < work.groups;
+        let mut accumulators = #[comptime]
+        match &self.inbox {
+            ComptimeOption::Some(inbox) => {
+                writes = writes && chunk == 0;
+                accumulate_chunks(sources, &self.stage, work, &origins, inbox, (cube, chunk), config)
+            }
+            ComptimeOption::None => {
+                let (first, end) = work.steps_of(chunk);
+                let range = (first + member, select(group < work.groups, end, 0usize));
+                accumulate(sources, &self.stage, work, &origins, range, config)
+            }
+        };
         accumulators.reduce(comptime!(config.batch * config.items), shape);
 
-        if member == 0 && group < work.groups {
+        if writes {
             let out = work.kept.offset(&at, OUT) - back * target.item + chunk * target.chunk;
             let side = work.kept.offset(&at, SIDE);
             #[unroll]

@@ -9,12 +9,39 @@ use super::records::{HIGH, HIGH_ALONE, LOW, Packing, REACH, columns, is_marked};
 use super::remainder::Remainders;
 use super::results::Results;
 use super::striping::{Striping, first_slot, split};
+use crate::kernels::collective::monoid::Union;
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 #[cube]
 impl Tile {
+    /// The bits in which the ordered keys of this unit's row differ, for `HighDigit`. The whole cube calls it, after a barrier.
+    fn varying_bits(&self, shared: &[u32], #[comptime] network: Network, #[comptime] plane: Option<u32>) -> u32 {
+        let (slots, unit) = (comptime!(self.slots), UNIT_POS as usize);
+        let first = self.row(unit * network.items / slots, network).ordered(shared, 0u32);
+        let mut varying = 0u32;
+        #[unroll]
+        for i in 0..network.items {
+            let ordered = shared[comptime!(network.section() + i) + unit * comptime!(network.items + 1)];
+            varying |= select(ordered == u32::MAX, 0u32, ordered ^ first);
+        }
+        let mut states = Sequence::<Array<u32>>::new();
+        states.push(element(varying, 0u32, 4usize));
+        let row = comptime!(ReductionGroup { units: network.units, stride: 1, size: slots / network.items, plane });
+        all_reduce::<Union>(&Union {}, &mut states, row);
+        states[0usize][0]
+    }
+
     /// Sorts every row's records for one pass. The whole cube calls it, after a barrier, and it ends with one.
-    fn sort(&self, shared: &mut [u32], pass: usize, #[comptime] network: Network, #[comptime] packing: Packing) {
+    ///
+    /// The pass of the high digit alone leaves out so many `common` bits at the top.
+    fn sort(
+        &self,
+        shared: &mut [u32],
+        pass: usize,
+        common: u32,
+        #[comptime] network: Network,
+        #[comptime] packing: Packing,
+    ) {
         let (slots, section) = (comptime!(self.slots), comptime!(network.section()));
         let (shift, columns) = (comptime!(columns(slots).count_ones()).runtime(), comptime!(columns(slots)).runtime());
         let (first, own) = (UNIT_POS as usize * network.items, UNIT_POS as usize * comptime!(network.items + 1));
@@ -28,15 +55,13 @@ impl Tile {
             }
             sync_cube();
         } else {
-            let digit = select(pass == LOW, columns, !columns);
+            let shift = select(comptime!(packing == Packing::Whole) || pass == LOW, shift, common);
+            let digit = select(pass == LOW, columns, !columns >> common);
             #[unroll]
             for i in 0..network.items {
                 let ordered = shared[comptime!((packing.sections() - 1) * section) + own + i];
-                let above = if comptime!(packing == Packing::Whole) {
-                    ordered << shift
-                } else {
-                    (ordered & digit) << select(pass == LOW, shift, 0u32)
-                };
+                let above =
+                    if comptime!(packing == Packing::Whole) { ordered << shift } else { (ordered & digit) << shift };
                 registers[i] = above + self.position(i, network);
             }
         }
@@ -53,6 +78,7 @@ pub struct PackedConfig {
     pub across: bool,
     /// The kept keys, and [`REACH`] more, lie in the first half of a row's slots.
     pub early: bool,
+    pub plane: Option<u32>,
 }
 
 /// Each cube sorts the rows of one tile. With `remainders`, the tiles hold only the rows' heads.
@@ -107,15 +133,20 @@ impl SortPacked {
         if comptime!(packing == Packing::Whole) {
             // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and
             // Mesa's.
-            tile.sort(shared.as_mut_slice(), pass, network, packing);
+            tile.sort(shared.as_mut_slice(), pass, 0u32, network, packing);
         } else {
+            let varying = tile.varying_bits(shared.as_slice(), network, config.plane);
+            let common = min(varying.leading_zeros(), columns.count_ones());
+            let is_exact = (varying << common) & columns == 0;
             // A loop, so that all passes share their code.
             loop {
-                tile.sort(shared.as_mut_slice(), pass, network, packing);
+                tile.sort(shared.as_mut_slice(), pass, common, network, packing);
                 let mut done = pass == HIGH;
                 if pass == HIGH_ALONE {
                     let first = unit * network.items;
-                    if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
+                    if is_exact {
+                        shared[unit * comptime!(network.items + 1) + network.items] = 0u32;
+                    } else if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
                         tangled[0].store(1u32);
                     }
                     // A barrier too. It tells a compiler that the whole cube leaves the loop together.

@@ -10,8 +10,8 @@ use crate::kernels::collective::*;
 pub enum Packing {
     /// An ordered key fits beside a position.
     Whole,
-    /// One pass by the high digit leaves a few short *ties*, which are settled as they are written. If a long one is
-    /// out of order, two passes follow after all.
+    /// One pass by the highest bits that a row's keys differ in leaves a few short *ties* or none, which are settled as
+    /// they are written. If a long one is out of order, two passes follow after all.
     HighDigit,
     /// Two passes, low digit first, as a radix sort would. Registers hold what a pass does not need.
     RegisterStaged,
@@ -90,12 +90,14 @@ impl Row {
         if comptime!(packing == Packing::HighDigit) && pass == HIGH_ALONE {
             // The search ends anywhere in a short tie, which is not in order.
             let mut other = found;
-            while other < found + REACH && self.ties(shared, other, ordered) {
+            let after = self.record(shared, min(found, self.len - 1));
+            while other < found + REACH && self.ties(shared, other, after) {
                 count += usize::cast_from(self.ordered(shared, self.record(shared, other)) <= ordered);
                 other += 1;
             }
             other = found - 1;
-            while found - other < REACH + 1 && self.ties(shared, other, ordered) {
+            let before = self.record(shared, min(other, self.len - 1));
+            while found - other < REACH + 1 && self.ties(shared, other, before) {
                 count -= usize::cast_from(self.ordered(shared, self.record(shared, other)) > ordered);
                 other -= 1;
             }

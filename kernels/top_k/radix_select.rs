@@ -3,9 +3,10 @@
 //! Counts of one byte after another narrow down the `k`th ordered key. The keys below it win, and so do the
 //! first few that equal it.
 
-use cubecl::{prelude::*, std::FastDivmod};
+use cubecl::prelude::*;
 
-use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
+use crate::kernels::sort::{parts::Parts, results::Results};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 /// The largest `k`.
 pub const MAX_WINNERS: usize = 2048;
@@ -21,52 +22,67 @@ pub struct Config {
     pub plane: Option<u32>,
 }
 
-/// Rows in parts that one cube can hold, each of at least `k` keys.
-#[derive(CubeType, CubeLaunch)]
-pub struct Parts {
-    pub rows: usize,
-    pub per_row: FastDivmod<usize>,
-    /// A row's first `longer` parts have one key more than `len`.
-    pub len: usize,
-    pub longer: usize,
+/// What the counts of some digits have shown of the `k`th least ordered key.
+#[derive(CubeType)]
+pub struct Threshold {
+    /// Those digits of it, with zeros below them.
+    pub least: u32,
+    /// How many of the keys that share those digits are among the first `k`.
+    pub wanted: u32,
 }
 
-/// The `k`th least of the cube's ordered keys, and how many of those that equal it are among the first `k`.
+impl Config {
+    pub fn passes(&self) -> usize {
+        self.key.width.div_ceil(8).max(1) as usize
+    }
+}
+
 #[cube]
-fn threshold(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
-    let histogram = Histogram::new(DIGITS);
-    let mut found = Shared::<[u32]>::new_slice(2usize);
-    let unit = UNIT_POS as usize;
-    histogram.clear(config.units);
-    sync_cube();
-    let passes = comptime!(config.key.width.div_ceil(8).max(1)).runtime();
-    let mut least = 0u32;
-    let mut wanted = k;
-    for pass in 0..passes {
-        let shift = 8 * (passes - 1 - pass);
-        #[unroll]
-        for i in 0..config.items {
-            let digit = ((ordered_keys[i] ^ least) >> shift) as usize;
-            if digit < DIGITS {
-                histogram.add(digit);
-            }
+impl Threshold {
+    /// Counts a key's digit at `shift`, if its higher ones are the threshold's.
+    pub fn count(&self, histogram: &Histogram, ordered: u32, shift: u32) {
+        let digit = ((ordered ^ self.least) >> shift) as usize;
+        if digit < DIGITS {
+            histogram.add(digit);
         }
-        sync_cube();
-        let mut count = 0u32;
-        if unit < DIGITS {
-            count = histogram.get(unit);
-            histogram.set(unit, 0u32);
-        }
+    }
+
+    /// Learns the digit at `shift`, from the `count` of this unit's. The whole cube calls it, and it ends with a barrier.
+    pub fn narrow(&mut self, count: u32, shift: u32, scratch: &mut [u32], #[comptime] config: Config) {
+        let mut found = Shared::<[u32]>::new_slice(2usize);
         let before = exclusive_sum(count, scratch, config.units, config.plane);
-        if before < wanted && wanted <= before + count {
+        if before < self.wanted && self.wanted <= before + count {
             found[0] = UNIT_POS;
             found[1] = before;
         }
         sync_cube();
-        least |= found[0] << shift;
-        wanted -= found[1];
+        self.least |= found[0] << shift;
+        self.wanted -= found[1];
     }
-    (least, wanted)
+
+    /// That of the first `k` of the cube's ordered keys.
+    fn of(ordered_keys: &Sequence<u32>, k: u32, scratch: &mut [u32], #[comptime] config: Config) -> Threshold {
+        let (histogram, unit) = (Histogram::new(DIGITS), UNIT_POS as usize);
+        histogram.clear(config.units);
+        sync_cube();
+        let passes = comptime!(config.passes() as u32).runtime();
+        let mut threshold = Threshold { least: 0u32, wanted: k };
+        for pass in 0..passes {
+            let shift = 8 * (passes - 1 - pass);
+            #[unroll]
+            for i in 0..config.items {
+                threshold.count(&histogram, ordered_keys[i], shift);
+            }
+            sync_cube();
+            let mut count = 0u32;
+            if unit < DIGITS {
+                count = histogram.get(unit);
+                histogram.set(unit, 0u32);
+            }
+            threshold.narrow(count, shift, scratch, config);
+        }
+        threshold
+    }
 }
 
 /// From a bit for each of a unit's items to a bit for each of the 32 slots from `32 * UNIT_POS`. The whole cube calls
@@ -104,12 +120,10 @@ impl Kernel for RadixSelect {
     fn run(&mut self) {
         let (keys, results, parts) = (&self.keys, &mut self.results, &self.parts);
         let config = comptime!(self.config);
-        let (row, part) = parts.per_row.div_mod(CUBE_POS);
+        let (row, part, first, len) = parts.locate(CUBE_POS);
         if row >= parts.rows {
             terminate!();
         }
-        let first = part * parts.len + min(part, parts.longer);
-        let len = parts.len + usize::cast_from(part < parts.longer);
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
         let mut winners = Shared::<[u32]>::new_slice(MAX_WINNERS);
         let (unit, k) = (UNIT_POS as usize, results.keep);
@@ -125,7 +139,8 @@ impl Kernel for RadixSelect {
             let ordered = to_ordered(&loaded[i], config.key);
             ordered_keys.push(select(stripes.column(i) < end, ordered[0], u32::MAX));
         }
-        let (last, wanted) = threshold(&ordered_keys, k as u32, scratch.as_mut_slice(), config);
+        let threshold = Threshold::of(&ordered_keys, k as u32, scratch.as_mut_slice(), config);
+        let (last, wanted) = (threshold.least, threshold.wanted);
 
         let mut below = 0u32;
         let mut ties = 0u32;

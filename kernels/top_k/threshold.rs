@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
 use crate::kernels::numeric::*;
-use crate::kernels::sort::{bitonic::Tiles, results::Results};
+use crate::kernels::sort::{parts::Parts, results::Results};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
@@ -35,13 +35,14 @@ impl Config {
 /// The column of a group's key. Groups cross the row askew, so that a pattern that repeats does not gather in a few.
 #[cube]
 fn column(group: usize, item: usize, #[comptime] config: Config) -> usize {
-    item * config.groups + (group ^ (item % config.groups))
+    item * config.groups + (group ^ (37 * item % config.groups))
 }
 
-/// The ordered key in a column. Past the row's end it is all ones.
+/// The ordered key in a column of a `part`, which has a row, a first column and a length. Past its end it is all ones.
 #[cube]
-fn ordered_at(keys: &RowReader, row: usize, column: usize, len: usize, #[comptime] key: Key) -> u32 {
-    let ordered = to_ordered(&keys.read(row, min(column, len - 1)), key);
+fn ordered_at(keys: &RowReader, part: (usize, usize, usize), column: usize, #[comptime] key: Key) -> u32 {
+    let (row, first, len) = part;
+    let ordered = to_ordered(&keys.read(row, first + min(column, len - 1)), key);
     select(column < len, ordered[0], u32::MAX)
 }
 
@@ -51,12 +52,13 @@ fn beats(one: (u32, u32), other: (u32, u32)) -> bool {
     one.0 < other.0 || (one.0 == other.0 && one.1 < other.1)
 }
 
-/// Writes the first `k` of each row. `k` is less than a row's length, and at most half its groups.
+/// Writes the first `k` of each part of a row, after those of the parts before. `k` is less than a part's length, and at most
+/// half its groups.
 #[derive(CubeType, CubeLaunch)]
 pub struct ThresholdSelect {
     pub keys: RowReader,
     pub results: Results,
-    pub tiles: Tiles,
+    pub parts: Parts,
     #[cube(comptime)]
     pub config: Config,
 }
@@ -64,24 +66,21 @@ pub struct ThresholdSelect {
 #[cube]
 impl Kernel for ThresholdSelect {
     fn run(&mut self) {
-        let (keys, results, tiles) = (&self.keys, &mut self.results, &self.tiles);
+        let (keys, results, parts) = (&self.keys, &mut self.results, &self.parts);
         let config = comptime!(self.config);
-        let tile = tiles.own(comptime!(config.units * config.items));
-        if tile.is_empty() {
-            terminate!();
-        }
         // A row's list holds its groups' winners, until the candidate list replaces them.
         let mut ordered_keys = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
         let mut columns = Shared::<[u32]>::new_slice(comptime!(config.rows() * config.pitch()));
         let mut limits = Shared::<[u32]>::new_slice(comptime!(2 * config.rows()));
         let lengths = Shared::<[Atomic<u32>]>::new_slice(comptime!(config.rows()));
         let (own_row, group) = (UNIT_POS as usize / config.groups, UNIT_POS as usize % config.groups);
-        let (row, list) = (tile.first_row + min(own_row, tile.rows - 1), own_row * comptime!(config.pitch()));
+        let (row, number, first, len) = parts.locate(CUBE_POS * comptime!(config.rows()) + own_row);
+        let (part, list) = ((min(row, parts.rows - 1), first, len), own_row * comptime!(config.pitch()));
 
         let mut own = Sequence::<u32>::new();
         #[unroll]
         for item in 0..config.items {
-            own.push(ordered_at(keys, row, column(group, item, config), tile.len, config.key));
+            own.push(ordered_at(keys, part, column(group, item, config), config.key));
         }
         let mut best = own[0usize];
         let mut best_item = 0usize;
@@ -118,7 +117,7 @@ impl Kernel for ThresholdSelect {
         let mut entry = list + lengths[own_row].fetch_add(listed.count_ones()) as usize;
         while listed != 0 {
             let column = column(group, (!listed & (listed - 1)).count_ones() as usize, config);
-            ordered_keys[entry] = ordered_at(keys, row, column, tile.len, config.key);
+            ordered_keys[entry] = ordered_at(keys, part, column, config.key);
             columns[entry] = column as u32;
             entry += 1;
             listed &= listed - 1;
@@ -132,8 +131,9 @@ impl Kernel for ThresholdSelect {
             for other in list..end {
                 place += usize::cast_from(beats((ordered_keys[other], columns[other]), candidate));
             }
-            if own_row < tile.rows && place < results.keep {
-                results.write_decoded(keys, row, place, candidate.0, candidate.1, config.key);
+            if row < parts.rows && place < results.keep {
+                let (column, position) = (number * results.keep + place, first as u32 + candidate.1);
+                results.write_decoded(keys, row, column, candidate.0, position, config.key);
             }
         }
     }

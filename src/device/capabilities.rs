@@ -57,6 +57,9 @@ pub struct Capabilities {
     /// For tests: every view is taken to end its buffer, as one may in an application's own memory.
     #[doc(hidden)]
     pub unpadded: bool,
+    /// For tests: a cube that waits only so long for another never sees its result.
+    #[doc(hidden)]
+    pub impatient: bool,
 }
 
 impl Capabilities {
@@ -97,6 +100,7 @@ impl Capabilities {
             look_back: features.device_memory_scope && nvidia,
             checked: std::env::var_os("CUBEOPS_CHECKED").is_some_and(|value| value == "1"),
             unpadded: false,
+            impatient: false,
         }
     }
 
@@ -125,6 +129,11 @@ impl Capabilities {
     pub(crate) fn bindings(&self) -> usize {
         // The checked mode's report has a bit for each.
         if self.checked { self.max_bindings.min(31) as usize - 1 } else { self.max_bindings as usize }
+    }
+
+    /// The `polls` for another cube's result after which a cube does that work itself, but for a test's none.
+    pub(crate) fn patience(&self, polls: usize) -> usize {
+        if self.impatient { 0 } else { polls }
     }
 
     /// The most buffers that one output takes.

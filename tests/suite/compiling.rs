@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use cubeops::testing::record;
-use cubeops::{DType, Interpolate, ReduceOp, Result, ScanOp, Tensor};
+use cubeops::{DType, Interpolate, InterpolateMode, ReduceOp, Result, ScanOp, Sort, Tensor};
 use rstest::rstest;
 
 use crate::harness::{Profile, Trial, blank};
@@ -65,8 +65,21 @@ fn antialiased_thumbnails_of_any_photo(#[values(Interpolate::bilinear(), Interpo
 }
 
 #[test]
-fn nearest_is_one_launch() {
-    let kernels =
-        kernels(DType::F16, [vec![1, 256, 40, 40]], |x| cubeops::interpolate(x, Interpolate::nearest().scale(2.0)));
+fn top_k_and_sorts_of_rows_of_any_length() {
+    let shapes = |longest| (51..300).chain((300..longest).step_by(131)).map(|len| vec![8, len]);
+    let selecting = kernels(DType::F32, shapes(200_000), |x| Ok(cubeops::top_k(x, 50)?.0));
+    let sorting = kernels(DType::F32, shapes(32_000), |x| Ok(cubeops::sort(x, Sort::ascending())?.0));
+    assert!((2..=8).contains(&selecting.len()), "{selecting:#?}");
+    assert!((2..=8).contains(&sorting.len()), "{sorting:#?}");
+}
+
+#[rstest]
+#[case::nearest(&[1, 256, 40, 40], |x: &_| cubeops::interpolate(x, Interpolate::nearest().scale(2.0)))]
+#[case::bilinear(&[1, 256, 40, 40], |x: &_| cubeops::interpolate(x, Interpolate::bilinear().scale(2.0)))]
+#[case::audio(&[1, 9, 800], |x: &_| cubeops::interpolate(x, Interpolate::new(InterpolateMode::Linear).scale(300.0)))]
+#[case::argmax(&[1, 151_936], |x: &_| cubeops::reduce(x, ReduceOp::ArgMax.over([1])))]
+#[case::sort(&[5000], |x: &_| Ok(cubeops::sort(x, Sort::ascending())?.0))]
+fn small_work_is_one_launch(#[case] shape: &[usize], #[case] call: fn(&Tensor) -> Result<Tensor>) {
+    let kernels = kernels(DType::F32, [shape.to_vec()], call);
     assert_eq!(kernels.len(), 1, "{kernels:#?}");
 }

@@ -85,6 +85,20 @@ fn every_plan(#[case] shape: &[usize], #[case] axes: &[isize]) {
     });
 }
 
+/// The first chunk's cube collects the others. As the least device, it has to work them all out itself.
+#[rstest]
+fn a_few_long_rows_take_one_launch(#[values(Profile::Planes, Profile::Minimum)] profile: Profile) {
+    use DType::*;
+    let calls = [(ArgMax, F32), (Sum, F32), (Var, F16), (Min, I32), (LogSumExp, F32), (Sum, U8)];
+    sweep_as("collected", &[profile], calls, |t, (kind, dtype)| {
+        t.tuning.parallelism = 1024;
+        let len = t.within(40_000..=70_000);
+        let x = operand(t, kind, dtype, &[3, len], Placement::Dense);
+        t.check(&Op::Reduce(kind.over([1])), &[x]);
+        t.expect("Reduce inbox: Some");
+    });
+}
+
 #[test]
 fn wide_columns_that_are_not_aligned() {
     use DType::*;

@@ -93,19 +93,24 @@ fn check_kinds(t: &mut Trial, mut op: Op, dtype: DType, shape: &[usize]) {
 }
 
 #[rstest]
-#[case::whole(Minimum, sort_by(Auto), F16, &[3, 700], "SortPacked Whole")]
-#[case::register_staged(Minimum, sort_by(Auto), F32, &[3, 700], "SortPacked RegisterStaged")]
+#[case::whole(Minimum, sort_by(Bitonic), F16, &[3, 700], "SortPacked Whole")]
+#[case::register_staged(Minimum, sort_by(Bitonic), F32, &[3, 700], "SortPacked RegisterStaged")]
 #[case::high_digit(Roomy, sort_by(Auto), F32, &[9, 128], "SortPacked HighDigit")]
 #[case::remainder(Serial, sort_by(Auto), I32, &[9, 272], "SortPacked Remainders")]
 #[case::columns(Serial, Op::Sort(Sort::ascending().axis(0)), F32, &[33, 40], "SortPacked across: true")]
 #[case::one_tile(Minimum, sort_by(Auto), I64, &[3, 300], "SortTiles")]
 #[case::merges(Minimum, sort_by(Bitonic), F32, &[2, 9001], "MergeAcross")]
 #[case::alone(Minimum, sort_by(Radix), U8, &[2, 300], "Downsweep Alone")]
-#[case::summed(Minimum, sort_by(Radix), U8, &[2, 9001], "Downsweep Summed")]
-#[case::scanned(Minimum, sort_by(Radix), U8, &[70_001], "Scan")]
+#[case::looks_back(Parallel, sort_by(Radix), U8, &[2, 9001], "Downsweep LookBack")]
+#[case::recounts(Minimum, sort_by(Radix), U16, &[2, 9001], "Downsweep Some(())")]
+#[case::scanned(Minimum, sort_by(Radix), I64, &[2, 9001], "Downsweep Scanned")]
+#[case::listed_whole(Minimum, sort_by(Auto), F32, &[3, 300], "SampleSort")]
+#[case::shares(Parallel, sort_by(Auto), I32, &[2, 4001], "SampleSort")]
+#[case::sampled_threshold(Parallel, top_k(70, Auto), F32, &[2, 4001], "SampleSort")]
+#[case::grid_select(Serial, top_k(3000, Auto), F32, &[2, 20_001], "CopyWinners")]
 #[case::tournament(Serial, top_k(2, Auto), U32, &[99, 64], "Tournament")]
 #[case::threshold(Minimum, top_k(32, Auto), U32, &[9, 1024], "ThresholdSelect")]
-#[case::radix_select(Minimum, top_k(1, Auto), F32, &[2, 9001], "RadixSelect")]
+#[case::radix_select(Serial, top_k(450, Auto), F32, &[2, 2100], "RadixSelect")]
 #[case::groups(Serial, top_k(9, Auto), F32, &[2, 9001], "CopyGroups")]
 fn each_kernel(
     #[case] profile: Profile,
@@ -120,19 +125,20 @@ fn each_kernel(
     });
 }
 
-/// A GPU's tiles, of which top-k keeps only a part. Lavapipe on one thread can run Onesweep.
+/// A GPU's tiles, of which top-k keeps only a part.
 #[rstest]
 fn large_radix_tiles(#[values(Unrolled, Roomy)] profile: Profile) {
     sweep_as("radix tiles", &[profile], [(I64, 7001), (U32, 20_001)], |t, (dtype, len)| {
         check_kinds(t, top_k(len - 100, Radix), dtype, &[2, len]);
-        t.expect(if t.capabilities.look_back { "Downsweep LookBack" } else { "Downsweep Summed" });
+        // A bounded look-back gives way to a scan if planes are so narrow that its states pass the limit on scratch memory.
+        t.expect(if t.capabilities.look_back { "Downsweep LookBack" } else { "Downsweep" });
     });
 }
 
 /// Each choice of the bytes in which keys differ. Under Onesweep the passes of the others are skipped.
 #[rstest]
 fn keys_that_share_digits(#[values(U32, F32, I64)] dtype: DType) {
-    as_each(("digits", dtype), &[Roomy], |t| {
+    as_each(("digits", dtype), &[Roomy, Unrolled], |t| {
         let choices =
             if dtype == I64 { vec![0, 1, 0x80, 0x07, 0x24, 0x9a, 0x1f, 0xfe, 0xff] } else { Vec::from_iter(0..16) };
         for varying in choices {
@@ -147,7 +153,7 @@ fn keys_that_share_digits(#[values(U32, F32, I64)] dtype: DType) {
                     |i| if rare && i + 1 < len { shared } else { shared ^ (t.bits() & mask) },
                 );
             t.check_dense(&sort_by(Radix), &[&keys]);
-            t.expect(if t.capabilities.look_back { "Downsweep skips: true" } else { "Downsweep skips: false" });
+            t.expect("Downsweep skips: true");
             let payload = Array::from_bits(U32, &[len], |i| i as u64);
             let in_place =
                 Op::SortPairsInPlace(InPlace(cubeops::SortInPlace { algorithm: Radix, ..Default::default() }));
@@ -200,7 +206,7 @@ fn lengths_just_past_a_power_of_two() {
 
 /// Floats that differ only in their last bits: in ties of every length, among keys that have none.
 #[rstest]
-fn nearly_equal_floats(#[values(Profile::Native, Roomy)] profile: Profile) {
+fn nearly_equal_floats(#[values(Serial, Roomy)] profile: Profile) {
     sweep_as("close", &[profile], thinned([256, 2048, 300, 540, 1100, 65, 1024]), |t, len: usize| {
         for tie in [1, 2, 5, 9, 10, 16, 17, 18, 33, 34, 60] {
             let others = t.array(F32, &[3, len], Values::Ordinary);
@@ -219,6 +225,47 @@ fn nearly_equal_floats(#[values(Profile::Native, Roomy)] profile: Profile) {
                 t.check_dense(&Op::TopK(TopK::smallest(k)), &[&keys]);
             }
         }
+    });
+}
+
+/// Rows whose keys share their high bits, their low bits or both, beside rows that do not, with and without a remainder.
+#[test]
+fn floats_that_differ_in_few_bits() {
+    sweep_as("few bits", &[Roomy], [256, 200, 1024, 1100], |t, len: usize| {
+        for _ in 0..8 {
+            let rows = Vec::from_iter((0..9).map(|_| {
+                let (high, low) = (t.pick(&[32, 31, 25, 23, 13, 4]), t.pick(&[0, 0, 1, 3, 16]));
+                (t.bits() >> 32, ((1 << high) - 1) >> low << low)
+            }));
+            let keys = Array::from_bits(F32, &[rows.len(), len], |i| rows[i / len].0 ^ (t.bits() & rows[i / len].1));
+            let options = Sort { descending: t.one_in(2), ..Sort::default() };
+            t.check_dense(&Op::Sort(options), &[&keys]);
+            t.expect("SortPacked HighDigit");
+        }
+    });
+}
+
+/// With a large GPU's plans: lists of each size, shares, parts, and the winners of those.
+#[test]
+fn a_few_rows_in_one_launch_or_two() {
+    let sorts = [1, 63, 1024, 1025, 5000, 14_001].map(|len| (len, len, "SampleSort"));
+    let selections = [(12_001, 700, "SampleSort"), (120_001, 65, "SampleSort"), (33_001, 64, "ThresholdSelect")];
+    sweep_as("few rows", &[Roomy], [&sorts[..], &selections].concat(), |t, (len, k, kernel)| {
+        t.tuning.parallelism = 256;
+        let dtype = t.pick(&[F32, F32, I32, F16, U8]);
+        check_kinds(t, top_k(k, Auto), dtype, &[2, len]);
+        t.expect_only(kernel);
+    });
+}
+
+/// More winners than a cube holds, from the rows themselves or from their best groups.
+#[test]
+fn top_k_with_thousands_of_winners() {
+    sweep_as("thousands", &[Serial, Minimum], [(17_001, 4000), (150_001, 2100)], |t, (len, k)| {
+        t.tuning.parallelism = 8;
+        let dtype = t.pick(&[F32, I32, F16, U8]);
+        check_kinds(t, top_k(k, Auto), dtype, &[2, len]);
+        t.expect("CopyWinners");
     });
 }
 
@@ -316,7 +363,7 @@ fn top_k_of_short_rows() {
 #[test]
 fn top_k_with_the_most_candidates() {
     sweep_as("candidates", &[Minimum], [(64, 8, 16), (256, 8, 16), (1024, 32, 64)], |t, (len, k, groups)| {
-        let group = |column| (column % groups) ^ (column / groups % groups);
+        let group = |column| (column % groups) ^ (37 * (column / groups) % groups);
         let keys = Array::from_bits(U32, &[19, len], |i| (group(i % len) * 100 + t.within(0..=99)) as u64);
         t.check_dense(&Op::TopK(TopK::smallest(k)), &[&keys]);
         t.expect("ThresholdSelect");

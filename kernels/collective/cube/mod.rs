@@ -7,4 +7,5 @@ pub mod histogram;
 pub mod radix_rank;
 pub mod reduce;
 pub mod rows;
+pub mod sample_rank;
 pub mod scan;

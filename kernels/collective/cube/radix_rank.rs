@@ -41,7 +41,7 @@ impl Ranking {
 #[derive(CubeType)]
 pub struct RadixRank {
     /// For each sub-plane and digit: its keys so far, and after the scan the rank of its first.
-    counts: Histogram,
+    pub counts: Histogram,
     /// Without ballots, lanes with one digit meet here. It is zero between calls.
     masks: Shared<[Atomic<u32>]>,
     #[cube(comptime)]

@@ -82,7 +82,20 @@ pub fn reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[compti
 /// As [`reduce`], but every unit of the group holds the results, with the same bits.
 #[cube]
 pub fn all_reduce<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[comptime] group: ReductionGroup) {
-    reduce::<M>(monoid, states, group);
+    if comptime!(group.stride.is_power_of_two() && group.stride * group.size <= group.plane.unwrap_or(0) as usize) {
+        #[unroll]
+        for i in 0..states.len() {
+            plane::all_reduce::<M>(monoid, &mut states[i], group.stride, group.size);
+        }
+    } else {
+        reduce::<M>(monoid, states, group);
+        broadcast::<M>(monoid, states, group);
+    }
+}
+
+/// Gives every unit of a group the states of its first.
+#[cube]
+fn broadcast<M: Monoid>(monoid: &M, states: &mut Sequence<Array<u32>>, #[comptime] group: ReductionGroup) {
     let count = states.len().comptime();
     let words = monoid.words();
     let groups = comptime!(group.units / group.size);

@@ -3,7 +3,8 @@
 use cubecl::prelude::*;
 
 use super::schedule::{COUNTED_TILES, Schedule, VARYING};
-use super::{Config, Offsets, Segments, digit};
+use super::{Config, Offsets, Segments, digit, entry};
+use crate::kernels::collective::look_back::LookBack;
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results::Results};
 
 /// What the upsweep has made.
@@ -11,10 +12,10 @@ use crate::kernels::{collective::*, io::*, launch::*, numeric::*, sort::results:
 #[allow(dead_code, reason = "only its launch and expansion forms are built")]
 pub enum Tables {
     Absent,
-    /// Those of each segment, or their running sums along the row.
-    Counts(Box<[u32]>),
-    /// The tiles' states, and the totals of every pass. After those come the counters that hand out tiles.
-    LookBack(Box<[Atomic<u32>]>, Box<[Atomic<u32>]>),
+    /// The running sums along the row of each segment's counts.
+    Sums(Box<[u32]>),
+    /// The table of a look-back (see [`entry`]), and the polls after which a missing tile is counted again, if any.
+    LookBack(Box<[Atomic<u32>]>, ComptimeOption<usize>),
 }
 
 /// Moves every key, and its value, to its place by the digit of one pass. Without `values` that is the key's
@@ -58,12 +59,12 @@ impl Kernel for Downsweep {
             let keys = stripes.load(&self.keys);
             let marks = self.count_digits(&ranking, &keys, stripes, pass);
             let counts = ranking.totals();
-            self.publish_counts(self.state(index, pass), segment, &starts, &counts.totals);
+            self.publish_counts(self.state(self.segments.rows + index, pass), segment, &starts, &counts.totals);
             let firsts = ranking.scan(&counts, scratch.as_mut_slice());
             let ranks = self.stage_keys(&ranking, &keys, &marks, sorted.as_mut_slice());
             // The values take the registers that the keys have left, and arrive during the look-back.
             let values = self.load_values(stripes);
-            self.look_back(self.state(index, pass), segment, &mut starts, &counts.totals);
+            self.look_back(&ranking.counts, (index, pass), &mut starts, &counts.totals, scratch.as_mut_slice());
             self.place_digits(&mut starts, &firsts, &counts.totals, shifts.as_mut_slice());
             self.write_tile((row, end - first, pass), &ranks, &values, sorted.as_mut_slice(), shifts.as_slice());
         }
@@ -79,9 +80,8 @@ impl Downsweep {
         let mut index = CUBE_POS;
         let mut pass = self.schedule.slot;
         #[comptime]
-        if let Tables::LookBack(_states, totals) = &self.tables {
-            let counter = self.segments.rows * comptime!(passes * DIGITS) + self.schedule.counter();
-            let counted = look_back::next_tile(totals, counter, scratch);
+        if let Tables::LookBack(table, _patience) = &self.tables {
+            let counted = look_back::next_tile(table, self.schedule.counter(), scratch);
             index = min(counted % COUNTED_TILES, self.segments.rows * self.segments.count - 1);
             if comptime!(self.config.skips) {
                 pass = self.schedule.pass(counted as u32 >> VARYING, passes);
@@ -100,35 +100,24 @@ impl Downsweep {
         #[comptime]
         match &self.tables {
             Tables::Absent => {}
-            Tables::Counts(counts) => {
+            Tables::Sums(sums) => {
                 let origin = row * self.segments.count * DIGITS + own;
                 let used = (self.segments.length.get() + self.segments.size - 1) / self.segments.size;
-                let mut before = Array::<u32>::new(digits);
                 #[unroll]
                 for i in 0..digits {
-                    if comptime!(config.offsets == Offsets::Summed) {
-                        for other in 0..used {
-                            let count = counts[origin + other * DIGITS + i];
-                            starts[i] += count;
-                            before[i] += select(other < segment, count, 0u32);
-                        }
-                    } else {
-                        starts[i] = counts[origin + (used - 1) * DIGITS + i];
-                        before[i] =
-                            select(segment == 0, 0u32, counts[origin + (max(segment, 1usize) - 1) * DIGITS + i]);
-                    }
+                    starts[i] = sums[origin + (used - 1) * DIGITS + i];
                 }
                 exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);
                 #[unroll]
                 for i in 0..digits {
-                    starts[i] += before[i];
+                    starts[i] += select(segment == 0, 0u32, sums[origin + (max(segment, 1usize) - 1) * DIGITS + i]);
                 }
             }
-            Tables::LookBack(_states, totals) => {
+            Tables::LookBack(table, _patience) => {
                 if segment == 0 {
                     #[unroll]
                     for i in 0..digits {
-                        starts[i] = totals[self.state(row, pass) + i].load();
+                        starts[i] = table[self.state(row, pass) + i].load();
                     }
                     exclusive_sums(&mut starts, scratch, digits, config.ranking.units, config.ranking.plane);
                 }
@@ -137,10 +126,10 @@ impl Downsweep {
         starts
     }
 
-    /// Where this unit's digits of a pass lie, in a look-back's table with an entry for each tile or row.
-    fn state(&self, entry: usize, pass: usize) -> usize {
+    /// Where this unit's digits of a pass lie, in entry `number` of a look-back's table.
+    fn state(&self, number: usize, pass: usize) -> usize {
         let config = comptime!(self.config);
-        (entry * comptime!(config.passes()) + pass) * DIGITS + UNIT_POS as usize * comptime!(config.ranking.digits())
+        entry(number, config) + pass * DIGITS + UNIT_POS as usize * comptime!(config.ranking.digits())
     }
 
     fn tiles_in(&self, keys: usize) -> usize {
@@ -176,10 +165,10 @@ impl Downsweep {
 
     fn publish_counts(&self, state: usize, segment: usize, starts: &Array<u32>, counts: &Array<u32>) {
         #[comptime]
-        if let Tables::LookBack(states, _totals) = &self.tables {
+        if let Tables::LookBack(table, _patience) = &self.tables {
             #[unroll]
             for i in 0..comptime!(self.config.ranking.digits()) {
-                look_back::publish(states, state + i, starts[i] + counts[i], segment == 0);
+                look_back::publish(table, state + i, starts[i] + counts[i], segment == 0);
             }
         }
     }
@@ -223,17 +212,55 @@ impl Downsweep {
         }
     }
 
-    fn look_back(&self, state: usize, segment: usize, starts: &mut Array<u32>, counts: &Array<u32>) {
+    /// Learns the `starts` of a `tile`, which has a number and a pass. The ranking is done with its `histogram`.
+    fn look_back(
+        &self,
+        histogram: &Histogram,
+        tile: (usize, usize),
+        starts: &mut Array<u32>,
+        counts: &Array<u32>,
+        scratch: &mut [u32],
+    ) {
+        let (config, (index, pass)) = (comptime!(self.config), tile);
+        let (digits, stride) = (comptime!(config.ranking.digits()), comptime!(config.passes() * DIGITS));
+        let (row, segment) = self.segments.per_row.div_mod(index);
+        let state = self.state(self.segments.rows + index, pass);
         #[comptime]
-        if let Tables::LookBack(states, _totals) = &self.tables {
+        if let Tables::LookBack(table, patience) = &self.tables {
             if segment != 0 {
-                #[unroll]
-                for i in 0..comptime!(self.config.ranking.digits()) {
-                    let stride = comptime!(self.config.passes() * DIGITS);
-                    starts[i] = look_back::exclusive_prefix(states, state + i, counts[i], segment, stride);
+                let mut before = LookBack::new(state, segment, digits, stride);
+                before.advance(table, counts, patience);
+                #[comptime]
+                if let ComptimeOption::Some(_polls) = patience {
+                    let mut back = before.awaited();
+                    while back <= segment {
+                        before.supply(back, &self.recount(histogram, (row, segment - back, pass), scratch));
+                        before.advance(table, counts, patience);
+                        back = before.awaited();
+                    }
                 }
+                copy_words(&before.sums, starts, digits);
             }
         }
+    }
+
+    /// What an earlier `tile`, which has a row, a segment and a pass, publishes first.
+    fn recount(&self, histogram: &Histogram, tile: (usize, usize, usize), scratch: &mut [u32]) -> Array<u32> {
+        let (config, (row, segment, pass)) = (comptime!(self.config), tile);
+        let (units, digits) = (config.ranking.units, comptime!(config.ranking.digits()));
+        histogram.clear(units);
+        sync_cube();
+        let first = segment * self.segments.size;
+        for column in range_stepped(first + UNIT_POS as usize, first + self.segments.size, units.runtime()) {
+            histogram.add(digit(&self.keys.read(row, column), pass, config.key) as usize);
+        }
+        sync_cube();
+        let mut counts = self.digit_starts(row, segment, pass, scratch);
+        #[unroll]
+        for i in 0..digits {
+            counts[i] += histogram.get(UNIT_POS as usize * digits + i);
+        }
+        counts
     }
 
     /// Shares how far each digit's keys move from their ranks, and advances the `starts` to the next tile's.

@@ -17,11 +17,9 @@ use crate::kernels::{collective::*, numeric::*};
 pub enum Offsets {
     /// It is the whole row.
     Alone,
-    /// It adds up the counts of the row's few segments.
-    Summed,
-    /// A scan has done that.
+    /// A scan has added up the counts of the row's segments.
     Scanned,
-    /// It waits for the tiles before it. `totals` then holds the counts of every pass.
+    /// It waits for the tiles before it.
     LookBack,
 }
 
@@ -52,7 +50,7 @@ impl Config {
 
     /// Words of shared memory that a pass takes.
     pub fn shared_words(&self) -> usize {
-        self.tile_words() + self.ranking.shared_words() + DIGITS + 8 + super::results::LENGTH_WORDS
+        self.tile_words() + self.ranking.shared_words() + DIGITS + 12 + super::results::LENGTH_WORDS
     }
 }
 
@@ -65,6 +63,15 @@ pub struct Segments {
     pub count: usize,
     /// Keys in a segment.
     pub size: usize,
+}
+
+/// Where an entry starts in the table of a look-back, which has a word for each pass and digit.
+///
+/// The counters that hand out tiles come first. Each row then has an entry with its totals, and after those each tile one
+/// with its states.
+#[cube]
+pub fn entry(number: usize, #[comptime] config: Config) -> usize {
+    (1 + number * comptime!(config.passes())) * DIGITS
 }
 
 #[cube]

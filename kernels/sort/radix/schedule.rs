@@ -6,7 +6,7 @@
 
 use cubecl::prelude::*;
 
-/// Each launch has a counter, after the totals of a look-back, that hands out tiles. From this bit on it has a bit for each
+/// Each launch has a counter, at the start of a look-back's table, that hands out tiles. From this bit on it has a bit for each
 /// pass whose digits vary, so that one access tells a cube both.
 pub const VARYING: u32 = 24;
 pub const COUNTED_TILES: usize = 1 << VARYING;

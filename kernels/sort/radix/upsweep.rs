@@ -1,22 +1,21 @@
 //! Counting digits, before the pass that moves the keys.
 
 use super::schedule::{VARYING, launches};
-use super::{Config, Offsets, Segments, digit};
+use super::{Config, Offsets, Segments, digit, entry};
 use crate::kernels::{collective::*, io::*, launch::*};
 use cubecl::prelude::*;
 
 /// Keys that a unit loads at once.
 const ITEMS: usize = 8;
 
-/// Counts the digits of each segment for one `pass`, into `counts[row][segment]`.
+/// Counts the digits of each segment for one `pass`, into `table[row][segment]`.
 ///
-/// For a look-back it adds those of every pass to `totals[row][pass]`, notes after those which passes' digits vary, and
-/// clears its tiles' states in `counts`.
+/// For a look-back it adds those of every pass to the row's totals, notes in the counters which passes' digits vary, and
+/// clears its tiles' states.
 #[derive(CubeType, CubeLaunch)]
 pub struct Upsweep {
     pub keys: RowReader,
-    pub counts: Box<[u32]>,
-    pub totals: ComptimeOption<Box<[Atomic<u32>]>>,
+    pub table: Box<[Atomic<u32>]>,
     pub segments: Segments,
     pub pass: usize,
     #[cube(comptime)]
@@ -26,7 +25,7 @@ pub struct Upsweep {
 #[cube]
 impl Kernel for Upsweep {
     fn run(&mut self) {
-        let (keys, counts, totals, segments) = (&self.keys, &mut self.counts, &self.totals, &self.segments);
+        let (keys, table, segments) = (&self.keys, &self.table, &self.segments);
         let pass = self.pass;
         let config = comptime!(self.config);
         let (row, segment) = segments.per_row.div_mod(CUBE_POS);
@@ -60,33 +59,29 @@ impl Kernel for Upsweep {
         #[unroll]
         for i in 0..passes * DIGITS / units {
             let bin = i * units + unit;
-            #[comptime]
-            match totals {
-                ComptimeOption::Some(totals) => {
-                    totals[row * passes * DIGITS + bin].fetch_add(histogram.get(bin));
-                }
-                ComptimeOption::None => counts[CUBE_POS * DIGITS + bin] = histogram.get(bin),
+            let count = histogram.get(bin);
+            if comptime!(!look_back) {
+                table[CUBE_POS * DIGITS + bin].store(count);
+            } else if count > 0 {
+                table[entry(row, config) + bin].fetch_add(count);
             }
         }
-        #[comptime]
-        if let ComptimeOption::Some(totals) = totals {
-            if config.skips && unit < comptime!(launches(passes)) {
-                let first_key = keys.read(row, 0usize);
-                let mut varying = 0u32;
-                #[unroll]
-                for p in 0..passes {
-                    let alike = histogram.get(p * DIGITS + digit(&first_key, p.runtime(), config.key) as usize);
-                    varying |= select(alike as usize == end - first, 0u32, comptime!(1u32 << (VARYING + p as u32)));
-                }
-                totals[segments.rows * passes * DIGITS + unit].fetch_or(varying);
+        if config.skips && unit < comptime!(launches(passes)) {
+            let first_key = keys.read(row, 0usize);
+            let mut varying = 0u32;
+            #[unroll]
+            for p in 0..passes {
+                let alike = histogram.get(p * DIGITS + digit(&first_key, p.runtime(), config.key) as usize);
+                varying |= select(alike as usize == end - first, 0u32, comptime!(1u32 << (VARYING + p as u32)));
             }
+            table[unit].fetch_or(varying);
         }
         if look_back {
             let tile = comptime!(config.tile());
-            let row_tiles = row * ((segments.length.capacity + tile - 1) / tile);
+            let row_tiles = segments.rows + row * ((segments.length.capacity + tile - 1) / tile);
             let (from, to) = (row_tiles + first / tile, row_tiles + (end + tile - 1) / tile);
-            for slot in range_stepped(from * passes * DIGITS + unit, to * passes * DIGITS, units.runtime()) {
-                counts[slot] = 0u32;
+            for slot in range_stepped(entry(from, config) + unit, entry(to, config), units.runtime()) {
+                table[slot].store(0u32);
             }
         }
     }

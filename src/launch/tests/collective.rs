@@ -11,6 +11,7 @@ use crate::kernels::collective::{
 };
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
+use crate::kernels::numeric::element;
 use crate::launch::{Grid, Launch};
 use crate::testing::hidden_capabilities;
 use crate::{DType, Tensor};
@@ -245,7 +246,9 @@ impl Kernel for Prefix {
         self.out[tile] = 0u32;
         // Only every eleventh looks back, so it must pass the aggregates of the others.
         if tile % 11 == 10 {
-            self.out[tile] = look_back::exclusive_prefix(&self.states, tile, tile as u32, tile, 1usize);
+            let mut before = look_back::LookBack::new(tile, tile, 1usize, 1usize);
+            before.advance(&self.states, &element(tile as u32, 0u32, 4usize), &ComptimeOption::new_None());
+            self.out[tile] = before.sums[0];
         }
     }
 }
@@ -263,6 +266,92 @@ fn a_look_back_adds_aggregates_up_to_a_prefix() {
     }
     let expected = (0..100u32).map(|tile| if tile % 11 == 10 { (0..tile).sum() } else { 0 });
     assert_eq!(out.to_vec::<u32>().unwrap(), Vec::from_iter(expected));
+}
+
+/// Each unit of one cube sums its own states of the `tiles` before. It is supplied with 1,000 for one that is missing.
+#[derive(CubeType, CubeLaunch)]
+struct Fallback {
+    states: Box<[Atomic<u32>]>,
+    out: Box<[u32]>,
+    tiles: usize,
+    patience: ComptimeOption<usize>,
+}
+
+#[cube]
+impl Kernel for Fallback {
+    fn run(&mut self) {
+        let (unit, own) = (UNIT_POS as usize, element(0u32, 0u32, 4usize));
+        let mut before = look_back::LookBack::new(4 * self.tiles + unit, self.tiles, 1usize, 4usize);
+        before.advance(&self.states, &own, &self.patience);
+        let mut back = before.awaited();
+        while back <= self.tiles {
+            before.supply(back, &element(1000u32, 0u32, 4usize));
+            before.advance(&self.states, &own, &self.patience);
+            sync_cube();
+            back = before.awaited();
+        }
+        self.out[unit] = before.sums[0];
+    }
+}
+
+#[test]
+fn a_look_back_is_supplied_with_what_it_cannot_wait_for() {
+    let (one, prefix) = (look_back::AGGREGATE + 1, 2 * look_back::AGGREGATE + 50);
+    let by_unit = [
+        [prefix, one, one, one, one, one],
+        [prefix, one, 0, one, 0, one],
+        [0, one, one, one, one, 0],
+        [0, 0, prefix, 0, one, one],
+    ];
+    let states = Vec::from_iter((0..28).map(|i| by_unit[i % 4].get(i / 4).copied().unwrap_or(0)));
+    let (states, out) = (words(&states, |_| {}), words(&[POISON; 4], |_| {}));
+    let mut launch = Launch::new(&out);
+    let arguments = FallbackLaunch {
+        states: launch.atomics(&states),
+        out: launch.words_mut(&out),
+        tiles: 6,
+        patience: Some(2).into(),
+    };
+    // SAFETY: the checked mode holds every access to its array.
+    unsafe { launch.run::<Fallback>(Grid { cubes: 1, units: 4 }, arguments) }.unwrap();
+    assert_eq!(out.to_vec::<u32>().unwrap(), [55, 2053, 2004, 1052]);
+}
+
+/// One cube is the collector of an inbox, and stands in for its odd senders. A state that it must work out is 1,000 more.
+#[derive(CubeType, CubeLaunch)]
+struct Collect {
+    inbox: Inbox,
+    out: Box<[u32]>,
+}
+
+#[cube]
+impl Kernel for Collect {
+    fn run(&mut self) {
+        let (unit, sum) = (UNIT_POS as usize, monoid::Sum {});
+        let mut collected = self.inbox.open::<monoid::Sum>(&sum, 1usize, 0usize);
+        if unit % 2 == 1 {
+            self.inbox.send::<monoid::Sum>(&sum, 1usize, unit, &element(UNIT_POS - 1, 0u32, 4usize));
+        }
+        let mut missing = 0usize;
+        while missing < self.inbox.senders {
+            let state = element(1000 + missing as u32, 0u32, 4usize);
+            missing = self.inbox.collect::<monoid::Sum>(&sum, 1usize, missing, &state, &mut collected);
+            sync_cube();
+        }
+        self.out[unit] = collected.state[0];
+    }
+}
+
+#[test]
+fn a_collector_takes_what_is_sent_but_nothing_stale() {
+    let stale = Vec::from_iter((0..2 * inbox_words(6, 1)).map(|i| if i / 6 % 2 == 0 { 77 } else { !77 }));
+    let (slots, out) = (words(&stale, |_| {}), words(&[POISON; 6], |_| {}));
+    let mut launch = Launch::new(&out);
+    let inbox = InboxLaunch { words: launch.atomics(&slots), senders: 6, patience: 3 };
+    let arguments = CollectLaunch { inbox, out: launch.words_mut(&out) };
+    // SAFETY: the checked mode holds every access to its array.
+    unsafe { launch.run::<Collect>(Grid { cubes: 1, units: 6 }, arguments) }.unwrap();
+    assert_eq!(out.to_vec::<u32>().unwrap(), [1000, 0, 1002, 2, 1004, 4]);
 }
 
 #[derive(CubeType, CubeLaunch)]

@@ -2,10 +2,14 @@
 
 use super::plan::{Partition, Plan, Problem, VIEWS, axis};
 use crate::expr::Input;
+use crate::kernels::collective::{InboxLaunch, inbox_words};
 use crate::kernels::{expr::ExpressionLaunch, io::Access, numeric::Reducer, reduce::*};
 use crate::launch::{Grid, Launch, first_offsets, number};
 use crate::tensor::layout::{Axes, Axis, volume};
-use crate::{Result, Strategy, Tensor};
+use crate::{DType, Result, Strategy, Tensor};
+
+/// Polls for a chunk that another cube reduces at the same time: some microseconds.
+const INBOX_POLLS: usize = 16;
 
 /// A valid reduction with an output that is not empty.
 #[derive(Clone, Copy)]
@@ -106,9 +110,16 @@ impl Reduction<'_> {
             chunks,
             chunk,
         };
+        let inbox = partition.collects.then(|| self.inbox(&mut launch, problem.outputs(), chunks)).transpose()?.into();
         let config = Config { reducer: self.reducer, group, width, items, stacked, unroll, batch };
         let grid = Grid { cubes: batches * partition.cubes() * chunks, units: group.units };
         // SAFETY: every group, step and batch is clamped to its axis, and the views were checked against their buffers.
-        unsafe { launch.run::<Reduce>(grid, ReduceLaunch { sources, stage, target, work, config }) }
+        unsafe { launch.run::<Reduce>(grid, ReduceLaunch { sources, stage, target, work, inbox, config }) }
+    }
+
+    fn inbox(&self, launch: &mut Launch, outputs: usize, senders: usize) -> Result<InboxLaunch> {
+        let len = outputs * inbox_words(senders, self.reducer.state_size() / 4);
+        let words = launch.atomics(&self.lead.allocate(self.op, DType::U32, &[len])?);
+        Ok(InboxLaunch { words, senders, patience: self.lead.capabilities().patience(INBOX_POLLS) })
     }
 }

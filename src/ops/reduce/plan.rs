@@ -99,7 +99,7 @@ impl Problem {
     }
 }
 
-/// One launch, and the plan that combines its partial states if it has several chunks.
+/// One launch, and the plan that combines its partial states if it leaves any.
 #[derive(Debug)]
 pub(super) struct Plan {
     pub problem: Problem,
@@ -124,8 +124,8 @@ impl Plan {
         let mut problem = problem.ordered();
         let mut partition = Partition::new(&problem, strategy, capabilities, tuning);
         let Partition { items, chunks, .. } = partition;
-        let rest =
-            (chunks > 1).then(|| Box::new(Self::new(problem.split(chunks), Strategy::Auto, capabilities, tuning)));
+        let rest = (chunks > 1 && !partition.collects)
+            .then(|| Box::new(Self::new(problem.split(chunks), Strategy::Auto, capabilities, tuning)));
         for (group, moved) in partition.groups.iter_mut().zip(grouped(&problem.kept, items)) {
             group.strides = moved.strides;
         }
@@ -162,6 +162,8 @@ pub(super) struct Partition {
     pub chunks: usize,
     /// Its kernel makes no use of alignment, or of a length that vectors divide, and so serves any.
     pub is_general: bool,
+    /// The cube of an output's first chunk collects the others, so there is no second launch.
+    pub collects: bool,
 }
 
 /// `axes`, with the innermost walked in groups of `size`.
@@ -199,7 +201,9 @@ impl Partition {
             ..=128 => 32,
             _ => units,
         };
-        let (unroll, least) = (if size == units { 2 } else { 4 }, step_count.div_ceil(problem.most_chunks()));
+        // An inbox holds each state twice, and has a slot for each unit.
+        let least = step_count.div_ceil((problem.most_chunks() / 2).clamp(1, units));
+        let unroll = if size == units { 2 } else { 4 };
         let chunk = if step_count <= 8 * units { step_count.max(1) } else { (size * unroll).max(least) };
         let chunks = step_count.div_ceil(chunk).max(1);
         let is_small = problem.outputs().saturating_mul(step_count.max(size)) <= tuning.units(capabilities) / 2;
@@ -208,7 +212,8 @@ impl Partition {
         }
         let group = ReductionGroup { units, stride: 1, size, plane: capabilities.plane };
         let (items, stacked, batch, groups, is_general) = (1, false, 1, problem.kept.clone(), true);
-        Some(Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general })
+        let collects = chunks > 1;
+        Some(Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general, collects })
     }
 
     fn fitted(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
@@ -245,9 +250,12 @@ impl Partition {
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger groups in more cubes end sooner than wide ones.
         let little = group_count.saturating_mul(step_count) < tuning.parallelism * 64;
+        // So they do, if less, with a step or two for each of the device's units.
+        let is_brief = group_count.saturating_mul(step_count) <= 2 * tuning.units(capabilities);
         let widest_group = match little {
             true if 8 * group_count <= tuning.parallelism => 1,
             true => 2,
+            false if is_brief => 8,
             false if items > 4 => 16,
             false => 32,
         };
@@ -260,7 +268,9 @@ impl Partition {
         // A guarded sum takes twice as long to cross its group, which more steps repay once the device is full. Until
         // then its steps, which are longer too, set the pace.
         let guarded = if little { 2 } else { 8 };
-        let share = share.clamp(if problem.reducer.rule == Rule::GuardedSum { guarded } else { 4 }, 32);
+        let fewest = if problem.reducer.rule == Rule::GuardedSum { guarded } else { 4 };
+        // So do the many sums of a stack.
+        let share = share.clamp(if stacked && !little { 8 } else { fewest }, 32);
         // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
         // Groups in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
@@ -296,7 +306,7 @@ impl Partition {
             // Moments are slow to cross a group.
             _ if problem.reducer.rule == Rule::Moments => 64,
             (_, 16..) => 32,
-            _ => share.max(16),
+            _ => share.max(if is_brief && !little { 8 } else { 16 }),
         };
         let fair = (size * steps_each).max(least).next_multiple_of(size * unroll);
         let chunk = match strategy {
@@ -311,7 +321,8 @@ impl Partition {
         let group =
             ReductionGroup { units: units / stride * narrowed, stride: narrowed, size, plane: capabilities.plane };
         let chunks = step_count.div_ceil(chunk).max(1);
-        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general: false }
+        let (is_general, collects) = (false, false);
+        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general, collects }
     }
 
     fn read(&self, problem: &Problem, which: usize) -> Read {

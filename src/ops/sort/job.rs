@@ -2,7 +2,7 @@
 
 use crate::kernels::{
     numeric::Key,
-    sort::{LengthLaunch, ResultsLaunch, TilesLaunch},
+    sort::{LengthLaunch, PartsLaunch, ResultsLaunch, TilesLaunch},
 };
 use crate::launch::Launch;
 use crate::tensor::layout::{Dims, count};
@@ -61,6 +61,11 @@ impl Job {
         let per_row = self.len().div_ceil(size);
         let tiles = TilesLaunch { rows: self.rows(), length: self.length(launch), per_row, slots };
         (tiles, self.rows().div_ceil(size / slots) * per_row)
+    }
+
+    /// The rows, each cut into so many parts.
+    pub fn parts(&self, per_row: usize) -> PartsLaunch {
+        PartsLaunch { rows: self.rows(), per_row, len: self.len() / per_row, longer: self.len() % per_row }
     }
 
     /// The shape of the keys, with another length.

@@ -11,6 +11,9 @@ use crate::ops::{elementwise::fill, scan::scanning};
 use crate::tensor::layout::Layout;
 use crate::{DType, Error, Result, ScanOp, Tensor};
 
+/// Polls for the counts of a tile that started earlier: several times as long as a tile takes.
+const LOOK_BACK_POLLS: usize = 128;
+
 impl RowPlan for Plan {
     const NEW: fn(Problem) -> Self = Self::new;
 
@@ -38,6 +41,7 @@ impl RowPlan for Plan {
             }
             Step::Bitonic { tiling, stores_keys } => bitonic(job, tiling, stores_keys),
             Step::Radix(ref radix) => radix.launch(job),
+            Step::Sample(sample) => sample.launch(job),
         }
     }
 }
@@ -99,8 +103,7 @@ impl Radix {
     fn launch(&self, job: &Job) -> Result<()> {
         let (outputs, last) = (&job.outputs, self.config.passes() - 1);
         let table = |words: usize| job.lead.allocate(job.op, DType::U32, &[words]);
-        let tables =
-            self.tables.map(|[counts, totals]| Ok::<_, Error>([table(counts)?, table(totals)?])).transpose()?;
+        let tables = self.tables.map(|[counts, sums]| Ok::<_, Error>([table(counts)?, table(sums)?])).transpose()?;
         let (mut values, payload) =
             if self.moves_payload { (outputs.payload.clone(), None) } else { (None, outputs.payload.clone()) };
         let key_buffers = resolve(job, self.keys, Some(&job.keys), outputs.keys.as_ref())?;
@@ -137,11 +140,12 @@ impl Radix {
         let mut launch = job.launch();
         let (segments, cubes) = segments(job, &mut launch, if looks_back { config.tile() } else { self.segment });
         let tables = match tables {
-            Some([states, totals]) if looks_back => {
-                TablesArgs::LookBack(launch.atomics(states), launch.atomics(totals))
+            Some([table, _]) if looks_back => {
+                let capabilities = job.lead.capabilities();
+                let patience = (!capabilities.look_back).then(|| capabilities.patience(LOOK_BACK_POLLS));
+                TablesArgs::LookBack(launch.atomics(table), patience.into())
             }
-            Some([counts, _]) if config.offsets == Offsets::Summed => TablesArgs::Counts(launch.words(counts)),
-            Some([_, sums]) => TablesArgs::Counts(launch.words(sums)),
+            Some([counts, sums]) => TablesArgs::Sums(launch.words(if sums.is_empty() { counts } else { sums })),
             None => TablesArgs::Absent,
         };
         let (keys, values) = (keys.row_reader(&mut launch), values.map(|values| values.row_reader(&mut launch)).into());
@@ -151,28 +155,28 @@ impl Radix {
         unsafe { launch.run::<Downsweep>(Grid { cubes, units: config.ranking.units }, arguments) }
     }
 
-    fn count(&self, job: &Job, pass: usize, keys: &Tensor, [counts, totals]: &[Tensor; 2]) -> Result<()> {
+    fn count(&self, job: &Job, pass: usize, keys: &Tensor, [counts, sums]: &[Tensor; 2]) -> Result<()> {
         let (config, looks_back) = (self.config, self.config.offsets == Offsets::LookBack);
         if looks_back {
-            fill(&job.lead, 0, totals)?;
+            let counters_and_totals = entry(job.rows(), config);
+            fill(&job.lead, 0, &counts.with(counts.layout.narrow(0, 0, counters_and_totals)))?;
         }
         let mut launch = job.launch();
         let (parts, cubes) = segments(job, &mut launch, self.segment);
         let arguments = UpsweepLaunch {
             keys: keys.row_reader(&mut launch),
-            counts: launch.words_mut(counts),
-            totals: looks_back.then(|| launch.atomics(totals)).into(),
+            table: launch.atomics(counts),
             segments: parts,
             pass,
             config,
         };
         // SAFETY: the tables were sized for these segments.
         unsafe { launch.run::<Upsweep>(Grid { cubes, units: config.ranking.units }, arguments) }?;
-        if config.offsets != Offsets::Scanned {
+        if sums.is_empty() {
             return Ok(());
         }
         let table = |words: &Tensor| words.with(Layout::contiguous(&[job.rows(), cubes / job.rows(), DIGITS]));
-        scanning(job.op, &table(counts).into(), ScanOp::Sum.along(1), Some(&table(totals))).map(drop)
+        scanning(job.op, &table(counts).into(), ScanOp::Sum.along(1), Some(&table(sums))).map(drop)
     }
 }
 

@@ -7,6 +7,7 @@ mod launch;
 mod network;
 pub(super) mod plan;
 mod radix;
+pub(super) mod sample;
 
 pub use self::in_place::{SortInPlace, SortIndices, sort_indices, sort_pairs_in_place};
 use serde::{Deserialize, Serialize};

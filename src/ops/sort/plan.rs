@@ -1,6 +1,6 @@
 //! Which kernels sort some rows. [`Plan::new`] shows the whole choice.
 
-use super::{network::Tiling, radix::Radix};
+use super::{network::Tiling, radix::Radix, sample::Sample};
 use crate::kernels::{
     numeric::Key,
     sort::{PackedConfig, Packing, REACH},
@@ -65,11 +65,21 @@ pub(crate) enum Step {
         stores_keys: bool,
     },
     Radix(Radix),
+    Sample(Sample),
+}
+
+impl From<Sample> for Plan {
+    fn from(sample: Sample) -> Self {
+        Self { step: Step::Sample(sample), scratch_bytes: 0 }
+    }
 }
 
 impl Plan {
     pub fn new(problem: Problem) -> Self {
         let Problem { rows, len, capabilities, tuning, .. } = problem;
+        if let Some(sample) = Sample::plan(problem, 1) {
+            return sample.into();
+        }
         let bitonic = Self::bitonic(problem);
         // Onesweep spreads a few long rows over the device, and ends before one cube each would.
         let spreads = capabilities.look_back && len > SHORT_ROW && rows < (len * tuning.parallelism) >> 18;
@@ -111,7 +121,14 @@ impl Plan {
         let scratch_bytes = remainder.as_ref().map_or(0, |(_, rest)| order(rest));
         // Staging in registers makes no use of this, so it is spared a second kernel.
         let early = packing != Packing::RegisterStaged && 2 * (problem.keep + REACH) <= tiling.slots;
-        let config = PackedConfig { key: problem.key, network: tiling.network, packing, across, early };
+        let config = PackedConfig {
+            key: problem.key,
+            network: tiling.network,
+            packing,
+            across,
+            early,
+            plane: problem.capabilities.plane,
+        };
         Self { step: Step::Packed { config, slots: tiling.slots, remainder }, scratch_bytes }
     }
 
@@ -120,7 +137,7 @@ impl Plan {
         match &self.step {
             Step::Packed { .. } => true,
             Step::Bitonic { tiling, .. } => len <= tiling.slots,
-            Step::Radix(_) => false,
+            Step::Radix(_) | Step::Sample(_) => false,
         }
     }
 }

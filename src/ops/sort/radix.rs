@@ -3,11 +3,9 @@
 use super::plan::{Plan, Problem, Source, Step};
 use crate::kernels::collective::{DIGITS, Ranking, grid::look_back::AGGREGATE, sub_plane_size};
 use crate::kernels::numeric::{Reducer, Rule};
-use crate::kernels::sort::{COUNTED_TILES, Config, Offsets, launches};
+use crate::kernels::sort::{COUNTED_TILES, Config, Offsets, entry};
 use crate::{DType, ops::scan::plan as scan};
 
-/// A cube adds up the counts of this many segments itself, which is quicker than a launch that scans them.
-const FEW_SEGMENTS: usize = 32;
 /// Tiles in a segment, at most, so that no unit loops longer than a software driver allows.
 const MAX_TILES: usize = 256;
 
@@ -16,7 +14,7 @@ pub(crate) struct Radix {
     pub config: Config,
     /// Keys that one cube counts.
     pub segment: usize,
-    /// Words in the tables of counts, and of their totals or running sums.
+    /// Words in the table of counts or of a look-back, and in that of the counts' running sums. One segment needs none.
     pub tables: Option<[usize; 2]>,
     /// A payload of a word or less travels as the value. A wider one is picked by position at the end.
     pub moves_payload: bool,
@@ -41,37 +39,45 @@ impl Radix {
     pub fn plan(problem: Problem) -> Plan {
         let Problem { rows, len, capabilities, tuning, .. } = problem;
         let mut config = tile(problem);
-        let tiles = len.div_ceil(config.tile());
-        // A segment's counts and their sums take half a word a key at most.
-        let fewest = (4 * DIGITS).div_ceil(config.tile());
-        let segment = (rows * tiles).div_ceil(2 * tuning.parallelism).clamp(fewest, MAX_TILES) * config.tile();
-        // The last tile's count includes its padding.
-        let looks_back =
-            capabilities.look_back && len + config.tile() < AGGREGATE as usize && rows * tiles < COUNTED_TILES;
-        let (passes, segments) = (config.passes(), len.div_ceil(segment));
-        let tables;
-        (config.offsets, tables) = match segments {
-            _ if tiles == 1 => (Offsets::Alone, None),
-            _ if looks_back => {
-                (Offsets::LookBack, Some([rows * tiles * passes * DIGITS, rows * DIGITS * passes + launches(passes)]))
-            }
-            ..=FEW_SEGMENTS => (Offsets::Summed, Some([rows * segments * DIGITS, 0])),
-            _ => (Offsets::Scanned, Some([rows * segments * DIGITS; 2])),
-        };
-        // Asking costs each pass some latency, which few keys repay only if they are wide.
-        let is_long = rows * len >= 1024 * tuning.parallelism;
-        config.skips = config.offsets == Offsets::LookBack && passes > if is_long { 2 } else { 4 };
-
+        let (passes, tiles) = (config.passes(), len.div_ceil(config.tile()));
         let moved = problem.payload.filter(|payload| payload.size <= 4);
         let keys = double_buffer(problem, passes, problem.keys, problem.writes_keys);
         let values = problem.value_size.map_or([None; 2], |size| {
             let source = moved.unwrap_or(Source { size: 4, is_scratch: false });
             double_buffer(problem, passes, source, size == source.size)
         });
-        let bytes = |place: &Option<Place>| if let Some(Place::Scratch(size)) = place { rows * len * size } else { 0 };
-        let scan = (config.offsets == Offsets::Scanned).then(|| spine(problem, segments).scratch_words());
-        let words = tables.iter().flatten().chain(&scan).sum::<usize>();
-        let scratch_bytes = keys.iter().chain(&values).map(bytes).sum::<usize>() + 4 * words;
+        let size = |place: &Option<Place>| if let Some(Place::Scratch(size)) = place { *size } else { 0 };
+        let buffers = rows * len * keys.iter().chain(&values).map(size).sum::<usize>();
+
+        // A segment's counts and their sums take half a word a key at most.
+        let fewest = (4 * DIGITS).div_ceil(config.tile());
+        let tiles_each = (rows * tiles).div_ceil(tuning.parallelism.div_ceil(2)).clamp(fewest, MAX_TILES);
+        let (segment, segments) = (tiles_each * config.tile(), tiles.div_ceil(tiles_each));
+        // The last tile's count includes its padding.
+        let counts_fit = len + config.tile() < AGGREGATE as usize && rows * tiles < COUNTED_TILES;
+        // The states of a small device's tiles can pass the limit: two copies of keys and values, and a word a key.
+        let table_bytes = (1 + (rows + rows * tiles) * passes).saturating_mul(4 * DIGITS);
+        let value = problem.payload.map(|payload| payload.size).or(problem.value_size.map(|_| 4)).unwrap_or(0);
+        let copies = problem.payload.iter().chain([&problem.keys]).filter(|source| source.is_scratch);
+        let allowed = 2 * (problem.keys.size + value) + 4 - copies.map(|source| source.size).sum::<usize>();
+        let spare = allowed.saturating_mul(rows * len).saturating_sub(buffers).min(capabilities.max_buffer as usize);
+        let tables;
+        (config.offsets, tables) = match tiles {
+            1 => (Offsets::Alone, None),
+            _ if counts_fit && (capabilities.look_back || table_bytes <= spare) => {
+                (Offsets::LookBack, Some([entry(rows + rows * tiles, config), 0]))
+            }
+            _ => {
+                (Offsets::Scanned, Some([segments, if segments > 1 { segments } else { 0 }].map(|n| rows * n * DIGITS)))
+            }
+        };
+        // Asking costs each pass some latency, which few keys repay only if they are wide.
+        let is_long = rows * len >= 1024 * tuning.parallelism;
+        config.skips = config.offsets == Offsets::LookBack && passes > if is_long { 2 } else { 4 };
+
+        let scan =
+            (config.offsets == Offsets::Scanned && segments > 1).then(|| spine(problem, segments).scratch_words());
+        let scratch_bytes = buffers + 4 * tables.iter().flatten().chain(&scan).sum::<usize>();
         // An idle launch is worth it to many keys, unless they are `f32`s, which share an even number of digits if any.
         let in_place = problem.keys.is_scratch || moved.is_some_and(|payload| payload.is_scratch);
         let has_spare = config.skips && !in_place && problem.key.dtype != DType::F32 && is_long;
@@ -98,15 +104,16 @@ fn tile(Problem { key, rows, len, value_size, capabilities, tuning, .. }: Proble
         // A row of two tiles must have more keys than its table has counts.
         _ if !tuning.unrolls => (DIGITS / units).max(4),
         ..512 => 8,
-        // More small tiles run at once. That gains more than long runs do, but for very long rows.
-        _ if tuning.short_of_shared && len < 16384 * tuning.parallelism => 12,
-        512..4096 => 16,
-        4096..16384 => 22,
+        // More small tiles run at once, which gains more than long runs do. Of wide keys only one does anyway.
+        _ if tuning.short_of_shared && key.stored == 1 => 12,
+        512..2048 => 16,
+        // A unit has the registers for no more.
+        _ if key.stored > 1 => 24,
+        2048..8192 => 24,
         _ => 28,
     };
     let has_values = value_size.is_some();
-    let mut config =
-        Config { key, offsets: Offsets::Alone, ranking, items: items.min(32 / key.stored), has_values, skips: false };
+    let mut config = Config { key, offsets: Offsets::Alone, ranking, items, has_values, skips: false };
     while 4 * config.shared_words() > capabilities.shared_bytes {
         config.items -= 1;
     }

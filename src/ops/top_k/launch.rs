@@ -1,10 +1,10 @@
 //! Launching a selection as its plan says.
 
 use super::plan::{Plan, Step};
-use crate::Result;
-use crate::kernels::{numeric::Rule, top_k::*};
-use crate::launch::Grid;
+use crate::kernels::{collective::DIGITS, numeric::Rule, top_k::*};
+use crate::launch::{Grid, Launch};
 use crate::ops::{
+    elementwise::fill,
     reduce::reduce_with,
     sort::{
         call::RowPlan,
@@ -12,6 +12,7 @@ use crate::ops::{
         plan::Problem,
     },
 };
+use crate::{DType, Result};
 
 impl RowPlan for Plan {
     const NEW: fn(Problem) -> Self = Self::new;
@@ -32,13 +33,15 @@ impl RowPlan for Plan {
 
 impl Step {
     fn launch(&self, job: &Job) -> Result<()> {
-        if let Self::Sort(plan) = self {
-            return plan.launch(job);
+        match *self {
+            Self::Sort(ref plan) => return plan.launch(job),
+            Self::GridSelect { config, parts } => return grid_select(job, config, parts),
+            _ => {}
         }
         let (mut launch, rows, len, k) = (job.launch(), job.rows(), job.len(), job.outputs.keep);
         let (keys, results) = (job.keys.row_reader(&mut launch), job.outputs.args(&mut launch));
         match *self {
-            Self::Sort(_) => unreachable!("a sort has returned"),
+            Self::Sort(_) | Self::GridSelect { .. } => unreachable!("those have returned"),
             Self::Tournament { row_slots, slots, units } => {
                 let (tiles, cubes) = job.tiles(&mut launch, slots, row_slots);
                 let arguments = TournamentLaunch { keys, results, tiles, k, key: job.key, slots, units };
@@ -46,16 +49,16 @@ impl Step {
                 // row.
                 unsafe { launch.run::<Tournament>(Grid { cubes, units }, arguments) }
             }
-            Self::Threshold(config) => {
-                let (tiles, cubes) = job.tiles(&mut launch, config.units * config.items, config.groups * config.items);
-                let arguments = ThresholdSelectLaunch { keys, results, tiles, config };
-                // SAFETY: a tile reads and writes only the rows and columns that exist, and `k` is at most half its
+            Self::Threshold { config, parts } => {
+                let cubes = (rows * parts).div_ceil(config.rows());
+                let arguments = ThresholdSelectLaunch { keys, results, parts: job.parts(parts), config };
+                // SAFETY: a part reads and writes only the rows and columns that exist, and `k` is at most half its
                 // groups.
                 unsafe { launch.run::<ThresholdSelect>(Grid { cubes, units: config.units }, arguments) }
             }
             Self::RadixSelect { config, parts } => {
                 let grid = Grid { cubes: rows * parts, units: config.units };
-                let parts = PartsLaunch { rows, per_row: parts, len: len / parts, longer: len % parts };
+                let parts = job.parts(parts);
                 // SAFETY: the parts tile each row, and the outputs have room for `k` winners from each.
                 unsafe { launch.run::<RadixSelect>(grid, RadixSelectLaunch { keys, results, parts, config }) }
             }
@@ -82,4 +85,29 @@ impl Step {
             }
         }
     }
+}
+
+fn grid_select(job: &Job, config: Config, parts: usize) -> Result<()> {
+    let (table, rows) = (|words: usize| job.lead.allocate(job.op, DType::U32, &[words]), job.rows());
+    let (totals, counts) = (table(rows * config.passes() * DIGITS)?, table(rows * parts * PART_WORDS)?);
+    fill(&job.lead, 0, &totals)?;
+    let selection = |launch: &mut Launch| SelectionLaunch {
+        keys: job.keys.row_reader(launch),
+        parts: job.parts(parts),
+        k: job.outputs.keep,
+        totals: launch.atomics(&totals),
+        config,
+    };
+    let grid = Grid { cubes: rows * parts, units: config.units };
+    for pass in 0..config.passes() {
+        let mut launch = job.launch();
+        let arguments = CountDigitLaunch { selection: selection(&mut launch), counts: launch.words_mut(&counts), pass };
+        // SAFETY: the parts tile each row, and the tables were sized for them.
+        unsafe { launch.run::<CountDigit>(grid, arguments) }?;
+    }
+    let mut launch = job.launch();
+    let (selection, counts) = (selection(&mut launch), launch.words(&counts));
+    let arguments = CopyWinnersLaunch { selection, counts, results: job.outputs.args(&mut launch) };
+    // SAFETY: as above, and a winner is written only within its row.
+    unsafe { launch.run::<CopyWinners>(grid, arguments) }
 }

@@ -6,11 +6,13 @@
 
 use crate::kernels::collective::DIGITS;
 use crate::kernels::numeric::Key;
-use crate::kernels::top_k::{GROUP, SLOTS_PER_WINNER, radix_select, threshold, tournament_words};
+use crate::kernels::top_k::{GROUP, PART_WORDS, SLOTS_PER_WINNER, radix_select, threshold, tournament_words};
 use crate::ops::sort::plan::{self as sort, Problem, SHORT_ROW, Source};
+use crate::ops::sort::sample::Sample;
 use crate::{Algorithm, DType};
 
-/// The largest `k` and the longest row for the kernels of a small `k`. Past these a network is quicker.
+/// The largest `k` and the longest row for the kernels of a small `k`. Past these a network is quicker, but for a few
+/// rows, which take twice both.
 const MAX_SMALL_K: usize = 32;
 const MAX_SMALL_ROW: usize = 1024;
 /// Smaller groups leave too many candidates to pay for finding them.
@@ -32,9 +34,18 @@ pub(super) enum Step {
         slots: usize,
         units: usize,
     },
-    Threshold(threshold::Config),
+    /// The first `k` of each of a row's `parts`.
+    Threshold {
+        config: threshold::Config,
+        parts: usize,
+    },
     /// The first `k` of each of a row's `parts`, in the order of their positions.
     RadixSelect {
+        config: radix_select::Config,
+        parts: usize,
+    },
+    /// The first `k` of each row, in the order of their positions, by a launch for each digit.
+    GridSelect {
         config: radix_select::Config,
         parts: usize,
     },
@@ -58,6 +69,9 @@ impl Plan {
         if let Some(step) = small_k(problem) {
             return Self { step, then: None, scratch_bytes: 0 };
         }
+        if let Some(plan) = Self::by_thresholds(problem).or_else(|| Self::sampled(problem)) {
+            return plan;
+        }
         // Groups of about the square root leave the two selections equally long.
         let group = (2 * len / k).isqrt().next_power_of_two().max(2) / 2;
         let group = if group * group * 2 < len / k { 2 * group } else { group };
@@ -74,9 +88,35 @@ impl Plan {
             Self::groups(problem, group)
         } else if selects {
             Self::radix_select(problem, k > 1)
+        } else if can_select_across(problem) {
+            Self::chain(problem, grid_select(problem), grid_scratch(problem), k, |rest| sort::Plan::new(rest).into())
         } else {
             sort::Plan::new(problem).into()
         }
+    }
+
+    /// A small `k` of a few long rows, from the winners of their parts.
+    fn by_thresholds(problem: Problem) -> Option<Self> {
+        let Problem { key, rows, len, keep: k, algorithm, capabilities, tuning, .. } = problem;
+        let config = threshold::Config { key, units: 128, items: 32, groups: 128 };
+        let parts = len.div_ceil(config.groups * config.items);
+        let fits = key.words() == 1 && tuning.unrolls && capabilities.shared_bytes > 16 << 10;
+        let applies = algorithm == Algorithm::Auto && k <= 2 * MAX_SMALL_K && len > 2 * MAX_SMALL_ROW;
+        let step = Step::Threshold { config, parts };
+        (fits && applies && rows * parts <= tuning.parallelism / 2).then(|| match parts {
+            1 => Self { step, then: None, scratch_bytes: 0 },
+            _ => Self::chain(problem, step, 0, parts * k, Self::new),
+        })
+    }
+
+    /// A sample sort of the rows, or of the parts of a few long ones and then of the winners of those.
+    fn sampled(problem: Problem) -> Option<Self> {
+        let Problem { rows, len, keep: k, tuning, .. } = problem;
+        // Parts save more than a second launch costs from about this length on.
+        let wanted = if len > 100_000 { len.div_ceil(4 * SHORT_ROW) } else { 1 };
+        let parts = wanted.min(tuning.parallelism / 8 / rows).min(len / 32 / k).max(1);
+        let plan = sort::Plan::from(Sample::plan(problem, parts)?);
+        Some(if parts == 1 { plan.into() } else { Self::chain(problem, Step::Sort(plan), 0, parts * k, Self::new) })
     }
 
     /// A step that leaves `len` candidates in each row, and the `rest` for those.
@@ -100,6 +140,8 @@ impl Plan {
         let (choose, reorder) = if can_select(best) && (best.len > MAX_SMALL_ROW || rows <= problem.tuning.parallelism)
         {
             (Self::radix_select(best, false), None)
+        } else if can_select_across(best) {
+            (Self { step: grid_select(best), then: None, scratch_bytes: grid_scratch(best) }, None)
         } else {
             let key =
                 Key { width: best.len.next_power_of_two().ilog2().next_multiple_of(4), ..Key::new(DType::U32, false) };
@@ -116,23 +158,15 @@ impl Plan {
     /// Leaves the first `k` in the order of their positions, unless they are to be `sorted`.
     fn radix_select(problem: Problem, sorted: bool) -> Self {
         let (max_units, max_items) = largest_selection(problem);
-        // Smaller parts end sooner while the device has room for them, as long as one cube can sort their winners.
-        let spread = (MAX_SMALL_ROW / problem.keep)
-            .min(problem.tuning.parallelism / (8 * problem.rows))
-            .min(problem.len / (2 * MAX_SMALL_ROW));
-        let fewest = problem.len.div_ceil(max_units * max_items);
-        let is_spread = sorted && fewest > 1 && spread >= fewest && 2 * problem.keep * spread <= problem.len;
-        let parts = if is_spread { spread } else { fewest };
+        let parts = problem.len.div_ceil(max_units * max_items);
         let slots = problem.len.div_ceil(parts).next_power_of_two();
         // The work between the passes is the same for every unit, so few units with many keys each are quickest.
-        let units = (slots / if is_spread { max_items.min(16) } else { max_items }).clamp(DIGITS, max_units);
+        let units = (slots / max_items).clamp(DIGITS, max_units);
         let (key, items, plane) = (problem.key, (slots / units).max(4), problem.capabilities.plane);
         let step = Step::RadixSelect { config: radix_select::Config { key, units, items, plane }, parts };
         match parts {
             1 if !sorted => Self { step, then: None, scratch_bytes: 0 },
-            _ if parts == 1 || is_spread => {
-                Self::chain(problem, step, 0, parts * problem.keep, |rest| sort::Plan::new(rest).into())
-            }
+            1 => Self::chain(problem, step, 0, problem.keep, |rest| sort::Plan::new(rest).into()),
             _ => Self::chain(problem, step, 0, parts * problem.keep, |rest| Self::radix_select(rest, sorted)),
         }
     }
@@ -154,19 +188,46 @@ fn can_select(problem: Problem) -> bool {
     fits && problem.key.words() == 1 && problem.algorithm != Algorithm::Bitonic
 }
 
+/// Whether a selection across cubes serves, and ends sooner than a sort.
+fn can_select_across(Problem { key, rows, len, keep: k, algorithm, tuning, .. }: Problem) -> bool {
+    let pays = 4 * k <= len && len > 4 * SHORT_ROW && rows * len >= 1024 * tuning.parallelism;
+    pays && key.words() == 1 && algorithm != Algorithm::Bitonic
+}
+
+fn grid_parts(Problem { rows, len, tuning, .. }: Problem) -> usize {
+    // A part is at least a round of loads, and no more of them than a software driver allows.
+    (tuning.parallelism / 2 / rows).min(len / SHORT_ROW).max(len.div_ceil(1 << 22))
+}
+
+fn grid_select(problem: Problem) -> Step {
+    let config = radix_select::Config { key: problem.key, units: DIGITS, items: 8, plane: problem.capabilities.plane };
+    Step::GridSelect { config, parts: grid_parts(problem) }
+}
+
+fn grid_scratch(problem: Problem) -> usize {
+    4 * problem.rows * (4 * DIGITS + grid_parts(problem) * PART_WORDS)
+}
+
 /// The kernel for a small `k` of short rows.
 fn small_k(Problem { key, rows, len, keep: k, algorithm, capabilities, tuning, .. }: Problem) -> Option<Step> {
     let (row_slots, units) = (len.next_power_of_two().max(4 * GROUP), capabilities.units());
-    let small = k < len && k <= MAX_SMALL_K.min(row_slots / SLOTS_PER_WINNER) && row_slots <= MAX_SMALL_ROW;
+    let few = rows.saturating_mul(row_slots) <= 64 * tuning.parallelism;
+    let scale = if few && tuning.unrolls { 2 } else { 1 };
+    let small =
+        k < len && k <= (scale * MAX_SMALL_K).min(row_slots / SLOTS_PER_WINNER) && row_slots <= scale * MAX_SMALL_ROW;
     if !small || key.words() > 1 || algorithm != Algorithm::Auto {
         return None;
     }
     // A tournament takes fewer instructions, but its rounds are serial and each reads all the row's groups. Only other
     // rows in shared memory hide that wait, and a few rows end soonest with few keys a unit.
-    let few = rows.saturating_mul(row_slots) <= 64 * tuning.parallelism;
     if if tuning.short_of_shared || few { k * row_slots > 256 } else { row_slots > 256 && k * row_slots > 4096 } {
+        // The longest of a few rows share a kernel.
+        let row_slots = if row_slots == MAX_SMALL_ROW { scale * row_slots } else { row_slots };
         let items = (row_slots / (2 * k.next_power_of_two())).min(if few { (row_slots / 128).max(4) } else { GROUP });
-        return Some(Step::Threshold(threshold::Config { key, units: 128, items, groups: row_slots / items }));
+        return Some(Step::Threshold {
+            config: threshold::Config { key, units: 128, items, groups: row_slots / items },
+            parts: 1,
+        });
     }
     let roomy = 4 * tournament_words(16 * units) <= capabilities.shared_bytes;
     let items = if tuning.unrolls { 8 << usize::from(roomy) } else { 4 };

@@ -5,6 +5,7 @@ use rstest::rstest;
 
 use super::plan::{Plan, Step};
 use crate::kernels::numeric::Key;
+use crate::kernels::sort::Packing;
 use crate::kernels::top_k::{radix_select, tournament_words};
 use crate::ops::sort::plan::{self as sort, Problem, Source};
 use crate::{Algorithm, Capabilities, DType, Tuning, seeded};
@@ -22,6 +23,7 @@ fn sort_outline(plan: &sort::Plan) -> String {
             format!("{:?}+{}", config.packing, sort_outline(rest))
         }
         sort::Step::Bitonic { .. } => "Bitonic".into(),
+        sort::Step::Sample(sample) => format!("Sample({}x{})", sample.parts, sample.shares),
         sort::Step::Radix(radix) => format!("{:?}", radix.config.offsets),
     }
 }
@@ -41,14 +43,18 @@ fn outline(plan: &Plan) -> String {
 #[case(DType::F32, [524_288, 32, 32], "RegisterStaged", "RegisterStaged")]
 #[case(DType::F32, [16_384, 1024, 1024], "HighDigit", "RegisterStaged")]
 #[case(DType::I32, [4095, 4097, 4097], "RegisterStaged+Whole", "RegisterStaged+Whole")]
-#[case(DType::I32, [1, 4097, 4097], "LookBack", "RegisterStaged")]
+#[case(DType::I32, [1, 4097, 4097], "Sample(1x17)", "Sample(1x17)")]
+#[case(DType::I64, [1, 4097, 4097], "LookBack", "LookBack")]
 #[case(DType::I64, [16_384, 1024, 1024], "Bitonic", "Bitonic")]
-#[case(DType::F32, [1, 1 << 26, 1 << 26], "LookBack", "Scanned")]
+#[case(DType::F32, [1, 1 << 26, 1 << 26], "LookBack", "LookBack")]
 #[case(DType::F32, [131_072, 256, 8], "Tournament", "Threshold")]
 #[case(DType::F32, [32_768, 1024, 32], "Threshold", "Threshold")]
 #[case(DType::F32, [131_072, 256, 64], "HighDigit", "RegisterStaged")]
-#[case(DType::F32, [1, 128_256, 1], "RadixSelect RadixSelect", "RadixSelect RadixSelect")]
-#[case(DType::F32, [256, 128_256, 50], "Groups(RadixSelect) RadixSelect RegisterStaged", "Groups(RadixSelect) RadixSelect RegisterStaged")]
+#[case(DType::F32, [1, 128_256, 1], "Threshold Tournament", "Threshold Tournament")]
+#[case(DType::F32, [64, 65_536, 2048], "Sample(1x2)", "Sample(1x2)")]
+#[case(DType::F32, [256, 128_256, 50], "Sample(1x1)", "Sample(1x1)")]
+#[case(DType::F32, [1, 25_000_000, 250_000], "Groups(GridSelect) GridSelect LookBack", "Groups(GridSelect) GridSelect LookBack")]
+#[case(DType::F16, [512, 128_256, 50], "Groups(RadixSelect) Threshold", "Groups(RadixSelect) Threshold")]
 fn plans(#[case] dtype: DType, #[case] shape: [usize; 3], #[case] cuda: &str, #[case] vulkan: &str) {
     let wgsl = Capabilities { plane: Some(32), shared_bytes: 48 << 10, max_units: 1024, ..Capabilities::minimal() };
     let hopper = Capabilities { shared_bytes: 227 << 10, plane_barriers: true, narrow: true, look_back: true, ..wgsl };
@@ -62,19 +68,23 @@ fn needs(plan: &Plan) -> (usize, usize) {
         Step::Sort(sort::Plan { step, .. }) => match step {
             sort::Step::Packed { config, slots, remainder } => {
                 let remainders = remainder.as_ref().map_or(0, |(room, _)| config.network.tile() / slots * room);
-                (config.packing.sections() * config.network.section() + remainders, config.network.units)
+                let varying_bits = if config.packing == Packing::HighDigit { 2 * config.network.units } else { 0 };
+                (config.packing.sections() * config.network.section() + remainders + varying_bits, config.network.units)
             }
             sort::Step::Bitonic { tiling, .. } => {
                 (tiling.network.words * tiling.network.section(), tiling.network.units)
             }
+            sort::Step::Sample(sample) => (sample.config.shared_words(), sample.config.units),
             sort::Step::Radix(radix) => (radix.config.shared_words(), radix.config.ranking.units),
         },
-        Step::Threshold(config) => {
+        Step::Threshold { config, .. } => {
             (config.rows() * (2 * config.pitch() + 3), config.units.next_multiple_of(config.groups))
         }
         Step::Groups { choose, .. } => needs(choose),
         Step::Tournament { slots, units, .. } => (tournament_words(*slots), *units),
-        Step::RadixSelect { config, .. } => (radix_select::MAX_WINNERS + 5 * config.units, config.units),
+        Step::RadixSelect { config, .. } | Step::GridSelect { config, .. } => {
+            (radix_select::MAX_WINNERS + 5 * config.units, config.units)
+        }
     };
     let rest = plan.then.as_ref().map_or((0, 0), |(_, rest)| needs(rest));
     (words.max(rest.0), units.max(rest.1))
@@ -84,18 +94,19 @@ proptest! {
     #![proptest_config(seeded(20_000))]
 
     #[test]
-    fn every_plan_fits_the_least_device_and_the_limit_on_scratch_memory(
+    fn every_plan_fits_its_device_and_the_limit_on_scratch_memory(
         dtype in select(&DType::ALL),
         rows in select(&[1, 3, 5000]),
         (len, keep) in (0..18, 0..300usize).prop_map(|(bits, more)| (1usize << bits) + more).prop_flat_map(|len| (Just(len), prop_oneof![Just(len), 1..=len, 1..=len.min(40)])),
         algorithm in select(&[Algorithm::Auto, Algorithm::Bitonic, Algorithm::Radix]),
         plane in select(&[None, Some(8), Some(32), Some(128)]),
+        (shared_bytes, max_units) in select(&[(16 << 10, 256), (32 << 10, 512), (48 << 10, 1024)]),
         tuning in select(&[Tuning::CUDA, Tuning::WGPU, Tuning { unrolls: false, parallelism: 1, ..Tuning::WGPU }]),
     ) {
-        let capabilities = Capabilities { plane, ..Capabilities::minimal() };
+        let capabilities = Capabilities { plane, shared_bytes, max_units, ..Capabilities::minimal() };
         let plan = Plan::new(Problem { algorithm, ..problem(dtype, [rows, len, keep], &capabilities, tuning) });
         let (words, units) = needs(&plan);
-        prop_assert!(4 * words <= 16 << 10 && units <= 256 && !outline(&plan).contains("LookBack"), "{plan:?}");
+        prop_assert!(4 * words <= shared_bytes && units <= max_units as usize, "{plan:?}");
         prop_assert!(plan.scratch_bytes <= rows * len * (2 * (dtype.size().max(4) + 4) + 4) || rows * len < 1 << 16, "{plan:?}");
     }
 }

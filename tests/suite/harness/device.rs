@@ -31,7 +31,7 @@ pub enum Profile {
     Unrolled,
     /// As that, with the plans of a GPU that has shared memory to spare, and Onesweep where it works.
     Roomy,
-    /// The least that WebGPU promises.
+    /// The least that WebGPU promises, which has no cube wait for another.
     Minimum,
     /// So few cubes along a dimension that grids fold into all three.
     FewCubes,
@@ -68,7 +68,7 @@ impl Profile {
                     (None, 16 << 10, 256, 65_535, 7);
                 [can.aliasing, can.narrow, can.rounds_halves, can.wide_addresses, can.look_back] = [false; 5];
                 [can.int64, can.float64, can.float64_functions, can.keeps_infinities] = [false; 4];
-                tuning.short_of_shared = true;
+                (can.impatient, tuning.short_of_shared) = (true, true);
             }
             Self::FewCubes => can.max_cubes = 7,
             Self::Serial => tuning.parallelism = 1,

@@ -120,6 +120,14 @@ impl Trial {
         assert!(self.launched.iter().any(is_it), "no `{kernel}` among {:#?}", self.launched);
     }
 
+    /// Asserts that the last call ran this kernel, and no other that computes anything.
+    #[track_caller]
+    pub fn expect_only(&self, name: &str) {
+        self.expect(name);
+        let is_other = |launched: &&String| !launched.starts_with(name) && !launched.starts_with("Claim");
+        assert_eq!(self.launched.iter().find(is_other), None);
+    }
+
     pub fn bits(&mut self) -> u64 {
         self.rng.random()
     }
