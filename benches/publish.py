@@ -10,6 +10,7 @@ Times = dict[str, dict[str, float]]
 
 CUDA, VULKAN, FLOOR = "cuda:0", "vulkan:0", "floor"
 PEERS = ["PyTorch", "torch.compile", "CUB", "FlashInfer"]
+PEER_FILES = ["pytorch", "cub", "flashinfer"]
 HEADLINES = [
     "binary/add-f32",
     "permute/2d-f32",
@@ -33,6 +34,14 @@ def read(folder: Path, *names: str) -> Times:
             if row["device"] == CUDA and row.get("floor_micros"):
                 entry[FLOOR] = row["floor_micros"]
     return times
+
+
+def names(workloads_file: str) -> list[str]:
+    return [w["name"] for w in json.loads(Path(__file__).with_name(f"{workloads_file}.json").read_text())]
+
+
+def best_peer(entry: dict[str, float]) -> float:
+    return min(entry[peer] for peer in PEERS if peer in entry)
 
 
 def figure(value: float | None) -> str:
@@ -60,12 +69,12 @@ def vulkan_limit(name: str, cuda_micros: float) -> float:
     return round(ratio + 6 / cuda_micros, 2) if cuda_micros < 50 else ratio
 
 
-def against_targets(times: Times) -> str:
+def against_targets(times: Times, workloads_file: str) -> str:
     targets = json.loads(Path(__file__).with_name("targets.json").read_text())
     rows = []
-    for name in filter(times.__contains__, targets):
+    for name in filter(targets.__contains__, names(workloads_file)):
         (limit, base), entry = targets[name], times[name]
-        base_time = entry[FLOOR] if base == FLOOR else min(entry[peer] for peer in PEERS if peer in entry)
+        base_time = entry[FLOOR] if base == FLOOR else best_peer(entry)
         reached = against(entry[CUDA] / base_time, limit)
         vulkan = against(entry[VULKAN] / entry[CUDA], vulkan_limit(name, entry[CUDA]))
         rows.append(
@@ -76,11 +85,19 @@ def against_targets(times: Times) -> str:
 
 
 def workloads(folder: Path) -> str:
-    return against_targets(read(folder, "main", "pytorch", "cub", "flashinfer"))
+    return against_targets(read(folder, "main", *PEER_FILES), "workloads")
 
 
 def models(folder: Path) -> str:
-    return against_targets(read(folder, "models", "pytorch-models", "cub-models", "flashinfer-models"))
+    return against_targets(read(folder, "models", *PEER_FILES), "models")
+
+
+def models_nearby(folder: Path) -> str:
+    times, rows = read(folder, "models-nearby", *PEER_FILES), []
+    for name in names("models-nearby"):
+        ours, best = times[name][CUDA], best_peer(times[name])
+        rows.append([f"`{name}`", figure(ours), figure(best), against(ours / best, 1.03)])
+    return table(["Workload", "CUDA", "Best peer", "Ratio"], rows)
 
 
 def keys(folder: Path) -> str:
@@ -94,7 +111,7 @@ def keys(folder: Path) -> str:
 
 
 def headlines(folder: Path) -> str:
-    times, columns = read(folder, "main", "pytorch", "cub", "flashinfer"), [FLOOR, CUDA, VULKAN, *PEERS]
+    times, columns = read(folder, "main", *PEER_FILES), [FLOOR, CUDA, VULKAN, *PEERS]
     rows = [[f"`{name}`", *(figure(times[name].get(column)) for column in columns)] for name in HEADLINES]
     return table(["Workload", "Floor", "CUDA", "Vulkan", *PEERS], rows)
 
@@ -116,21 +133,59 @@ def permutations(folder: Path) -> str:
 
 
 def sort_sizes(folder: Path) -> str:
-    rows = []
-    for name, entry in read(folder, "sort-sizes", "cub-sizes").items():
-        size = name.removeprefix("sort/")
+    times, rows = read(folder, "sort-sizes", "cub"), []
+    for name in names("sort-sizes"):
+        size, entry = name.removeprefix("sort/"), times[name]
         keys = 2 ** int(size.removeprefix("2^"))
         rows.append([size, *(figure(keys / entry[device]) for device in [CUDA, "CUB"])])
     return table(["Keys", "cubeops", "CUB"], rows)
 
 
 def nearby(folder: Path) -> str:
-    rows = []
-    for name, entry in read(folder, "nearby", "pytorch-nearby", "cub-nearby", "flashinfer-nearby").items():
-        peers = [entry[peer] for peer in PEERS if peer in entry]
-        best = f"{entry[CUDA] / min(peers):.2f}" if peers else ""
+    times, rows = read(folder, "nearby", "pytorch-nearby", "cub", "flashinfer"), []
+    for name in names("nearby"):
+        entry = times[name]
+        best = f"{entry[CUDA] / best_peer(entry):.2f}" if entry.keys() & PEERS else ""
         rows.append([f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}", best])
     return table(["Workload", "CUDA", "× floor", "× best"], rows)
+
+
+def small_calls(folder: Path) -> str:
+    cuda, vulkan = read(folder, "calls-cuda", "pytorch-calls"), read(folder, "calls-vulkan")
+    ways, rows = ["Hosted", "`_into`", "Allocating"], []
+    for name, on_vulkan in vulkan.items():
+        pytorch, hosted = cuda[name]["PyTorch calls"], cuda[name]["Hosted"]
+        times = [figure(entry[way]) for entry in (cuda[name], on_vulkan) for way in ways]
+        rows.append([f"`{name}`", figure(pytorch), against(hosted / pytorch, 0.6), *times])
+    return table(["Workload", "PyTorch", "Hosted ÷ PyTorch", *ways, *(f"{way}, Vulkan" for way in ways)], rows)
+
+
+def interfaces(folder: Path) -> str:
+    """Each interface against the one that it should match, over all the large workloads."""
+    odd = {name: entry for name, entry in read(folder, "calls-cuda").items() if name.startswith("odd/")}
+    backends = {"CUDA": read(folder, "interfaces-cuda") | odd, "Vulkan": read(folder, "interfaces-vulkan")}
+    pairs = [("Hosted graph", "Graph"), ("Hosted", "`_into`"), ("`_into`", "Graph"), ("Allocating", "`_into`")]
+    rows = []
+    for backend, times in backends.items():
+        for way, base in pairs:
+            ratios = {name: entry[way] / entry[base] for name, entry in times.items()}
+            worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:3]
+            within = [str(sum(round(ratio, 2) <= limit for ratio in ratios.values())) for limit in (1.02, 1.07)]
+            median = f"{statistics.median(ratios.values()):.2f}"
+            slowest = ", ".join(f"`{name}` {ratios[name]:.2f}" for name in worst)
+            rows.append([f"{way} ÷ {base}, {backend}", str(len(ratios)), *within, median, slowest])
+    return table(["Ratio", "Workloads", "Up to 1.02", "Up to 1.07", "Median", "Highest"], rows)
+
+
+def first_calls(folder: Path) -> str:
+    measured = [row for name in ("main", "models") for row in json.loads((folder / f"{name}.json").read_text())]
+    rows = []
+    for label, device in [("CUDA", CUDA), ("Vulkan", VULKAN)]:
+        millis = {r["workload"]: r["first_call_millis"] for r in measured if r["device"] == device and r["floor_micros"]}
+        slowest = max(millis, key=millis.__getitem__)
+        quick, median = sum(time <= 500 for time in millis.values()), statistics.median(millis.values())
+        rows.append([label, f"{quick} of {len(millis)}", figure(median), f"`{slowest}` {figure(millis[slowest])}"])
+    return table(["Backend", "Within 500 ms", "Median", "Slowest"], rows)
 
 
 def burn(folder: Path) -> str:
@@ -142,7 +197,8 @@ def burn(folder: Path) -> str:
 
 def main() -> None:
     folder, *pages = map(Path, sys.argv[1:])
-    makers = [headlines, workloads, models, keys, calls, permutations, sort_sizes, burn, nearby]
+    makers = [headlines, workloads, models, models_nearby, keys, calls, small_calls, interfaces, first_calls]
+    makers += [permutations, sort_sizes, burn, nearby]
     sections = {make.__name__: make for make in makers}
 
     def remake(found: re.Match[str]) -> str:

@@ -20,20 +20,22 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument(
         "--workloads",
         type=Path,
-        default=Path(__file__).resolve().parent.parent / "workloads.json",
+        action="append",
         metavar="FILE",
-        help="default: benches/workloads.json",
+        help="may be given several times; default: benches/workloads.json",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the times here")
     return parser
 
 
-def load(path: Path, filters: list[str]) -> list[Workload]:
+def load(paths: list[Path] | None, filters: list[str]) -> list[Workload]:
     """The workloads whose name holds a filter; all of them if there is none."""
-    try:
-        workloads = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        sys.exit(f"cannot read {path}: {error}")
+    workloads: list[Workload] = []
+    for path in paths or [Path(__file__).resolve().parent.parent / "workloads.json"]:
+        try:
+            workloads += json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            sys.exit(f"cannot read {path}: {error}")
     return [w for w in workloads if not filters or any(f in w["name"] for f in filters)]
 
 

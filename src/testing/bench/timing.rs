@@ -12,8 +12,6 @@ use crate::{Client, Recording, Tensor};
 
 /// How long a sample should last: long beside a timestamp's error and a replay's start. A browser rounds timestamps to 100 µs.
 const SAMPLE_MICROS: f64 = if cfg!(target_family = "wasm") { 10_000.0 } else { 2000.0 };
-/// How long a device that idles is kept busy before it is timed.
-const WAKE: Duration = Duration::from_millis(250);
 /// Bounds the size of a graph of tiny calls.
 const MAX_CALLS: usize = 256;
 /// A call this slow needs few samples, and its launch does not count.
@@ -84,9 +82,8 @@ impl<'a> Batch<'a> {
 
     /// The median time of one call.
     pub async fn micros(&self) -> Result<f64> {
-        // A GPU lowers its clocks while the host prepares, and Vulkan's driver raises them only under load.
         let started = Instant::now();
-        while !self.device.software && self.device.client.name() != "cuda" && started.elapsed() < WAKE {
+        while !self.device.software && started.elapsed() < warm_up(&self.device.client) {
             self.sample().await?;
         }
         let mut samples = Vec::new();
@@ -127,6 +124,12 @@ impl<'a> Batch<'a> {
         let Ok(profile) = client.profile_end(window) else { return Ok(None) };
         Ok(profile.resolve().await.map(|ticks| ticks.duration()).filter(|duration| !duration.is_zero()))
     }
+}
+
+/// How long a GPU is kept busy before it is timed. It lowers its clocks while the host prepares, and Vulkan's driver raises
+/// them only under load.
+pub fn warm_up(client: &Client) -> Duration {
+    Duration::from_millis(if client.name() == "cuda" { 0 } else { 250 })
 }
 
 /// From an idle device to an idle device.
