@@ -164,7 +164,9 @@ impl Suite {
 
     fn sort(&mut self) {
         self.add(json!({"op": "sort_values"}), [("x", input(DType::F32, &[37, 20]))]);
-        self.add(json!({"op": "sort"}), [("x", input(DType::F32, &[9, 1000]))]);
+        for shape in [[9, 1000], [2, 3001], [300, 500]] {
+            self.add(json!({"op": "sort"}), [("x", input(DType::F32, &shape))]);
+        }
         self.add(json!({"op": "sort", "axis": 0, "descending": true}), [("x", input(DType::F16, &[300, 5]))]);
         self.add(json!({"op": "argsort"}), [("x", input(DType::I64, &[3, 100]))]);
         for algorithm in ["bitonic", "radix"] {
@@ -189,6 +191,9 @@ impl Suite {
         }
         self.add(json!({"op": "top_k", "k": 8}), [("x", input(DType::BF16, &[33, 256]))]);
         self.add(json!({"op": "top_k", "k": 50, "largest": false}), [("x", input(DType::F32, &[2, 20001]))]);
+        for (k, shape) in [(300, [2, 20_001]), (400, [270, 1100]), (150_000, [1, 1_100_000])] {
+            self.add(json!({"op": "top_k", "k": k}), [("x", input(DType::I16, &shape))]);
+        }
     }
 
     fn scan(&mut self) {

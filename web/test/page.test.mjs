@@ -12,7 +12,7 @@ const AS_HARDWARE = String.raw`Object.defineProperty(GPUAdapterInfo.prototype, "
   const create = GPUDevice.prototype.createShaderModule;
   GPUDevice.prototype.createShaderModule = function (module) {
     const code = module.code.replace(/storage, read>(?=[^]*var<storage)/g, "storage, read_write>");
-    if (module.label.startsWith("sort") && code === module.code) console.error("no input was made writable");
+    if (module.label.includes("sort") && code === module.code) console.error("no input was made writable");
     this.pushErrorScope("validation");
     create.call(this, { ...module, code });
     this.popErrorScope();
@@ -85,9 +85,9 @@ function sortOfZeros() {
 
 // Each spoils the launches of the first sorting kernel.
 const BREAKAGES = {
-  shader: `wrap("createShaderModule", (module) => (module.label.startsWith("sort") ? { code: "broken" } : module))`,
+  shader: `wrap("createShaderModule", (module) => (module.label.includes("sort") ? { code: "broken" } : module))`,
   binding: `let sorts = false;
-    wrap("createShaderModule", (module) => ((sorts = module.label.startsWith("sort")), module));
+    wrap("createShaderModule", (module) => ((sorts = module.label.includes("sort")), module));
     wrap("createBindGroup", (group) => (sorts ? { ...group, entries: [] } : group))`,
 };
 for (const [part, prelude] of Object.entries(BREAKAGES)) {
