@@ -7,8 +7,11 @@
 # measurements, and CUBEOPS, INTERFACES and BURN_PEER name programs that are already built. For the peers, CCCL_INCLUDE
 # and FLASHINFER_INCLUDE name the folders of headers that `benches/peers/flashinfer.py --help` describes.
 # FLASHINFER_PEER, a library that it built, may replace the second.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+set -Euo pipefail
+cd "$(dirname "$0")/.." || exit
+# One failure does not cost the other measurements.
+status=0
+trap 'status=1' ERR
 
 results=${2:-target/comparison}
 mkdir -p "$results"
@@ -81,3 +84,4 @@ for step in ${1:-peers interfaces burn publish}; do
         *) echo "no step is called $step: take peers, interfaces, burn or publish" >&2 && exit 2 ;;
     esac
 done
+exit $status

@@ -21,12 +21,17 @@ macro_rules! tests {
         fn $name() {
             #[cfg(feature = "hosted-cuda")]
             if device_name().starts_with("cuda") {
+                // Dropping a host waits for the device, which would spoil another test's capture.
+                let _alone = CUDA_USE.lock();
                 return $body(&cubeops::testing::hosted::CudaApplication::open("cuda", $limits));
             }
             $body(&WgpuApplication::open(&device_name(), $limits));
         }
     )*};
 }
+
+#[cfg(feature = "hosted-cuda")]
+static CUDA_USE: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
 tests! {
     hosted_built_in_set => built_in_set Limits::default();

@@ -103,7 +103,7 @@ fn check_kinds(t: &mut Trial, mut op: Op, dtype: DType, shape: &[usize]) {
 #[case::alone(Minimum, sort_by(Radix), U8, &[2, 300], "Downsweep Alone")]
 #[case::looks_back(Parallel, sort_by(Radix), U8, &[2, 9001], "Downsweep LookBack")]
 #[case::recounts(Minimum, sort_by(Radix), U16, &[2, 9001], "Downsweep Some(())")]
-#[case::scanned(Minimum, sort_by(Radix), I64, &[2, 9001], "Downsweep Scanned")]
+#[case::scanned(Minimum, top_k(9000, Radix), I64, &[2, 9001], "Downsweep Scanned")]
 #[case::listed_whole(Minimum, sort_by(Auto), F32, &[3, 300], "SampleSort")]
 #[case::shares(Parallel, sort_by(Auto), I32, &[2, 4001], "SampleSort")]
 #[case::sampled_threshold(Parallel, top_k(70, Auto), F32, &[2, 4001], "SampleSort")]

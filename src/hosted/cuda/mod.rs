@@ -57,7 +57,8 @@ impl Memory for Pointer {
 
 impl Host<Cuda> {
     /// A host on the device of this `ordinal`, in its primary context: the one that CUDA's runtime API, PyTorch and
-    /// candle use. Dropping it waits for the device, and unloads the kernels of any graph that captured its calls.
+    /// candle use. Dropping it waits for the device, which spoils a capture in progress on any thread. It also unloads
+    /// the kernels of any graph that captured its calls.
     pub fn cuda(ordinal: usize, limits: Limits) -> Result<Self> {
         let device = Device::open(ordinal)?;
         let recorder = Recorder::new("cuda", device.properties()?);
