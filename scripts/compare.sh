@@ -44,14 +44,14 @@ peers() {
     fi
     bench --device cuda --device vulkan --json "$results/main.json"
     bench --workloads benches/models.json --device cuda --device vulkan --json "$results/models.json"
-    for set in models-nearby nearby sort-sizes keys; do
-        bench --workloads "benches/$set.json" --device cuda --json "$results/$set.json"
-    done
-    bench random --permutations 100 --device cuda --json "$results/permutations.json"
     peer cub cub "workloads models models-nearby nearby sort-sizes" --include "$CCCL_INCLUDE"
     peer flashinfer flashinfer "workloads models models-nearby nearby" --library "$FLASHINFER_PEER"
     peer pytorch pytorch "workloads models models-nearby"
+    for set in models-nearby keys sort-sizes nearby; do
+        bench --workloads "benches/$set.json" --device cuda --json "$results/$set.json"
+    done
     peer pytorch pytorch-nearby nearby --modes eager sort/ topk/ scan/ index/
+    bench random --permutations 100 --device cuda --json "$results/permutations.json"
 }
 
 interfaces() {

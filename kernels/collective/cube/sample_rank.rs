@@ -45,7 +45,7 @@ pub fn is_before(one: Record, other: Record, #[comptime] wide: bool) -> bool {
 /// whether that stretch has any.
 #[cube]
 pub fn sample_of(index: usize, len: usize, #[comptime] bits: usize) -> (usize, bool) {
-    let (first, end) = (index * len >> bits, (index + 1) * len >> bits);
+    let (first, end) = ((index * len) >> bits, ((index + 1) * len) >> bits);
     let mixed = (index as u32 + 1) * 0x9e37_79b9u32;
     (first + u32::mul_hi((mixed ^ (mixed >> 15)) * 0x85eb_ca6bu32, (end - first) as u32) as usize, first < end)
 }
