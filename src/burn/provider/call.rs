@@ -73,12 +73,15 @@ impl Kind {
 
     /// Whether our kernels are quicker than Burn's on a GPU, for tensors of these shapes. Where the host sets the pace,
     /// fewer launches win.
-    fn pays(&self, inputs: &[&TensorIr], outputs: &[&TensorIr]) -> bool {
+    fn pays(&self, inputs: &[&TensorIr], outputs: &[&TensorIr], is_cuda: bool) -> bool {
         let len = |which: usize| inputs[which].shape.num_elements();
         match self {
             // Burn inserts each element into a list of `k`.
             Self::TopK { options: TopK { k, axis, .. }, .. } => {
-                *k >= 16 || (*k >= 8 && inputs[0].shape[*axis as usize] <= 1024 && len(0) >= 1 << 22)
+                let extent = inputs[0].shape[*axis as usize];
+                // Under CUDA so few insertions end before the host's next call, which costs less without us.
+                let is_brief = is_cuda && extent.saturating_mul(*k) < 1 << 15 && len(0).saturating_mul(*k) < 1 << 25;
+                (*k >= 16 && !is_brief) || (*k >= 8 && extent <= 1024 && len(0) >= 1 << 22)
             }
             Self::Interpolate(_) => len(0).max(outputs[0].shape.num_elements()) >= 1 << 20,
             // Burn works each result out from the start of its row.
@@ -136,7 +139,8 @@ impl Call {
             |planned: &[TensorIr]| planned.iter().map(|tensor| tensors.get(&tensor.id)).collect::<Option<Vec<_>>>();
         let (inputs, outputs) = (actual(&self.inputs)?, actual(&self.outputs)?);
         let first = handles.get_handle_ref(&inputs[0].id)?;
-        (self.kind.pays(&inputs, &outputs) || takes_all_sizes(&first.client)).then_some(())?;
+        (self.kind.pays(&inputs, &outputs, first.client.name() == "cuda") || takes_all_sizes(&first.client))
+            .then_some(())?;
 
         let device = first.device.clone();
         let is_spent = self.inputs[0].status == TensorStatus::ReadWrite && first.handle.can_mut();
@@ -227,10 +231,11 @@ fn channels_last(x: &Tensor, shape: &[usize], resize: impl Fn(&Tensor, &Tensor) 
 
 #[test]
 fn burn_keeps_small_calls_unless_it_lacks_them() {
-    let pays = |kind: &Kind, shape: [usize; 4]| {
+    let pays_on = |kind: &Kind, shape: [usize; 4], is_cuda: bool| {
         let tensor = TensorIr::uninit(burn_ir::TensorId::new(0), shape.into(), crate::burn::BurnDType::F32);
-        kind.pays(&[&tensor; 3], &[&tensor])
+        kind.pays(&[&tensor; 3], &[&tensor], is_cuda)
     };
+    let pays = |kind: &Kind, shape: [usize; 4]| pays_on(kind, shape, false);
     let (small, large) = ([1, 2, 8, 8], [16, 64, 256, 256]);
     let kinds = [
         Kind::TopK { options: TopK::largest(8).axis(3), values: true },
@@ -241,4 +246,8 @@ fn burn_keeps_small_calls_unless_it_lacks_them() {
     ];
     assert!(kinds.iter().all(|kind| pays(kind, large) && !pays(kind, small)));
     assert!(pays(&Kind::InterpolateBackward(Resize { mode: ResizeMode::Cubic, ..Resize::default() }), small));
+    let top_16 = Kind::TopK { options: TopK::largest(16).axis(3), values: true };
+    let shapes = [[1, 1, 1, 64], [1, 1, 1, 50_257], [1, 1, 4096, 4096]];
+    assert_eq!(shapes.map(|shape| pays_on(&top_16, shape, true)), [false, true, true]);
+    assert!(pays(&top_16, shapes[0]));
 }
