@@ -51,7 +51,8 @@ impl Radix {
 
         // A segment's counts and their sums take half a word a key at most.
         let fewest = (4 * DIGITS).div_ceil(config.tile());
-        let tiles_each = (rows * tiles).div_ceil(tuning.parallelism.div_ceil(2)).clamp(fewest, MAX_TILES);
+        // There are many, since a count on the device may leave most of them empty.
+        let tiles_each = (rows * tiles).div_ceil(2 * tuning.parallelism).clamp(fewest, MAX_TILES);
         let (segment, segments) = (tiles_each * config.tile(), tiles.div_ceil(tiles_each));
         // The last tile's count includes its padding.
         let counts_fit = len + config.tile() < AGGREGATE as usize && rows * tiles < COUNTED_TILES;
