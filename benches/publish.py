@@ -160,21 +160,27 @@ def small_calls(folder: Path) -> str:
     return table(["Workload", "PyTorch", "Hosted ÷ PyTorch", *ways, *(f"{way}, Vulkan" for way in ways)], rows)
 
 
-def interfaces(folder: Path) -> str:
-    """Each interface against the one that it should match, over all the large workloads."""
-    odd = {name: entry for name, entry in read(folder, "calls-cuda").items() if name.startswith("odd/")}
-    backends = {"CUDA": read(folder, "interfaces-cuda") | odd, "Vulkan": read(folder, "interfaces-vulkan")}
+def against_interfaces(times: Times) -> str:
+    """Each interface against the one that it should match."""
     pairs = [("Hosted graph", "Graph"), ("Hosted", "`_into`"), ("`_into`", "Graph"), ("Allocating", "`_into`")]
     rows = []
-    for backend, times in backends.items():
-        for way, base in pairs:
-            ratios = {name: entry[way] / entry[base] for name, entry in times.items()}
-            worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:3]
-            within = [str(sum(round(ratio, 2) <= limit for ratio in ratios.values())) for limit in (1.02, 1.07)]
-            median = f"{statistics.median(ratios.values()):.2f}"
-            slowest = ", ".join(f"`{name}` {ratios[name]:.2f}" for name in worst)
-            rows.append([f"{way} ÷ {base}, {backend}", str(len(ratios)), *within, median, slowest])
+    for way, base in pairs:
+        ratios = {name: entry[way] / entry[base] for name, entry in times.items()}
+        worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:3]
+        within = [str(sum(round(ratio, 2) <= limit for ratio in ratios.values())) for limit in (1.02, 1.07)]
+        median = f"{statistics.median(ratios.values()):.2f}"
+        slowest = ", ".join(f"`{name}` {ratios[name]:.2f}" for name in worst)
+        rows.append([f"{way} ÷ {base}", str(len(ratios)), *within, median, slowest])
     return table(["Ratio", "Workloads", "Up to 1.02", "Up to 1.07", "Median", "Highest"], rows)
+
+
+def cuda_interfaces(folder: Path) -> str:
+    odd = {name: entry for name, entry in read(folder, "calls-cuda").items() if name.startswith("odd/")}
+    return against_interfaces(read(folder, "interfaces-cuda") | odd)
+
+
+def vulkan_interfaces(folder: Path) -> str:
+    return against_interfaces(read(folder, "interfaces-vulkan"))
 
 
 def first_calls(folder: Path) -> str:
@@ -197,8 +203,8 @@ def burn(folder: Path) -> str:
 
 def main() -> None:
     folder, *pages = map(Path, sys.argv[1:])
-    makers = [headlines, workloads, models, models_nearby, keys, calls, small_calls, interfaces, first_calls]
-    makers += [permutations, sort_sizes, burn, nearby]
+    makers = [headlines, workloads, models, models_nearby, keys, calls, small_calls, first_calls]
+    makers += [cuda_interfaces, vulkan_interfaces, permutations, sort_sizes, burn, nearby]
     sections = {make.__name__: make for make in makers}
 
     def remake(found: re.Match[str]) -> str:
