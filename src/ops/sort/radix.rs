@@ -62,10 +62,13 @@ impl Radix {
         let copies = problem.payload.iter().chain([&problem.keys]).filter(|source| source.is_scratch);
         let allowed = 2 * (problem.keys.size + value) + 4 - copies.map(|source| source.size).sum::<usize>();
         let spare = allowed.saturating_mul(rows * len).saturating_sub(buffers).min(capabilities.max_buffer as usize);
+        let is_long = rows * len >= 1024 * tuning.parallelism;
+        // With one pass a look-back saves no reading, only the scan's launches, and its table is the larger.
+        let suits_bounded = table_bytes <= spare && (passes > 1 || !is_long);
         let tables;
         (config.offsets, tables) = match tiles {
             1 => (Offsets::Alone, None),
-            _ if counts_fit && (capabilities.look_back || table_bytes <= spare) => {
+            _ if counts_fit && (capabilities.look_back || suits_bounded) => {
                 (Offsets::LookBack, Some([entry(rows + rows * tiles, config), 0]))
             }
             _ => {
@@ -73,7 +76,6 @@ impl Radix {
             }
         };
         // Asking costs each pass some latency, which few keys repay only if they are wide.
-        let is_long = rows * len >= 1024 * tuning.parallelism;
         config.skips = config.offsets == Offsets::LookBack && passes > if is_long { 2 } else { 4 };
 
         let scan =
