@@ -250,7 +250,7 @@ impl Partition {
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger groups in more cubes end sooner than wide ones.
         let little = group_count.saturating_mul(step_count) < tuning.parallelism * 64;
-        // So they do, if less, with a step or two for each of the device's units.
+        // With a step or two for each of the device's units, narrower groups and shorter chunks still gain.
         let is_brief = group_count.saturating_mul(step_count) <= 2 * tuning.units(capabilities);
         let widest_group = match little {
             true if 8 * group_count <= tuning.parallelism => 1,
@@ -269,7 +269,7 @@ impl Partition {
         // then its steps, which are longer too, set the pace.
         let guarded = if little { 2 } else { 8 };
         let fewest = if problem.reducer.rule == Rule::GuardedSum { guarded } else { 4 };
-        // So do the many sums of a stack.
+        // The many sums of a stack are slow to cross a group too.
         let share = share.clamp(if stacked && !little { 8 } else { fewest }, 32);
         // A group reads whole cache lines at a time if each member still gets a few steps.
         let coalesced = (8 / stride).min(floor_power(step_count / 4));
