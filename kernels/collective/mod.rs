@@ -18,7 +18,7 @@ pub use self::cube::{
     reduce::{ReductionGroup, all_reduce, place_in},
     rows::*,
     sample_rank::*,
-    scan::{exclusive_sum, exclusive_sums, scan_words},
+    scan::{exclusive_sum, exclusive_sums, scan_words, sum_and_total},
 };
 pub use self::grid::{inbox::*, look_back, prefix_tree::*};
 pub use self::monoid::{Monoid, MonoidExpand};

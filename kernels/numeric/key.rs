@@ -28,6 +28,11 @@ impl Key {
         (self.width as usize).div_ceil(32).max(1)
     }
 
+    /// Bytes in an ordered key, each of which takes a radix sort or selection one pass.
+    pub fn digits(&self) -> usize {
+        (self.width as usize).div_ceil(8).max(1)
+    }
+
     /// The bits that an ordered key has in one of its words.
     pub fn mask(&self, word: usize) -> u32 {
         ((1u64 << self.width.saturating_sub(32 * word as u32).min(32)) - 1) as u32

@@ -6,9 +6,8 @@
 use cubecl::prelude::*;
 
 use super::radix_select::{Config, Threshold};
-use crate::kernels::collective::{cube::scan::scan, monoid::Sum, *};
 use crate::kernels::sort::{parts::Parts, results::Results};
-use crate::kernels::{io::*, launch::*, numeric::*};
+use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
 /// Words that a part leaves: for each last digit, and for one past the greatest, how many of its keys are less.
 pub const PART_WORDS: usize = DIGITS + 1;
@@ -28,11 +27,11 @@ pub struct Selection {
 #[cube]
 impl Selection {
     fn total(&self, row: usize, pass: usize) -> usize {
-        (row * comptime!(self.config.passes()) + pass) * DIGITS + UNIT_POS as usize
+        (row * comptime!(self.config.key.digits()) + pass) * DIGITS + UNIT_POS as usize
     }
 
     fn shift(&self, pass: usize) -> u32 {
-        8 * (comptime!(self.config.passes() - 1) - pass) as u32
+        8 * (comptime!(self.config.key.digits() - 1) - pass) as u32
     }
 
     /// A row's threshold after so many `passes`. The whole cube calls it.
@@ -101,10 +100,8 @@ impl Kernel for CountDigit {
 /// The sum of `value` over the units before this one, and over all. It starts with a barrier.
 #[cube]
 fn sums(value: u32, scratch: &mut [u32], #[comptime] config: Config) -> (u32, u32) {
-    let group = comptime!(ReductionGroup { units: config.units, stride: 1, size: config.units, plane: config.plane });
     sync_cube();
-    let scanned = scan::<Sum>(&Sum {}, &element(value, 0u32, 4usize), scratch, group);
-    (scanned.before[0], scanned.total[0])
+    sum_and_total(value, scratch, config.units, config.plane)
 }
 
 /// Writes the keys below the threshold, and the first few that equal it.
@@ -125,7 +122,7 @@ impl Kernel for CopyWinners {
             terminate!();
         }
         let mut scratch = Shared::<[u32]>::new_slice(comptime!(scan_words(config.units)));
-        let threshold = selection.threshold(row, comptime!(config.passes()).runtime(), scratch.as_mut_slice());
+        let threshold = selection.threshold(row, comptime!(config.key.digits()).runtime(), scratch.as_mut_slice());
 
         // The keys of the parts before that are less than the threshold, and that equal it.
         let mut less = 0u32;

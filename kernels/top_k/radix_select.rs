@@ -31,12 +31,6 @@ pub struct Threshold {
     pub wanted: u32,
 }
 
-impl Config {
-    pub fn passes(&self) -> usize {
-        self.key.width.div_ceil(8).max(1) as usize
-    }
-}
-
 #[cube]
 impl Threshold {
     /// Counts a key's digit at `shift`, if its higher ones are the threshold's.
@@ -65,7 +59,7 @@ impl Threshold {
         let (histogram, unit) = (Histogram::new(DIGITS), UNIT_POS as usize);
         histogram.clear(config.units);
         sync_cube();
-        let passes = comptime!(config.passes() as u32).runtime();
+        let passes = comptime!(config.key.digits() as u32).runtime();
         let mut threshold = Threshold { least: 0u32, wanted: k };
         for pass in 0..passes {
             let shift = 8 * (passes - 1 - pass);

@@ -102,7 +102,18 @@ pub fn exclusive_sums(
 /// The sum of `value` over the units before this one.
 #[cube]
 pub fn exclusive_sum(value: u32, scratch: &mut [u32], #[comptime] units: usize, #[comptime] plane: Option<u32>) -> u32 {
+    sum_and_total(value, scratch, units, plane).0
+}
+
+/// The same, and the sum over all the units.
+#[cube]
+pub fn sum_and_total(
+    value: u32,
+    scratch: &mut [u32],
+    #[comptime] units: usize,
+    #[comptime] plane: Option<u32>,
+) -> (u32, u32) {
     let group = comptime!(ReductionGroup { units, stride: 1, size: units, plane });
     let scanned = scan::<Sum>(&Sum {}, &element(value, 0u32, 4usize), scratch, group);
-    scanned.before[0]
+    (scanned.before[0], scanned.total[0])
 }

@@ -41,7 +41,7 @@ impl Config {
     }
 
     pub fn passes(&self) -> usize {
-        (self.key.width as usize).div_ceil(8).max(1)
+        self.key.digits()
     }
 
     fn tile_words(&self) -> usize {

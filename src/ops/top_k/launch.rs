@@ -89,7 +89,7 @@ impl Step {
 
 fn grid_select(job: &Job, config: Config, parts: usize) -> Result<()> {
     let (table, rows) = (|words: usize| job.lead.allocate(job.op, DType::U32, &[words]), job.rows());
-    let (totals, counts) = (table(rows * config.passes() * DIGITS)?, table(rows * parts * PART_WORDS)?);
+    let (totals, counts) = (table(rows * config.key.digits() * DIGITS)?, table(rows * parts * PART_WORDS)?);
     fill(&job.lead, 0, &totals)?;
     let selection = |launch: &mut Launch| SelectionLaunch {
         keys: job.keys.row_reader(launch),
@@ -99,7 +99,7 @@ fn grid_select(job: &Job, config: Config, parts: usize) -> Result<()> {
         config,
     };
     let grid = Grid { cubes: rows * parts, units: config.units };
-    for pass in 0..config.passes() {
+    for pass in 0..config.key.digits() {
         let mut launch = job.launch();
         let arguments = CountDigitLaunch { selection: selection(&mut launch), counts: launch.words_mut(&counts), pass };
         // SAFETY: the parts tile each row, and the tables were sized for them.
