@@ -328,6 +328,13 @@ fn bench_refuses_a_filter_that_selects_nothing() {
 }
 
 #[test]
+fn bench_warns_of_a_filter_that_adds_nothing() {
+    let output = Folder::new().cubeops(&["bench", "--list", "add-f32", "nonesuch"], 0);
+    assert_eq!(output.stdout, "binary/add-f32\n");
+    assert_eq!(output.stderr, "warning: no workload's name holds \"nonesuch\"\n");
+}
+
+#[test]
 fn bench_renders_earlier_times_and_escapes_names() {
     let (folder, name) = (Folder::new(), "a|b <c> & d\ne");
     let ours = json!([{"workload": name, "device": "gpu:0", "micros": 150, "bytes": 300_000, "floor_micros": 100}]);

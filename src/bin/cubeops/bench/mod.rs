@@ -50,7 +50,13 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     let filters = &arguments.filters;
     let selects = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter.as_str()));
-    let nothing = || format!("no workload's name holds any of {filters:?}");
+    let check_filters = |names: &[&str]| {
+        ensure!(filters.is_empty() || !names.is_empty(), "no workload's name holds any of {filters:?}");
+        for filter in filters.iter().filter(|&filter| !names.iter().any(|name| name.contains(filter))) {
+            text::note(format_args!("warning: no workload's name holds {filter:?}"));
+        }
+        Ok(())
+    };
     let peers = read_times(&arguments.peers)?;
     let inputs = arguments.workloads.iter().chain(&arguments.from).chain(&arguments.peers);
     let files = [&arguments.json, &arguments.markdown, &arguments.chart].into_iter().flatten();
@@ -64,15 +70,16 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
         let calls = Vec::from_iter(bare::CALLS.into_iter().filter(|name| calls && selects(name)));
         workloads.extend((0..arguments.permutations.unwrap_or(0).into()).map(permutations::workload));
         workloads.retain(|workload| selects(&workload.name));
-        ensure!(workloads.len() + calls.len() > 0, nothing());
+        let names = Vec::from_iter(workloads.iter().map(|workload| workload.name.as_str()).chain(calls.clone()));
+        check_filters(&names)?;
         if arguments.list {
-            let mut names = workloads.iter().map(|workload| workload.name.as_str()).chain(calls);
-            return Ok(names.try_for_each(|name| writeln!(io::stdout(), "{}", text::one_line(name))).map(|()| true)?);
+            names.iter().try_for_each(|name| writeln!(io::stdout(), "{}", text::one_line(name)))?;
+            return Ok(true);
         }
         Sweep::run(&workloads, &calls, &devices::several(devices, "all")?)
     } else {
         let rows: Vec<Row> = read_times(&arguments.from)?.into_iter().filter(|row| selects(&row.workload)).collect();
-        ensure!(filters.is_empty() || !rows.is_empty(), nothing());
+        check_filters(&Vec::from_iter(rows.iter().map(|row| row.workload.as_str())))?;
         (rows, true)
     };
 
