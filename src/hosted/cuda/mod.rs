@@ -4,6 +4,7 @@ mod device;
 mod function;
 mod nvrtc;
 mod pool;
+mod source;
 
 use std::ffi::{CString, c_void};
 use std::ops::Range;
@@ -82,22 +83,13 @@ impl Backend for Cuda {
         let (settings, failed) = (&definition.settings, cannot("load a kernel"));
         let units = (settings.cube_dim.x, settings.cube_dim.y, settings.cube_dim.z);
         let name = CString::new(&*settings.kernel_name).map_err(cannot("name a kernel"))?;
-        let (source, shared_bytes) = nvrtc::translate(definition)?;
+        let (source, shared_bytes) = source::translate(definition)?;
         let _current = self.device.enter()?;
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: this thread is the kernel's own. It so takes no part in a capture that the application has begun.
         unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.result().map_err(&failed)?;
-        let build = |source: &str| {
-            let cubin = nvrtc::compile(source, self.device.architecture)?;
-            Function::load(&cubin, &name, units, shared_bytes, &self.modules).map_err(&failed)
-        };
-        let (free, count) = (build(&source)?, units.0 * units.1 * units.2);
-        // NVRTC often takes a few registers more than the 64 with which 1,024 units fit, which costs up to a tenth.
-        if !(65..=80).contains(&free.registers()) || count > 512 {
-            return Ok(free);
-        }
-        let bounded = build(&nvrtc::bounded(&source, count, (1024 / count).min(16)))?;
-        Ok(if bounded.is_better_than(&free) { bounded } else { free })
+        let cubin = nvrtc::compile(&source, self.device.architecture)?;
+        Function::load(&cubin, &name, units, shared_bytes, &self.modules).map_err(&failed)
     }
 }
 

@@ -1,11 +1,9 @@
-//! From a kernel's definition to machine code, by way of C++.
+//! From a kernel's C++ to machine code.
 
 use std::ffi::{CStr, CString};
 use std::path::PathBuf;
 use std::{env, panic::catch_unwind};
 
-use cubecl::{Compiler, prelude::KernelDefinition};
-use cubecl_cpp::shared::{CompilationOptions, CppCompiler, CppSupportedFeatures};
 use cudarc::nvrtc::{result, sys};
 
 use crate::Result;
@@ -20,21 +18,6 @@ impl Drop for Program {
         // SAFETY: it is destroyed once.
         _ = unsafe { result::destroy_program(self.0) };
     }
-}
-
-/// A kernel's source, and its bytes of shared memory.
-pub(super) fn translate(definition: KernelDefinition) -> Result<(String, u32)> {
-    let supports_features =
-        CppSupportedFeatures { grid_constants: true, fast_math: true, dp4a: true, ..Default::default() };
-    let options = CompilationOptions { supports_features, ..Default::default() };
-    let kernel = CppCompiler::<cubecl_cpp::target::Cuda>::default().compile(definition, &options);
-    let kernel = kernel.map_err(cannot("compile a kernel"))?;
-    Ok((kernel.to_string(), kernel.shared_memory_size as u32))
-}
-
-/// The source of a kernel of so many `units`, held to the registers that let so many `cubes` share a multiprocessor.
-pub(super) fn bounded(source: &str, units: u32, cubes: u32) -> String {
-    source.replace(&format!("__launch_bounds__({units})"), &format!("__launch_bounds__({units}, {cubes})"))
 }
 
 /// A cubin, which loads far sooner than PTX would.
