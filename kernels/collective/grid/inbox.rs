@@ -6,13 +6,13 @@
 
 use cubecl::prelude::*;
 
+use super::slot::Slot;
 use crate::kernels::collective::{Monoid, MonoidExpand};
 use crate::kernels::io::*;
 
 /// An inbox for each collector, with a slot for each of its units.
 #[derive(CubeType, CubeLaunch)]
 pub struct Inbox {
-    /// Each word of a state is also stored inverted. A pair that agrees is right in whichever order the stores arrive.
     pub words: Box<[Atomic<u32>]>,
     /// The slots in use: the collector's own, and one for each other cube.
     pub senders: usize,
@@ -35,32 +35,24 @@ pub struct Collected {
 
 #[cube]
 impl Inbox {
-    fn place<M: Monoid>(&self, monoid: &M, inbox: usize, sender: usize, #[comptime] word: usize) -> usize {
-        let words = monoid.words();
-        (inbox * comptime!(2 * words) + word) * self.senders + sender
+    fn slot<M: Monoid>(&self, monoid: &M, inbox: usize, sender: usize) -> Slot {
+        let len = monoid.words();
+        Slot { start: inbox * comptime!(2 * len) * self.senders + sender, stride: self.senders, len, is_awaited: true }
     }
 
     /// Every cube calls it first, with its number as a `sender`. The collector's is 0.
     pub fn open<M: Monoid>(&self, monoid: &M, inbox: usize, sender: usize) -> Collected {
         let mut is_missing = Array::<bool>::new(1usize);
         is_missing[0] = sender == 0 && (UNIT_POS as usize) < self.senders;
-        let words = monoid.words();
         if is_missing[0] {
-            #[unroll]
-            for word in 0..comptime!(2 * words) {
-                self.words[self.place::<M>(monoid, inbox, UNIT_POS as usize, word)].store(0u32);
-            }
+            self.slot::<M>(monoid, inbox, UNIT_POS as usize).clear(&self.words);
         }
         Collected { state: monoid.identity(), is_missing, first_missing: Shared::<[Atomic<u32>]>::new_slice(1usize) }
     }
 
     /// One unit of a cube that is not the collector calls it.
     pub fn send<M: Monoid>(&self, monoid: &M, inbox: usize, sender: usize, state: &Array<u32>) {
-        #[unroll]
-        for i in 0..monoid.words() {
-            self.words[self.place::<M>(monoid, inbox, sender, comptime!(2 * i))].store(state[i]);
-            self.words[self.place::<M>(monoid, inbox, sender, comptime!(2 * i + 1))].store(!state[i]);
-        }
+        self.slot::<M>(monoid, inbox, sender).write(&self.words, state);
     }
 
     /// Takes the `state` that the collector has worked out for a `sender`, and those that arrive. It gives the first sender
@@ -82,14 +74,7 @@ impl Inbox {
         sync_cube();
         let mut polls = select(sender == 0, self.patience, min(self.patience, 1usize));
         while collected.is_missing[0] && polls > 0 {
-            let mut agreeing = u32::MAX.runtime();
-            #[unroll]
-            for i in 0..monoid.words() {
-                collected.state[i] = self.words[self.place::<M>(monoid, inbox, unit, comptime!(2 * i))].load();
-                agreeing &=
-                    collected.state[i] ^ self.words[self.place::<M>(monoid, inbox, unit, comptime!(2 * i + 1))].load();
-            }
-            collected.is_missing[0] = agreeing != u32::MAX;
+            collected.is_missing[0] = !self.slot::<M>(monoid, inbox, unit).poll(&self.words, &mut collected.state);
             polls -= 1;
         }
         if collected.is_missing[0] {

@@ -3,3 +3,4 @@
 pub mod inbox;
 pub mod look_back;
 pub mod prefix_tree;
+mod slot;

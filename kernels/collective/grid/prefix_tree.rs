@@ -8,7 +8,7 @@
 
 use cubecl::prelude::*;
 
-use super::look_back::next_tile;
+use super::{look_back::next_tile, slot::Slot};
 use crate::kernels::collective::{Monoid, MonoidExpand, ReductionGroup, cube::scan::scan, monoid::append};
 use crate::kernels::io::*;
 
@@ -16,9 +16,7 @@ use crate::kernels::io::*;
 #[derive(CubeType, CubeLaunch)]
 pub struct PrefixTree {
     /// The counter that hands out tiles, and then the nodes: each word of a state for all the trees of a set.
-    ///
-    /// With a look-back it starts as zeros, and each word is also stored inverted. A pair that agrees is right in
-    /// whichever order the two stores arrive, so no fence is needed.
+    /// With a look-back it starts as zeros.
     pub words: Box<[Atomic<u32>]>,
     /// Of one tree, whose levels follow each other from the leaves up. The root has none.
     pub nodes: usize,
@@ -40,38 +38,18 @@ impl PrefixTree {
         if comptime!(self.looks_back) { min(next_tile(&self.words, 0usize, scratch), tiles - 1) } else { CUBE_POS }
     }
 
-    /// Where a `node` of this unit's tree starts.
-    fn slot(&self, set: usize, node: usize) -> usize {
-        (1 + set * self.nodes + node) * comptime!(self.pitch) + UNIT_POS as usize % comptime!(self.group.stride)
+    /// That of a `node` of this unit's tree.
+    fn slot<M: Monoid>(&self, monoid: &M, set: usize, node: usize) -> Slot {
+        let stride = comptime!(self.group.stride);
+        let start = (1 + set * self.nodes + node) * comptime!(self.pitch) + UNIT_POS as usize % stride;
+        Slot { start, stride: stride.runtime(), len: monoid.words(), is_awaited: comptime!(self.looks_back) }
     }
 
     /// Writes a `node` of each tree of set number `set`, from the first unit of its group.
     pub fn publish<M: Monoid>(&self, monoid: &M, set: usize, node: usize, state: &Array<u32>) {
-        let (unit, stride) = (UNIT_POS as usize, comptime!(self.group.stride));
-        if unit < stride {
-            let slot = self.slot(set, node);
-            #[unroll]
-            for i in 0..monoid.words() {
-                self.words[slot + i * stride].store(state[i]);
-                if comptime!(self.looks_back) {
-                    self.words[slot + (monoid.words() + i) * stride].store(!state[i]);
-                }
-            }
+        if (UNIT_POS as usize) < comptime!(self.group.stride) {
+            self.slot::<M>(monoid, set, node).write(&self.words, state);
         }
-    }
-
-    /// Reads a slot into `state`, and says whether it has been written.
-    fn poll<M: Monoid>(&self, monoid: &M, slot: usize, state: &mut Array<u32>) -> bool {
-        let stride = comptime!(self.group.stride);
-        let mut agreeing = u32::MAX.runtime();
-        #[unroll]
-        for i in 0..monoid.words() {
-            state[i] = self.words[slot + i * stride].load();
-            if comptime!(self.looks_back) {
-                agreeing &= state[i] ^ self.words[slot + (monoid.words() + i) * stride].load();
-            }
-        }
-        agreeing == u32::MAX
     }
 
     /// The combination of `count` nodes from `first`. It starts with a barrier.
@@ -86,13 +64,14 @@ impl PrefixTree {
         let (unit, stride) = (UNIT_POS as usize, comptime!(self.group.stride));
         let mut state = monoid.identity();
         let mut pending = unit / stride < count;
+        let slot = self.slot::<M>(monoid, set, first + unit / stride);
         // No loop unless it may wait: CubeCL writes invalid SPIR-V for one whose condition becomes a constant.
         if comptime!(self.looks_back) {
             while pending {
-                pending = !self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
+                pending = !slot.poll(&self.words, &mut state);
             }
         } else if pending {
-            self.poll::<M>(monoid, self.slot(set, first + unit / stride), &mut state);
+            slot.poll(&self.words, &mut state);
         }
         sync_cube();
         scan::<M>(monoid, &state, scratch, comptime!(self.group)).total
