@@ -5,10 +5,14 @@
 
 use cubecl::prelude::*;
 
+use crate::kernels::collective::beats;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
 use crate::kernels::numeric::*;
 use crate::kernels::sort::{parts::Parts, results::Results};
+
+/// Winners that a unit compares with its own in one turn of a loop. More would compile slowly.
+const AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
@@ -44,12 +48,6 @@ fn ordered_at(keys: &RowReader, part: (usize, usize, usize), column: usize, #[co
     let (row, first, len) = part;
     let ordered = to_ordered(&keys.read(row, first + min(column, len - 1)), key);
     select(column < len, ordered[0], u32::MAX)
-}
-
-/// Whether one ordered key and column come before another.
-#[cube]
-fn beats(one: (u32, u32), other: (u32, u32)) -> bool {
-    one.0 < other.0 || (one.0 == other.0 && one.1 < other.1)
 }
 
 /// Writes the first `k` of each part of a row, after those of the parts before. `k` is less than a part's length, and at most
@@ -95,9 +93,13 @@ impl Kernel for ThresholdSelect {
         sync_cube();
 
         let mut ahead = 0usize;
-        #[unroll]
-        for other in 0..config.groups {
-            ahead += usize::cast_from(beats((ordered_keys[list + other], columns[list + other]), winner));
+        let at_once = comptime!(config.groups.min(AT_ONCE));
+        for turn in 0..comptime!(config.groups / at_once) {
+            #[unroll]
+            for i in 0..at_once {
+                let other = unwrapping(list + turn * at_once) + i;
+                ahead += usize::cast_from(beats((ordered_keys[other], columns[other]), winner));
+            }
         }
         if ahead + 1 == results.keep {
             limits[2 * own_row] = winner.0;

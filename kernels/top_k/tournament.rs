@@ -21,7 +21,7 @@ pub const fn tournament_words(slots: usize) -> usize {
 /// is.
 #[cube]
 fn best_of_group(ordered_keys: &[u32], group: usize, last: (u32, u32), #[comptime] resumes: bool) -> (u32, u32) {
-    let first = banked(group * GROUP);
+    let first = unwrapping(banked(group * GROUP));
     let mut best = u32::MAX.runtime();
     let mut winner = u32::MAX.runtime();
     #[unroll]
@@ -90,7 +90,7 @@ impl Kernel for Tournament {
                 let mut best = u32::MAX.runtime();
                 let mut winner = u32::MAX.runtime();
                 for four in range_stepped(first, first + (tile.len + GROUP - 1) / GROUP, 4usize) {
-                    let place = banked(four);
+                    let place = unwrapping(banked(four));
                     #[unroll]
                     for i in 0..4usize {
                         let (ordered, slot) = (group_keys[place + i], group_slots[place + i]);

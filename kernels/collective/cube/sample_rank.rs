@@ -28,7 +28,13 @@ pub fn record(key: u32, position: u32) -> Record {
     record
 }
 
-/// With `wide` it compares them as 64-bit integers, which takes an instruction less.
+/// Whether one ordered key and position come before another.
+#[cube]
+pub fn beats(one: (u32, u32), other: (u32, u32)) -> bool {
+    one.0 < other.0 || (one.0 == other.0 && one.1 < other.1)
+}
+
+/// The same of records. With `wide` it compares them as 64-bit integers, which takes an instruction less.
 #[cube]
 pub fn is_before(one: Record, other: Record, #[comptime] wide: bool) -> bool {
     let (key, other_key) = (one.extract(0usize), other.extract(0usize));
@@ -37,7 +43,7 @@ pub fn is_before(one: Record, other: Record, #[comptime] wide: bool) -> bool {
         (u64::cast_from(key) << 32) + u64::cast_from(position)
             < (u64::cast_from(other_key) << 32) + u64::cast_from(other_position)
     } else {
-        key < other_key || (key == other_key && position < other_position)
+        beats((key, position), (other_key, other_position))
     }
 }
 
