@@ -28,6 +28,8 @@ pub struct Config {
     pub peels: bool,
     /// A vector may lie partly outside its row.
     pub ragged: bool,
+    /// A vector past its row's end is not loaded. Otherwise the row's first stands in for it, which takes no branch.
+    pub skips_absent: bool,
     pub reverse: bool,
 }
 
@@ -157,10 +159,10 @@ impl Tiles {
         (slot < tile.vectors, place * comptime!(config.steps()) - tile.head)
     }
 
-    /// Whether the row has element `j` of this unit's vector `i`.
-    fn has(&self, tile: Tile, #[comptime] i: usize, #[comptime] j: usize) -> bool {
-        let (present, column) = self.vector(tile, i);
-        present && (comptime!(!self.config.ragged) || column + j < self.len)
+    /// Whether element `j` of this unit's vector `i` is a term. A vector that the row lacks may count: it comes last in the
+    /// scan's order, so it reaches only the last tile's total, which nothing reads.
+    fn counts(&self, tile: Tile, #[comptime] i: usize, #[comptime] j: usize) -> bool {
+        comptime!(!self.config.ragged) || self.vector(tile, i).1 + j < self.len
     }
 
     /// Starts the loads of this unit's vectors of the operand. Elements outside the row hold anything.
@@ -171,21 +173,15 @@ impl Tiles {
         for i in 0..config.items {
             let (present, column) = self.vector(tile, i);
             let mut vector = Array::new(comptime!(words(config.width, size)));
-            if present {
-                if comptime!(config.ragged && reader.access != Access::Aligned) {
-                    #[unroll]
-                    for j in 0..config.width {
-                        insert(
-                            &mut vector,
-                            j,
-                            &reader.read(tile.terms + min(column + j, self.len - 1) * self.step),
-                            size,
-                        );
-                    }
-                } else {
-                    let loaded = reader.read_vector(tile.terms + column * self.step, self.inner, config.width);
-                    copy_words(&loaded, &mut vector, comptime!(words(config.width, size)));
+            if comptime!(config.ragged && reader.access != Access::Aligned) {
+                #[unroll]
+                for j in 0..config.width {
+                    insert(&mut vector, j, &reader.read(tile.terms + min(column + j, self.len - 1) * self.step), size);
                 }
+            } else if comptime!(!config.skips_absent) || present {
+                let column = select(present, column, 0 - tile.head);
+                let loaded = reader.read_vector(tile.terms + column * self.step, self.inner, config.width);
+                copy_words(&loaded, &mut vector, comptime!(words(config.width, size)));
             }
             vectors.push(vector);
         }
@@ -205,7 +201,7 @@ impl Tiles {
             for row in 0..comptime!(config.rows()) {
                 terms.push(self.terms.of_element(&vectors[i], comptime!(first + row)).get(config.reducer.dtype));
             }
-            let own = monoid.of(&terms, self.has(tile, i, first));
+            let own = monoid.of(&terms, self.counts(tile, i, first));
             if step == 0 {
                 running.push(own);
             } else {

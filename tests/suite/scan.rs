@@ -83,6 +83,29 @@ fn trees_of_several_levels(#[case] shape: &[usize], #[values(Minimum, Roomy)] pr
     });
 }
 
+#[rstest]
+fn a_few_columns_take_large_tiles_under_a_look_back(
+    #[values(2049, 9000)] len: usize,
+    #[values(F32, I32, U8)] dtype: DType,
+) {
+    as_each((len, dtype), &[Roomy], |t| {
+        let options = Scan { kind: t.pick(&[ScanOp::Sum, ScanOp::Min, ScanOp::Max]), ..any_scan(t, dtype, 0) };
+        let x = terms(t, options, dtype, &[len, 3]);
+        t.check_dense(&Op::Scan(options), &[&x]);
+        t.expect(if t.capabilities.look_back { "Scan items: 32" } else { "Scan items: 8" });
+    });
+}
+
+/// The first vector of a row stands in for those past its end.
+#[rstest]
+fn what_fills_a_tile_past_its_row_reaches_no_result(#[values(false, true)] reverse: bool) {
+    sweep_as(reverse, &[NoPlanes, Planes, Roomy], [20, 1000, 1001, 8200], |t, len| {
+        t.tuning.parallelism = 1;
+        let x = Array::from_fn(F32, &[5, len], |i| Scalar::Float(if i % (2 * len) == 0 { f64::NAN } else { 1.0 }));
+        t.check_dense(&Op::Scan(Scan { reverse, ..ScanOp::Sum.along(1) }), &[&x]);
+    });
+}
+
 #[test]
 fn an_exclusive_scan_starts_at_its_identity() {
     let cases = DType::ALL.into_iter().flat_map(|dtype| [ScanOp::Min, ScanOp::Max].map(|kind| (dtype, kind)));

@@ -9,7 +9,7 @@ use crate::kernels::scan::{Config, OUT, TERMS};
 use crate::tensor::layout::{Axes, Axis, Dims, halvings, merge, volume};
 use crate::{Capabilities, Tuning};
 
-/// The most elements that a unit holds, and the most vectors.
+/// The most elements that a unit holds, and the most vectors but for a few columns.
 const MAX_ELEMENTS: usize = 32;
 const MAX_ITEMS: usize = 8;
 /// Vectors of a unit where a smaller tile serves.
@@ -77,7 +77,8 @@ impl Problem {
     fn along(&self, width: usize, capabilities: &Capabilities) -> Config {
         let group = ReductionGroup { units: capabilities.units(), stride: 1, size: 1, plane: capabilities.plane };
         let (reducer, reverse, ragged) = (self.reducer, self.reverse, !self.axis.extent.is_multiple_of(width));
-        Config { reducer, group, items: 1, width, across: false, lanes: 1, peels: false, ragged, reverse }
+        let (across, peels, skips_absent) = (false, false, false);
+        Config { reducer, group, items: 1, width, across, lanes: 1, peels, ragged, skips_absent, reverse }
     }
 
     /// Whether a view's rows start at multiples of `width`.
@@ -170,8 +171,15 @@ impl Plan {
         // Lanes take turns where that makes their accesses neighbours.
         let is_narrow =
             !config.across || (groups[0].extent <= stride && stride * config.width * problem.size < LINE / 2);
+        // A few columns of single words make small tiles, and the look-back would set their pace.
+        let waits = capabilities.look_back && fills && config.tile() < len && tuning.unrolls;
+        if waits && is_narrow && config.across && config.words() == 1 {
+            config.items = MAX_ELEMENTS;
+        }
         config.lanes = capabilities.plane.filter(|_| is_narrow).map_or(1, |plane| plane as usize / stride);
         config.lanes = config.lanes.clamp(1, config.group.size);
+        // With branches NVIDIA's assembler takes fewer registers here, which makes room for another cube.
+        config.skips_absent = capabilities.look_back && config.lanes > 1 && !config.ragged;
 
         let parents = |nodes: &usize| Some(nodes.div_ceil(config.group.size));
         let levels = successors(Some(len.div_ceil(config.tile())), parents).take_while(|&nodes| nodes > 1).collect();
