@@ -25,6 +25,17 @@ pub enum Packing {
     Apart,
 }
 
+/// When a unit loads an input line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Loading {
+    /// As it enters the window.
+    InTurn,
+    /// While the one before is in use.
+    Ahead,
+    /// With all the others of an output line, which keeps none of the last one's.
+    Together,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub items: usize,
@@ -35,8 +46,7 @@ pub struct Config {
     pub shared: Option<usize>,
     /// The input's stride along the line's resized axis is 1.
     pub unit_stride: bool,
-    /// Each input line is loaded while the one before is in use.
-    pub ahead: bool,
+    pub loading: Loading,
     /// The filters pick elements, which are copied.
     pub picks: bool,
 }
@@ -50,6 +60,11 @@ impl Config {
     /// All the loads of an input line.
     pub fn line_loads(&self, width: usize) -> usize {
         self.taps[2] * self.loads(width).0 * self.loads(width).1
+    }
+
+    /// The words that those fill, for elements of `size` bytes.
+    pub fn line_words(&self, width: usize, size: usize) -> usize {
+        self.line_loads(width) * words(width, size)
     }
 }
 
@@ -304,6 +319,21 @@ impl Items {
         }
     }
 
+    /// Fills `window` with the input lines from `start`. All their loads go out before any is used.
+    fn refill(&self, x: &Source, strips: &Strips, start: usize, window: &mut Array<Real>, #[comptime] config: Config) {
+        let mut lines = Sequence::<Array<u32>>::new();
+        #[unroll]
+        for tap in 0..comptime!(config.taps[1]) {
+            let mut loaded = Array::<u32>::new(comptime!(config.line_words(x.width, x.format.dtype.size())));
+            self.load(x, (start + tap) * strips.stride, &mut loaded, config);
+            lines.push(loaded);
+        }
+        #[unroll]
+        for tap in 0..comptime!(config.taps[1]) {
+            self.advance(x, &lines[tap], window, config);
+        }
+    }
+
     /// The values of the epilogue's operands in output line `row`. Those that lines share come from `shared`, unless
     /// that is empty.
     fn operand_values(
@@ -397,7 +427,7 @@ impl Kernel for SlidingWindow {
         let items = Items::new(x, table, (line, outer), strips, unit, min(slice, outer.count - 1), config);
 
         let depth = comptime!(config.taps[1]);
-        let mut loaded = Array::<u32>::new(comptime!(config.line_loads(x.width) * words(x.width, size)));
+        let mut loaded = Array::<u32>::new(comptime!(config.line_words(x.width, size)));
         let mut window = Array::<Real>::new(comptime!(depth * config.items));
         let len = comptime!(words(config.items, out.size));
         let mut result = Array::<u32>::new(len);
@@ -408,27 +438,32 @@ impl Kernel for SlidingWindow {
             items.operand_values(&self.epilogue, &Sequence::<Value>::new(), first, comptime!(x.width), config.items);
         // The input line after the last one in the window.
         let mut next = strips.start(table, first);
-        if config.ahead {
+        let ahead = comptime!(config.loading == Loading::Ahead);
+        if ahead {
             items.load(x, next * strips.stride, &mut loaded, config);
         }
         for turn in 0..if realigning == 0 { end - first } else { strips.len } {
             let row = if realigning == 0 { first + turn } else { min(first + turn, end - 1) };
             let start = strips.start(table, row);
-            if !config.ahead {
-                next = max(next, start);
-            }
-            while next < start + depth {
-                if !config.ahead {
-                    items.load(x, next * strips.stride, &mut loaded, config);
+            if comptime!(config.loading == Loading::Together) {
+                items.refill(x, strips, start, &mut window, config);
+            } else {
+                if !ahead {
+                    next = max(next, start);
                 }
-                if filters {
-                    items.advance(x, &loaded, &mut window, config);
-                } else {
-                    pack(x, &loaded, &mut result, config);
-                }
-                next += 1;
-                if config.ahead {
-                    items.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+                while next < start + depth {
+                    if !ahead {
+                        items.load(x, next * strips.stride, &mut loaded, config);
+                    }
+                    if filters {
+                        items.advance(x, &loaded, &mut window, config);
+                    } else {
+                        pack(x, &loaded, &mut result, config);
+                    }
+                    next += 1;
+                    if ahead {
+                        items.load(x, min(next, strips.inputs - 1) * strips.stride, &mut loaded, config);
+                    }
                 }
             }
             if filters {

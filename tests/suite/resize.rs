@@ -12,7 +12,9 @@ use rstest::rstest;
 use serde_json::json;
 use strum::VariantArray;
 
-use crate::harness::{FLOATS, Op, Placement, Profile, Trial, Values, assert_refused, blank, client, sweep, sweep_as};
+use crate::harness::{
+    FLOATS, Op, Placement, Profile, Trial, Values, as_each, assert_refused, blank, client, sweep, sweep_as,
+};
 
 /// Whole and fractional scales, among them one that keeps most sizes and one that doubles them.
 const SCALES: [f64; 12] = [0.25, 0.4, 0.5, 0.7, 1.0, 1.0, 1.03, 1.5, 2.0, 2.04, 2.6, 3.0];
@@ -184,6 +186,36 @@ fn pictures(
     sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
         check_both_ways(t, (Op::Interpolate(options.clone()), vec![2, channels, 36, 64]), dtype, placement);
         t.expect(&format!("{kernel} {}", if options.mode == InterpolateMode::Nearest { "" } else { "Tabled" }));
+    });
+}
+
+/// The lines of an output are loaded together where it shares none with the next, and in little work where it shares some.
+#[rstest]
+#[case::halved(Interpolate::bilinear().size([18, 32]), 1)]
+#[case::lower_and_wider(Interpolate::bilinear().size([11, 101]).align_corners(), 1)]
+#[case::quartered(Interpolate::bicubic().size([9, 15]), 1)]
+#[case::overlapping(Interpolate::bicubic().size([16, 22]), 1024)]
+fn shrunk_pictures(
+    #[case] options: Interpolate,
+    #[case] parallelism: usize,
+    #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement,
+) {
+    sweep((&options, placement), [(DType::U8, 3), (DType::F16, 8), (DType::F32, 4)], |t, (dtype, channels)| {
+        t.tuning.parallelism = parallelism;
+        t.check_ordinary(&Op::Interpolate(options.clone()), dtype, &[&[2, channels, 36, 64]], placement);
+        t.expect("SlidingWindow loading: Together");
+    });
+}
+
+#[test]
+fn lines_are_loaded_together_for_volumes_and_gradients() {
+    as_each("together", &[Profile::Parallel], |t| {
+        let shrinking = Interpolate::new(InterpolateMode::Trilinear).size([3, 5, 9]);
+        t.check_ordinary(&Op::Interpolate(shrinking), DType::F32, &[&[1, 2, 7, 16, 20]], Placement::Dense);
+        t.expect("SlidingWindow loading: Together");
+        let gradient = Op::Interpolate(Interpolate::bilinear().scale(2.0)).backward(vec![2, 3, 9, 12]);
+        t.check_ordinary(&gradient, DType::F32, &[&[2, 3, 18, 24]], Placement::Dense);
+        t.expect("SlidingWindow loading: Together");
     });
 }
 

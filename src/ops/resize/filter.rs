@@ -234,6 +234,12 @@ impl Filter {
         if self.transposed { self.inputs < self.outputs } else { self.outputs < self.inputs }
     }
 
+    /// The elements that its span moves on by from one result to the next.
+    pub fn pace(&self) -> f64 {
+        let step = self.step.magnitude();
+        if self.transposed { step.inverse() } else { step }.to_f64()
+    }
+
     /// The kernel's argument, for tensors of `dtype`.
     pub fn args(&self, dtype: DType) -> FilterLaunch {
         let Self { shape, drops, transposed, .. } = *self;

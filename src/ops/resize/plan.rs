@@ -2,8 +2,8 @@
 
 use super::filter::Filter;
 use crate::kernels::{
-    io::{Access, VEC128_BYTES, banked_len, words},
-    resize::{Config, OPERANDS, OWN_TABLE, Packing, Shape, section_rows},
+    io::{Access, VEC128_BYTES, banked_len},
+    resize::{Config, Loading, OPERANDS, OWN_TABLE, Packing, Shape, section_rows},
 };
 use crate::tensor::layout::{Axis, Layout, count, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
@@ -12,6 +12,8 @@ use crate::{Capabilities, DType, Tuning};
 const WINDOW_TAPS: usize = 4;
 /// The most weights that it holds for items that share their loads.
 const MAX_WEIGHTS: usize = 48;
+/// The most words that it loads together.
+const MAX_LOADED: usize = 64;
 /// The most lines of a patch that one unit resizes together, with the same weights.
 const ROWS_AT_ONCE: usize = 4;
 /// Taps that are loaded at once by a kernel that serves any number.
@@ -248,7 +250,8 @@ impl<'a> Problem<'a> {
         let (packing, items) = match packed {
             Some(items) => (Packing::Aligned, items),
             None if shifts => (Packing::Shifted(capabilities.units()), widest),
-            None => (Packing::Apart, widest.min(if sparse { 2 } else { 4 })),
+            None if sparse => (Packing::Apart, if self.sizes[0] == 1 { 1 } else { 2 }),
+            None => (Packing::Apart, widest.min(4)),
         };
         let width =
             if packed.is_some() && self.has_channel_vectors(items) && self.is_aligned(0, 1, items) { items } else { 1 };
@@ -261,17 +264,23 @@ impl<'a> Problem<'a> {
             .map(|filter| filter.shared_loads(items))
             .filter(|&loads| loads < items * taps[0] && loads * items <= MAX_WEIGHTS);
         let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config = Config { items, packing, taps, shared, unit_stride, ahead: false, picks: self.picks };
+        let mut config =
+            Config { items, packing, taps, shared, unit_stride, loading: Loading::InTurn, picks: self.picks };
         let loads = config.loads(width).1;
+        let tabled = self.window_taps(along, packing, capabilities, tuning);
+        let line_words = config.line_words(width, self.sizes[0]);
+        // Output lines that share no input lines load theirs together. Little work would rather load one twice than wait.
+        let least_pace = if extent(&self.dims) <= 4 * tuning.units(capabilities) { 2 } else { taps[1] };
+        let reloads = !self.picks && self.dims[along].filter.is_some_and(|filter| filter.pace() >= least_pace as f64);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
-        let tabled = self.window_taps(along, packing, capabilities, tuning);
         // Brief work with few loads gains more from the cubes that those registers make room for.
         let is_crowded = tabled == Tabled::ByCube && taps[2] == 1;
-        config.ahead = !skips
-            && !is_crowded
-            && config.line_loads(width) * words(width, self.sizes[0]) <= 16
-            && (items <= 4 || width > 1);
+        if reloads && taps[1] * line_words <= MAX_LOADED {
+            config.loading = Loading::Together;
+        } else if !skips && !is_crowded && line_words <= 16 && (items <= 4 || width > 1) {
+            config.loading = Loading::Ahead;
+        }
 
         // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the
         // end.
