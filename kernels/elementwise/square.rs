@@ -1,4 +1,4 @@
-//! The kernel that transposes in registers, for devices that are short of shared memory.
+//! The kernel that transposes in registers, for small work and for devices that are short of shared memory.
 
 use cubecl::prelude::*;
 

@@ -30,7 +30,6 @@ fn random_permutations(#[values(0, 1, 2, 3, 4, 5, 6, 7, 8)] rank: usize) {
 /// From `pairs` on, vectors cross short odd axes. With one cube to fill, the planner weighs its tiles. With many, it
 /// takes a general kernel.
 #[rstest]
-#[case::whole_tiles(&[128, 80], &[1, 0])]
 #[case::odd(&[131, 67], &[1, 0])]
 #[case::to_three_channels_last(&[2, 3, 37, 41], &[0, 2, 3, 1])]
 #[case::from_three_channels_last(&[2, 37, 41, 3], &[0, 3, 1, 2])]
@@ -53,6 +52,17 @@ fn permutations(#[case] shape: &[usize], #[case] axes: &[isize], #[values(1, 102
         } else {
             "Tiled"
         });
+    });
+}
+
+/// Small work is transposed in registers however few of a cube's squares it fills, and other work goes by tiles.
+#[rstest]
+fn narrow_transposes_of_aligned_rows(#[values([128, 80], [8, 3000], [3000, 8])] shape: [usize; 2]) {
+    sweep(shape, SIZES.into_iter().flat_map(|dtype| [(dtype, 1), (dtype, 1024)]), |t, (dtype, parallelism)| {
+        (t.tuning.parallelism, t.tuning.short_of_shared) = (parallelism, false);
+        let x = t.placed(dtype, &shape, Values::Bits, Placement::Whole);
+        t.check_placed(&permute(&[1, 0], None), &[x], Placement::Whole);
+        t.expect(if parallelism > 1 && dtype.size() > 1 { "Transposed" } else { "Tiled" });
     });
 }
 

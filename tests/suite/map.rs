@@ -166,6 +166,7 @@ fn transposed_operands_are_tiled_whatever_their_size(#[case] from: DType, #[case
         &[Profile::Native, Profile::Roomy, Profile::Halves],
         [[128, 256], [67, 130]],
         |t, [rows, columns]| {
+            t.tuning.parallelism = 1;
             let [a, b] = [(); 2].map(|()| t.strided(from, &[rows, columns], &[1, rows]));
             let bias = t.placed(from, &[columns], Values::Ordinary, Placement::Offset);
             t.check_placed(&op, &[a.clone(), b, bias], Placement::Dense);

@@ -168,7 +168,7 @@ impl Call<'_> {
             expression,
             outputs: self.outputs(&mut launch, reads, problem, false),
             squares: SquaresLaunch {
-                grid: offset_calculator(&cubes, [offsets[OWN], offsets[OUT], 0, 0, 0]),
+                grid: offset_calculator(&padded(cubes.clone(), 2), [offsets[OWN], offsets[OUT], 0, 0, 0]),
                 cubes: volume(&cubes),
                 columns: axes[0].extent,
                 rows: axes[along].extent,

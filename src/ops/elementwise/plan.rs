@@ -5,7 +5,7 @@ use crate::kernels::{
     elementwise::{Crossing, SIDE},
     io::{Access, VEC128_BYTES},
 };
-use crate::tensor::layout::{Axes, Axis, Layout, merge, volume};
+use crate::tensor::layout::{Axes, Axis, Layout, count, merge, volume};
 use crate::{Capabilities, Tuning};
 
 /// The offsets of a [`View`]'s axes: its own, the first output's, and the flat index in that output's memory order.
@@ -15,6 +15,11 @@ pub(super) const POSITION: usize = 2;
 
 /// The most nodes that a vector's elements take between them. More would compile slowly, and gain nothing.
 const MAX_UNROLLED: usize = 512;
+
+/// So few bytes stay in the cache, and latency sets their pace.
+pub(super) fn small_bytes(capabilities: &Capabilities, tuning: Tuning) -> usize {
+    32 * tuning.units(capabilities)
+}
 
 /// An input or an output, as it lies beside the first output.
 #[derive(Clone, Debug)]
@@ -223,9 +228,8 @@ impl Problem {
         let lead = strided.next().filter(|_| strided.next().is_none())?;
         let (x, width) = (&self.inputs[lead], self.width);
         let axes = &x.axes;
-        // Tiles are quicker where enough of them fit, and a square of bytes would not fit in registers.
-        let suits = tuning.short_of_shared
-            && capabilities.units() == SIDE * SIDE
+        // A square of bytes would not fit in registers.
+        let suits = capabilities.units() == SIDE * SIDE
             && x.is_free
             && x.size > 1
             && x.size * width == VEC128_BYTES
@@ -236,12 +240,12 @@ impl Problem {
             let strides = (0..axes.len()).filter(|&axis| axis != unit).map(|axis| axes[axis].strides[view]);
             strides.chain([x.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(width))
         };
-        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * axes[axis].extent.next_multiple_of(SIDE * width);
-        (aligned(OWN, along) && aligned(OUT, 0) && fills(0) && fills(along)).then(|| Plan::Transposed {
-            lead,
-            along,
-            reads: self.reads(),
-        })
+        let padded = |axis: usize| axes[axis].extent.next_multiple_of(SIDE * width);
+        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * padded(axis);
+        let covered = count(&[volume(axes) / axes[0].extent / axes[along].extent, padded(0), padded(along), x.size]);
+        // Tiles are quicker where enough of them fit, but small work ends sooner without their barrier.
+        let pays = covered <= small_bytes(capabilities, tuning) || (tuning.short_of_shared && fills(0) && fills(along));
+        (pays && aligned(OWN, along) && aligned(OUT, 0)).then(|| Plan::Transposed { lead, along, reads: self.reads() })
     }
 }
 

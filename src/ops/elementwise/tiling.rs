@@ -1,6 +1,6 @@
 //! The plan for inputs that lie in another order than the output, and so are staged in tiles.
 
-use super::plan::{OUT, OWN, Problem, Read, View};
+use super::plan::{OUT, OWN, Problem, Read, View, small_bytes};
 use super::tile::{Choice, LONG_ROW, Reordering, Tile};
 use crate::kernels::{
     elementwise::{Path, tile_words},
@@ -65,8 +65,8 @@ impl Tiling {
         if whole.out().axes[0].strides[OUT] != 1 || volume(&whole.out().axes) <= capabilities.units() {
             return None;
         }
-        // So few bytes stay in the cache, which serves two sectors as well as a long row. Small tiles then end sooner.
-        let is_small = volume(&whole.out().axes) * whole.out().size <= 32 * tuning.units(capabilities);
+        // The cache serves two sectors as well as a long row. Small tiles then end sooner.
+        let is_small = volume(&whole.out().axes) * whole.out().size <= small_bytes(capabilities, tuning);
         let long_row = if is_small { 64 } else { LONG_ROW };
         let foreign = whole.inputs.iter().rev().filter_map(|x| Some((x, foreign_order(x, long_row)?)));
         let (x, order) = foreign.max_by_key(|(x, _)| x.moved)?;
