@@ -36,6 +36,15 @@ fn reductions_of_rows_of_any_length(
 }
 
 #[rstest]
+#[case::rows(|len| vec![2048, len], 1)]
+#[case::columns(|len| vec![len, 768], 0)]
+fn sums_of_a_matrix_with_one_side_of_any_length(#[case] shape: fn(usize) -> Vec<usize>, #[case] axis: isize) {
+    let shapes = (2..300).chain((300..4000).step_by(31)).map(shape);
+    let kernels = kernels(DType::F32, shapes, |x| cubeops::reduce(x, ReduceOp::Sum.over([axis])));
+    assert!((2..=8).contains(&kernels.len()), "{kernels:#?}");
+}
+
+#[rstest]
 fn running_sums_of_rows_of_any_length(#[values(DType::F32, DType::F16)] dtype: DType) {
     let shapes = (2..300).chain((300..200_000).step_by(131)).map(|len| vec![8, len]);
     let kernels = kernels(dtype, shapes, |x| cubeops::scan(x, ScanOp::Sum.along(1)));

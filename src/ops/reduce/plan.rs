@@ -265,6 +265,13 @@ impl Partition {
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
         let share = group_count.saturating_mul(step_count) / (4 * tuning.parallelism * units);
+        // A few groups with little to do take 32 units or a whole cube, so new lengths share their kernels.
+        let is_few = share < 8 && step_count >= 16 && group_count <= 4 * tuning.parallelism;
+        let coarse_size = (is_few && problem.sizes.len() == 1 && problem.batch.extent == 1).then(|| {
+            // Cubes that all run at once repay their crossing sooner.
+            let most_steps = if group_count <= tuning.parallelism { 256 } else { 512 };
+            if step_count <= most_steps / stride { 32 } else { units }
+        });
         // A guarded sum takes twice as long to cross its group, which more steps repay once the device is full. Until
         // then its steps, which are longer too, set the pace.
         let guarded = if little { 2 } else { 8 };
@@ -280,7 +287,8 @@ impl Partition {
         let largest = sharing
             .filter(|_| many && !stacked && stride == 1)
             .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
-        let size = floor_power(step_count / share).max(coalesced).min(largest / stride).max(members);
+        let size = coarse_size.unwrap_or(floor_power(step_count / share).max(coalesced));
+        let size = size.min(largest / stride).max(members);
 
         let fills = group_count * size >= tuning.parallelism * units * 2 / 3;
         // Small groups with long chunks leave the device half full, so each unit keeps more loads in flight.
@@ -296,10 +304,14 @@ impl Partition {
         // With weights in columns a step has only one element of each row of `b`, which leaves registers for more
         // steps.
         let repeats = batch > 1 && across && kept.strides[B] == 0 && tuning.unrolls;
-        let unroll = if repeats { (32 / width).clamp(2, 8) } else { unroll / floor_power(batch) };
+        let unroll = if repeats { (32 / width).clamp(2, 8) } else { (unroll / floor_power(batch)).max(1) };
         // With little work, loading a step again costs less than a kernel for each number of them.
         let own_steps = step_count.div_ceil(size).max(1);
-        let unroll = unroll.min(if little { own_steps.next_power_of_two().max(4) } else { own_steps }).max(1);
+        let unroll = match own_steps {
+            ..=8 if coarse_size.is_some() => 4,
+            _ if little => unroll.min(own_steps.next_power_of_two().max(4)),
+            _ => unroll.min(own_steps),
+        };
         // A group with few members takes more steps each, which leaves fewer partial states.
         let steps_each = match (sparse, stride) {
             (true, _) => 64,
@@ -409,16 +421,20 @@ mod tests {
             (dtype, stored) in select(&[(DType::U8, 1), (DType::F16, 2), (DType::F32, 2), (DType::F32, 4), (DType::F64, 8)]),
             (strategy, spared) in select(&[(Strategy::Auto, 1), (Strategy::Fused, 1), (Strategy::Staged, 2)]),
             in_rows: bool,
+            operands in 1..=2usize,
         ) {
+            let batch = if operands == 1 { 1 } else { batch };
             let (output, input) = if in_rows { (inputs * items, items) } else { (items, outputs * items) };
             let channels = axis(items, [1, 0, 1, 1]);
             let kept = [channels, axis(outputs, [items, 0, output, 0])];
             let rows = axis(batch, [outputs * items, 0, 0, inputs * items]);
             let layer = problem(&kept, axis(inputs, [0, 0, input, items]), rows);
             let reducer = Reducer { rule: if dtype.is_float() { Rule::GuardedSum } else { Rule::Sum }, dtype };
-            let plan = partition(Problem { sizes: [dtype.size(); 2][..].into(), stored, reducer, ..layer }, strategy);
+            let sizes = [dtype.size(); 2][..operands].into();
+            let plan = partition(Problem { sizes, stored, reducer, ..layer }, strategy);
             prop_assert!(plan.chunks <= spared || 20 * plan.chunks * reducer.state_size() * batch <= inputs * stored);
             prop_assert!(plan.group.size * plan.group.stride <= plan.group.units);
+            prop_assert!(plan.chunk <= plan.group.size * MAX_STEPS);
         }
     }
 }

@@ -106,10 +106,10 @@ fn tile(Problem { key, rows, len, value_size, capabilities, tuning, .. }: Proble
     let items = match rows * len / tuning.parallelism {
         // A row of two tiles must have more keys than its table has counts.
         _ if !tuning.unrolls => (DIGITS / units).max(4),
-        ..512 => 8,
+        ..320 => 8,
         // More small tiles run at once, which gains more than long runs do. Of wide keys only one does anyway.
         _ if tuning.short_of_shared && key.stored == 1 => 12,
-        512..2048 => 16,
+        320..2048 => 16,
         // A unit has the registers for no more.
         _ if key.stored > 1 => 24,
         2048..8192 => 24,
