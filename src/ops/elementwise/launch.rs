@@ -161,6 +161,7 @@ impl Call<'_> {
             let strides = [from, address, position, usize::from(axis == 0), usize::from(axis == along)];
             Axis { extent: axes[axis].extent.div_ceil(step), strides: strides.map(|stride| stride * step) }
         }));
+        let cubes = padded(cubes, 2);
         let mut launch = Launch::new(self.lead);
         let arguments = TransposedLaunch {
             x: launch.operand(self.inputs[lead].tensor.as_deref(), size, Access::Aligned, problem.width),
@@ -168,7 +169,7 @@ impl Call<'_> {
             expression,
             outputs: self.outputs(&mut launch, reads, problem, false),
             squares: SquaresLaunch {
-                grid: offset_calculator(&padded(cubes.clone(), 2), [offsets[OWN], offsets[OUT], 0, 0, 0]),
+                grid: offset_calculator(&cubes, [offsets[OWN], offsets[OUT], 0, 0, 0]),
                 cubes: volume(&cubes),
                 columns: axes[0].extent,
                 rows: axes[along].extent,

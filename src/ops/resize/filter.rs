@@ -224,10 +224,10 @@ impl Filter {
 
     /// At least as many elements as lie under the padded spans of `results` neighbouring results.
     pub fn shared_loads(&self, results: usize) -> usize {
-        let step = if self.transposed { self.step.inverse() } else { self.step.clone() };
         // A transposed span may start anywhere near an edge, or for a rounded coordinate.
         let slack = if self.transposed { self.taps() } else { 0 };
-        (Exact::whole(results - 1).times(&step).ceiling().saturating_add(self.taps() + slack)).min(self.extents().0)
+        (Exact::whole(results - 1).times(&self.pace()).ceiling().saturating_add(self.taps() + slack))
+            .min(self.extents().0)
     }
 
     pub fn shrinks(&self) -> bool {
@@ -235,9 +235,9 @@ impl Filter {
     }
 
     /// The elements that its span moves on by from one result to the next.
-    pub fn pace(&self) -> f64 {
+    pub fn pace(&self) -> Exact {
         let step = self.step.magnitude();
-        if self.transposed { step.inverse() } else { step }.to_f64()
+        if self.transposed { step.inverse() } else { step }
     }
 
     /// The kernel's argument, for tensors of `dtype`.

@@ -271,7 +271,8 @@ impl<'a> Problem<'a> {
         let line_words = config.line_words(width, self.sizes[0]);
         // Output lines that share no input lines load theirs together. Little work would rather load one twice than wait.
         let least_pace = if extent(&self.dims) <= 4 * tuning.units(capabilities) { 2 } else { taps[1] };
-        let reloads = !self.picks && self.dims[along].filter.is_some_and(|filter| filter.pace() >= least_pace as f64);
+        let reloads =
+            !self.picks && self.dims[along].filter.is_some_and(|filter| filter.pace().to_f64() >= least_pace as f64);
         // Loading ahead takes registers, and reads every line, even one that a strip would skip.
         let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
         // Brief work with few loads gains more from the cubes that those registers make room for.
