@@ -61,6 +61,7 @@ fn narrow_transposes_of_aligned_rows(#[values([128, 80], [8, 3000], [3000, 8])] 
     sweep(shape, SIZES.into_iter().flat_map(|dtype| [(dtype, 1), (dtype, 1024)]), |t, (dtype, parallelism)| {
         (t.tuning.parallelism, t.tuning.short_of_shared) = (parallelism, false);
         let x = t.placed(dtype, &shape, Values::Bits, Placement::Whole);
+        t.check_placed(&permute(&[1, 0], None), slice::from_ref(&x), Placement::Offset);
         t.check_placed(&permute(&[1, 0], None), &[x], Placement::Whole);
         t.expect(if parallelism > 1 && dtype.size() > 1 { "Transposed" } else { "Tiled" });
     });
