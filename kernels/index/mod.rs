@@ -3,7 +3,8 @@
 mod bincount;
 mod compact;
 mod scatter;
+mod scatter_rows;
 mod search;
 mod updates;
 
-pub use self::{bincount::*, compact::*, scatter::*, search::*, updates::*};
+pub use self::{bincount::*, compact::*, scatter::*, scatter_rows::*, search::*, updates::*};

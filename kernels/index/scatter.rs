@@ -55,8 +55,7 @@ impl Kernel for Scatter {
         }
         let at = updates.grid.coordinates(ABSOLUTE_POS);
         let (item, list) = (updates.grid.offset(&at, ITEM), updates.grid.offset(&at, LIST));
-        let target =
-            Target { origin: updates.grid.offset(&at, OUT), axis: self.strides.axis, step: self.strides.inner };
+        let target = Target::new(updates, &self.strides, &at);
         #[comptime]
         match &self.items {
             Items::Updates(indices) => {
@@ -94,7 +93,7 @@ impl Kernel for Scatter {
 
 /// Where a unit's shares lie in the output.
 #[derive(CubeType)]
-struct Target {
+pub(super) struct Target {
     origin: usize,
     axis: usize,
     step: usize,
@@ -102,12 +101,16 @@ struct Target {
 
 #[cube]
 impl Target {
+    pub fn new(updates: &Updates, strides: &Strides, at: &Sequence<usize>) -> Target {
+        Target { origin: updates.grid.offset(at, OUT), axis: strides.axis, step: strides.inner }
+    }
+
     fn address(&self, updates: &Updates, place: u32, #[comptime] i: usize, at: &Sequence<usize>) -> usize {
         self.origin + place as usize * self.axis + updates.vector(at, i).1 * self.step
     }
 
     /// What a place holds, unless that is only replaced.
-    fn read(&self, updates: &Updates, out: &Writer, place: u32, at: &Sequence<usize>) -> Sequence<Array<u32>> {
+    pub fn read(&self, updates: &Updates, out: &Writer, place: u32, at: &Sequence<usize>) -> Sequence<Array<u32>> {
         let config = comptime!(updates.config);
         let mut share = Sequence::<Array<u32>>::new();
         #[unroll]
@@ -121,7 +124,7 @@ impl Target {
         share
     }
 
-    fn write(
+    pub fn write(
         &self,
         updates: &Updates,
         out: &mut Writer,
@@ -140,7 +143,7 @@ impl Target {
 
 #[cube]
 impl Unsorted {
-    fn place(&self, list: usize, update: usize, extent: u32) -> u32 {
+    pub(super) fn place(&self, list: usize, update: usize, extent: u32) -> u32 {
         position(&self.reader.read(list + update * self.step), extent, comptime!(self.dtype), true)
     }
 
@@ -181,7 +184,7 @@ fn apply(updates: &Updates, runs: &Runs, share: &mut Sequence<Array<u32>>, run: 
 }
 
 #[cube]
-fn replace(updates: &Updates, share: &mut Sequence<Array<u32>>, other: &Sequence<Array<u32>>) {
+pub(super) fn replace(updates: &Updates, share: &mut Sequence<Array<u32>>, other: &Sequence<Array<u32>>) {
     #[unroll]
     for i in 0..comptime!(updates.config.vectors) {
         copy_words(&other[i], &mut share[i], comptime!(words(updates.config.width, updates.reader.size)));
@@ -190,7 +193,7 @@ fn replace(updates: &Updates, share: &mut Sequence<Array<u32>>, other: &Sequence
 
 /// Combines a `share` with the `state` of its updates, and rounds it.
 #[cube]
-fn combine_into(updates: &Updates, share: &mut Sequence<Array<u32>>, state: &Array<u32>) {
+pub(super) fn combine_into(updates: &Updates, share: &mut Sequence<Array<u32>>, state: &Array<u32>) {
     let (config, monoid) = (comptime!(updates.config), updates.monoid());
     let total = monoid.combine(&updates.state(&*share, true), state);
     let mut results = Sequence::<Array<u32>>::new();

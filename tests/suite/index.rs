@@ -131,6 +131,37 @@ fn every_plan_of_a_scatter(#[case] shape: [usize; 2], #[case] len: usize, #[case
     });
 }
 
+/// Rows on both sides of each capacity, with updates that end within a cube's turn. Some have very many for one place.
+#[rstest]
+fn short_rows_are_scattered_in_shared_memory(
+    #[values((2, 33), (256, 257), (257, 700), (1024, 130), (1500, 3000))] sizes: (usize, usize),
+    #[values(ScatterOp::Replace, ScatterOp::Add, ScatterOp::Max)] reduce: ScatterOp,
+) {
+    let ((extent, len), types) = (sizes, [U8, F16, F32, I32]);
+    sweep_as((sizes, reduce), &[Native, Halves, Minimum], types, |t, dtype| {
+        (t.capabilities.checked, t.tuning.parallelism) = (true, 1);
+        let fits = extent <= 1024
+            || t.capabilities.shared_bytes >= if reduce == ScatterOp::Replace { 17 << 10 } else { 33 << 10 };
+        let op = if t.one_in(3) { Op::Scatter(reduce.along(1)) } else { Op::ScatterElements(reduce.along(1)) };
+        let rows = if matches!(op, Op::Scatter(_)) { 5 } else { t.pick(&[5, 3]) };
+        let operands = scatter_operands(t, &op, dtype, [&[5, extent], &[rows, len]], 1);
+        check_in_place(t, &op, operands.clone());
+        t.check_placed(&op, &operands, Placement::Offset);
+        t.expect(if fits { "ScatterRows" } else { "Scatter" });
+    });
+}
+
+#[rstest]
+fn a_scatter_of_rows_keeps_the_bits_of_other_places(#[values(ScatterOp::Add, ScatterOp::Min)] reduce: ScatterOp) {
+    let kept = [0x8000_0000, 0x7f80_0001, 0xffc1_2345, 1u32].repeat(10);
+    let x =
+        Tensor::from_bytes(client(), kept.iter().flat_map(|bits| bits.to_le_bytes()).collect::<Vec<_>>(), F32, [40])
+            .unwrap();
+    let [indices, updates] = [U32, F32].map(|dtype| Tensor::full(client(), dtype, [100], 39).unwrap());
+    let scattered = cubeops::scatter(&x, &indices, &updates, reduce.along(0)).unwrap();
+    assert_eq!(scattered.to_bytes().unwrap()[..4 * 39], x.to_bytes().unwrap()[..4 * 39]);
+}
+
 /// Runs that start and end on each side of the blocks of every level. The last is too long for one unit's loop.
 #[rstest]
 fn long_runs_are_combined_exactly(#[values(1, 64)] columns: usize) {
@@ -163,6 +194,21 @@ fn a_scatter_in_place_touches_only_what_it_updates(#[values(1, 100)] len: usize)
     let (_, launched) = cubeops::testing::record(false, || cubeops::scatter_into(&x, &indices, &updates, options, &x));
     let copies = launched.iter().filter(|kernel| kernel.starts_with("Stream") && !kernel.contains("Gathered"));
     assert!(copies.count() == 0 && (len > 1 || launched.len() == 1), "{launched:#?}");
+}
+
+#[rstest]
+fn every_run_along_rows_gives_the_same_bits(#[values(3, 1000)] places: usize) {
+    alone(("repeats along rows", places), |t| {
+        let (rows, runs) = if device().software { (4, 2) } else { (4000, 20) };
+        let indices = Array::from_bits(U32, &[rows, 1000], |_| t.bits() % places as u64);
+        let indices = t.place(&indices, Placement::Whole);
+        let [x, updates] = [places, 1000].map(|n| t.placed(F32, &[rows, n], Values::Ordinary, Placement::Whole));
+        let scatter =
+            || cubeops::scatter_elements(&x.tensor, &indices.tensor, &updates.tensor, ScatterOp::Add.along(1));
+        let run = || scatter().unwrap().to_bytes().unwrap();
+        let first = run();
+        assert!((0..runs).all(|_| run() == first));
+    });
 }
 
 #[rstest]
@@ -212,6 +258,16 @@ fn bincount_of_any_type_and_view() {
         let shape = t.shape(0..=3, 30_000);
         let x = any_indices(t, &shape, bins);
         t.check(&Op::Bincount { bins }, &[x]);
+    });
+}
+
+#[rstest]
+fn many_bins_are_counted_in_slices(#[values(Roomy, Minimum)] profile: Profile) {
+    as_each("slices", &[profile], |t| {
+        (t.capabilities.checked, t.tuning.parallelism, t.tuning.short_of_shared) = (true, 16, false);
+        let x = any_indices(t, &[420_000], 13_000);
+        t.check(&Op::Bincount { bins: 13_000 }, &[x]);
+        t.expect(&format!("Bincount shared: {}", if t.capabilities.shared_bytes < 48 << 10 { 4096 } else { 12_288 }));
     });
 }
 

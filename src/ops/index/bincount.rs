@@ -11,6 +11,8 @@ const OP: &str = "bincount";
 
 /// The sizes of a histogram in shared memory.
 const SHARED_BINS: [usize; 3] = [256, 4096, 12_288];
+/// The most slices of the bins. Each reads `x`, and more would take longer than atomics in device memory.
+const MAX_SLICES: usize = 13;
 /// The most batches of one cube, so that no software driver cuts its loop short.
 const MAX_BATCHES: usize = 4096;
 
@@ -40,7 +42,8 @@ fn counting(x: &Tensor, bins: usize, out: Option<&Tensor>) -> Result<Tensor> {
     if x.is_empty() || out.is_empty() {
         return Ok(out);
     }
-    let (shared, grid) = plan(x.len(), bins, x.capabilities(), x.tuning());
+    let Plan { shared, slices, sharers } = Plan::new(x.len(), bins, x.capabilities(), x.tuning());
+    let grid = Grid { cubes: slices * sharers, units: x.capabilities().units() };
     let axes = merge(x.layout.order().into_iter().map(|axis| Axis::of([&x.layout], axis)));
     // A unit's place runs up to a grid of batches past the end.
     let mut launch = Launch::counting(x, 2 * x.len());
@@ -52,6 +55,8 @@ fn counting(x: &Tensor, bins: usize, out: Option<&Tensor>) -> Result<Tensor> {
         origin: out.layout.offset,
         step: if bins > 1 { out.strides()[0] } else { 0 },
         bins: bins as u32,
+        slices,
+        sharers,
         dtype: x.dtype,
         shared,
         units: grid.units,
@@ -60,11 +65,23 @@ fn counting(x: &Tensor, bins: usize, out: Option<&Tensor>) -> Result<Tensor> {
     unsafe { launch.run::<Bincount>(grid, arguments) }.map(|()| out)
 }
 
-/// The bins in shared memory, which may be none, and the grid.
-fn plan(len: usize, bins: usize, capabilities: &Capabilities, tuning: Tuning) -> (usize, Grid) {
-    let shared = SHARED_BINS.into_iter().find(|&size| bins <= size && 4 * size <= capabilities.shared_bytes);
-    let (units, batches) = (capabilities.units(), len.div_ceil(capabilities.units() * BATCH));
-    // A cube adds all its bins to the result, so it should count several times as many elements.
-    let most = shared.map_or(usize::MAX, |_| len.div_ceil(4 * bins)).min(tuning.parallelism);
-    (shared.unwrap_or(0), Grid { cubes: batches.min(most).max(batches.div_ceil(MAX_BATCHES)), units })
+/// As the kernel's.
+struct Plan {
+    shared: usize,
+    slices: usize,
+    sharers: usize,
+}
+
+impl Plan {
+    fn new(len: usize, bins: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
+        let mut sizes = SHARED_BINS.into_iter().filter(|size| 4 * size <= capabilities.shared_bytes);
+        // A slice's cubes add all its bins to the result, which only many elements repay, and many cubes at once.
+        let repays = |size: &usize| !tuning.short_of_shared && bins <= MAX_SLICES * size && len / 32 >= bins;
+        let shared = sizes.clone().find(|&size| bins <= size).or(sizes.next_back().filter(repays));
+        let (slices, batches) =
+            (shared.map_or(1, |size| bins.div_ceil(size)), len.div_ceil(capabilities.units() * BATCH));
+        // For that reason too a cube counts several times as many elements as it has bins.
+        let most = shared.map_or(usize::MAX, |size| len.div_ceil(4 * bins.min(size))).min(tuning.parallelism / slices);
+        Self { shared: shared.unwrap_or(0), slices, sharers: batches.min(most).max(batches.div_ceil(MAX_BATCHES)) }
+    }
 }

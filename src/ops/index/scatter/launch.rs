@@ -6,7 +6,7 @@ use super::plan::{Items, Plan, Problem};
 use crate::error::Text;
 use crate::expr::Input;
 use crate::kernels::index::{self as kernels, *};
-use crate::kernels::numeric::Rule;
+use crate::kernels::{io::WriterLaunch, numeric::Rule};
 use crate::launch::{Grid, Launch, offset_calculator};
 use crate::ops::elementwise::copy;
 use crate::ops::index::{gather::Gather, search::search};
@@ -84,14 +84,12 @@ impl Call<'_> {
     /// The updates, for a kernel with so many `items` along the scattered axis, and its grid.
     fn updates(&self, launch: &mut Launch, problem: &Problem, plan: &Plan, items: usize) -> (UpdatesLaunch, Grid) {
         let (axes, [out, x, updates, list], width) = (plan.grid(items), problem.offsets, plan.config.width);
+        let list = if matches!(plan.items, Items::Updates | Items::Rows(_)) { list } else { 0 };
         let arguments = UpdatesLaunch {
             reader: launch.reader(&self.bound(self.updates), plan.access(problem, UPDATES, width), width),
             strides: strides(problem, plan, UPDATES),
             len: problem.axis.extent,
-            grid: offset_calculator(
-                &axes,
-                [out, x, updates, if plan.items == Items::Updates { list } else { 0 }, 0, 0, 0],
-            ),
+            grid: offset_calculator(&axes, [out, x, updates, list, 0, 0, 0]),
             units: volume(&axes),
             inner: plan.inner().extent / width,
             apart: plan.apart(),
@@ -122,13 +120,49 @@ impl Call<'_> {
         search(self.op, &sorted.places, &places, Side::Left, &starts).map(|()| starts)
     }
 
+    fn unsorted(&self, launch: &mut Launch, problem: &Problem) -> UnsortedLaunch {
+        let (step, dtype) = (problem.axis.strides[LIST], self.indices.dtype);
+        UnsortedLaunch { reader: launch.scalars(self.indices), step, dtype }
+    }
+
+    /// For a kernel that writes the `whole` output, or else updates what that holds of `x`.
+    fn out(&self, launch: &mut Launch, whole: bool, width: usize) -> Result<WriterLaunch> {
+        if whole {
+            return Ok(launch.writer(&self.bound(self.out), width, false));
+        }
+        self.x.map_or(Ok(()), |x| copy(x, self.out))?;
+        Ok(launch.updater(&self.bound(self.out), width))
+    }
+
     pub fn run(&self) -> Result<()> {
         let problem = &self.problem();
-        let (plan, mut launch) = (&Plan::new(problem), Launch::new(self.lead));
+        match &Plan::new(problem, self.lead.capabilities(), self.lead.tuning()) {
+            plan @ &Plan { items: Items::Rows(capacity), .. } => self.by_rows(problem, plan, capacity),
+            plan => self.by_items(problem, plan),
+        }
+    }
+
+    fn by_rows(&self, problem: &Problem, plan: &Plan, capacity: usize) -> Result<()> {
+        let (mut launch, step) = (Launch::new(self.lead), problem.axis.strides[X]);
+        let x = self.x.filter(|_| problem.rewrites);
+        let arguments = ScatterRowsLaunch {
+            updates: self.updates(&mut launch, problem, plan, 1).0,
+            indices: self.unsorted(&mut launch, problem),
+            x: x.map(|x| OriginalLaunch { reader: launch.scalars(&self.bound(x)), step }).into(),
+            out: self.out(&mut launch, problem.rewrites, 1)?,
+            strides: strides(problem, plan, OUT),
+            extent: problem.extent as u32,
+            capacity,
+        };
+        // SAFETY: a place is compared with the extent, which shared memory holds, and positions are clamped to the row.
+        unsafe { launch.run::<ScatterRows>(Grid { cubes: plan.columns(), units: ROW_UNITS }, arguments) }
+    }
+
+    fn by_items(&self, problem: &Problem, plan: &Plan) -> Result<()> {
+        let mut launch = Launch::new(self.lead);
         let (width, mut count) = (plan.config.width, problem.axis.extent);
         let items = if plan.items == Items::Updates {
-            let (step, dtype) = (problem.axis.strides[LIST], self.indices.dtype);
-            ItemsArgs::Updates(UnsortedLaunch { reader: launch.scalars(self.indices), step, dtype })
+            ItemsArgs::Updates(self.unsorted(&mut launch, problem))
         } else {
             let sorted = self.sort(problem, plan)?;
             self.combine_blocks(problem, plan, &sorted)?;
@@ -143,12 +177,7 @@ impl Call<'_> {
                 }
             }
         };
-        let out = if plan.items == Items::Places {
-            launch.writer(&self.bound(self.out), width, false)
-        } else {
-            self.x.map_or(Ok(()), |x| copy(x, self.out))?;
-            launch.updater(&self.bound(self.out), width)
-        };
+        let out = self.out(&mut launch, plan.items == Items::Places, width)?;
         let (updates, grid) = self.updates(&mut launch, problem, plan, count);
         let (strides, extent) = (strides(problem, plan, OUT), problem.extent as u32);
         // SAFETY: a place is compared with the extent before it is used, and positions and runs are clamped to the list.

@@ -2,9 +2,10 @@
 
 use std::iter::successors;
 
-use crate::kernels::index::{BLOCK, Config, LIST, OUT};
+use crate::kernels::index::{BLOCK, Config, LIST, OUT, state_words};
 use crate::kernels::io::{Access, VEC128_BYTES};
 use crate::tensor::layout::{Axes, Axis, Dims, halvings, merge, volume};
+use crate::{Capabilities, Tuning};
 
 /// So few updates along the axis are compared with each other, which takes no sort.
 const FEW_UPDATES: usize = 32;
@@ -13,6 +14,9 @@ const MAX_SHARE: usize = 8;
 const MAX_VECTORS: usize = 4;
 /// A slice of so many bytes takes longer to move than its run takes to find.
 const WIDE_SLICE: usize = 256;
+/// The sizes of a row in shared memory, and the most updates of one.
+const ROW_CAPACITIES: [usize; 3] = [256, 1024, 4096];
+const MAX_ROW_UPDATES: usize = 16_384;
 
 /// Strides and offsets are the first four of the kernel's. Those of the lists are the indices'.
 #[derive(Clone, Debug)]
@@ -30,12 +34,26 @@ pub(super) struct Problem {
     pub config: Config,
 }
 
-/// As the kernel's.
+impl Problem {
+    /// The places in shared memory, if a cube for each row is quicker than a sort.
+    fn row_capacity(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<usize> {
+        let (len, rows) = (self.axis.extent, volume(&self.others));
+        // A cube takes its row's updates and places in turn, which only many rows hide.
+        let is_short = len.max(self.extent) <= (rows.saturating_mul(MAX_ROW_UPDATES) / tuning.parallelism).max(1024);
+        // In place, the cost must follow the updates.
+        let suits = self.inside == 0 && is_short && len <= MAX_ROW_UPDATES && self.extent <= 8 * len;
+        let fits = |capacity: usize| 4 * (capacity + state_words(self.config, capacity)) <= capabilities.shared_bytes;
+        ROW_CAPACITIES.into_iter().find(|&capacity| suits && self.extent <= capacity && fits(capacity))
+    }
+}
+
+/// As the kernel's, or else rows with a capacity in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Items {
     Updates,
     Entries,
     Places,
+    Rows(usize),
 }
 
 #[derive(Debug)]
@@ -51,15 +69,17 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(problem: &Problem) -> Self {
+    pub fn new(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let Problem { axis: Axis { extent: len, .. }, extent, rewrites, .. } = *problem;
         let (mut others, size) = (problem.others.clone(), problem.config.format.dtype.size());
-        let mut entries = len;
-        for axis in others.iter_mut().filter(|axis| len > FEW_UPDATES && axis.extent > 1 && axis.strides[LIST] > 0) {
+        let capacity = problem.row_capacity(capabilities, tuning);
+        let (mut entries, sorts) = (len, len > FEW_UPDATES && capacity.is_none());
+        for axis in others.iter_mut().filter(|axis| sorts && axis.extent > 1 && axis.strides[LIST] > 0) {
             (axis.strides[LIST], entries) = (entries, entries * axis.extent);
         }
-        let items = match len {
-            ..=FEW_UPDATES => Items::Updates,
+        let items = match capacity {
+            _ if len <= FEW_UPDATES => Items::Updates,
+            Some(capacity) => Items::Rows(capacity),
             // This spares the slices that are updated a second trip.
             _ if rewrites && entries == len && 8 * len >= extent && volume(&others) * size >= WIDE_SLICE => {
                 Items::Places
