@@ -16,9 +16,16 @@ pub enum Crossing {
     TwoValues,
     /// All rows are the same so few elements, such as a value for each of interleaved channels.
     Period(usize),
+    /// Each row is so many copies of one value. A vector has whole rows, whose values are an aligned vector themselves.
+    Copies(usize),
 }
 
 impl Crossing {
+    /// The elements of a vector that each of the operand's makes.
+    pub fn copies(self) -> usize {
+        if let Self::Copies(copies) = self { copies } else { 1 }
+    }
+
     /// The elements of a vector of `count` after which it repeats.
     fn period(self, count: usize) -> usize {
         if let Self::Period(period) = self { period.min(count) } else { count }
@@ -103,6 +110,13 @@ impl Operand {
                             );
                         }
                         insert(vector, j, &elements[comptime!(j % period)], size);
+                    }
+                } else if comptime!(self.crossing.copies() > 1 && count > 1) {
+                    let copies = comptime!(self.crossing.copies());
+                    let values = self.reader.read_vector(self.origin + index, 1usize, comptime!(count / copies));
+                    #[unroll]
+                    for j in 0..count {
+                        insert(vector, j, &extract(&values, comptime!(j / copies), size), size);
                     }
                 } else if comptime!(self.crossing == Crossing::TwoValues && count > 1) {
                     let first = self.reader.read(self.origin + index);

@@ -10,8 +10,12 @@ use crate::kernels::expr::Expression;
 use crate::kernels::io::*;
 use crate::kernels::launch::*;
 
-/// Units along each side of a cube.
-pub const SIDE: usize = 16;
+/// A cube has `side` by `side` units, each of which writes a `Vec128` of each of `height` rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub side: usize,
+    pub height: usize,
+}
 
 /// The two axes that trade places. A *column* runs along the output's rows, and a *row* along the input's.
 #[derive(CubeType, CubeLaunch)]
@@ -36,7 +40,7 @@ impl Squares {
     }
 }
 
-/// Each unit loads a square of `x`, a `Vec128` on each side, and writes it transposed. `x` is operand number `lead`.
+/// Each unit loads a square of `x`, or half of one, and writes it transposed. `x` is operand number `lead`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Transposed {
     pub x: Reader,
@@ -47,6 +51,8 @@ pub struct Transposed {
     pub squares: Squares,
     #[cube(comptime)]
     pub lead: usize,
+    #[cube(comptime)]
+    pub block: Block,
 }
 
 #[cube]
@@ -56,10 +62,11 @@ impl Kernel for Transposed {
         let (lead, program) = (comptime!(self.lead), comptime!(self.expression.program));
         stage_in(4usize);
         let size = comptime!(x.size);
-        let count = comptime!(VEC128_BYTES / size);
+        let (count, side, height) =
+            (comptime!(VEC128_BYTES / size), comptime!(self.block.side), comptime!(self.block.height));
         // Every 32 neighbours take 4 squares along the output's rows by 8 along the input's: whole sectors of both.
         let unit = UNIT_POS as usize;
-        let (column, row) = ((unit % 4 + unit / (4 * SIDE) * 4) * count, unit / 4 % SIDE * count);
+        let (column, row) = ((unit % 4 + unit / (4 * side) * 4) * count, unit / 4 % side * height);
         let at = squares.grid.coordinates(CUBE_POS);
         let (first_column, first_row) = (squares.grid.offset(&at, 3usize), squares.grid.offset(&at, 4usize));
         if CUBE_POS >= squares.cubes || first_column + column >= squares.columns || first_row + row >= squares.rows {
@@ -74,7 +81,10 @@ impl Kernel for Transposed {
         let mut rows = Sequence::<Sequence<Array<u32>>>::new();
         #[unroll]
         for i in 0..count {
-            columns.push(x.read_vector(origin + (column + i) * squares.column_stride, 1usize, count));
+            columns.push(x.read_vector(origin + (column + i) * squares.column_stride, 1usize, height));
+        }
+        #[unroll]
+        for i in 0..height {
             let spot = squares.spot(address, position, row + i);
             let mut vectors = Sequence::<Array<u32>>::new();
             #[unroll]
@@ -90,7 +100,7 @@ impl Kernel for Transposed {
             rows.push(vectors);
         }
         #[unroll]
-        for i in 0..count {
+        for i in 0..height {
             let vectors = &mut rows[i];
             #[unroll]
             for j in 0..count {

@@ -137,6 +137,19 @@ fn common_shapes(#[case] a: &[usize], #[case] b: &[usize], #[case] placement: Pl
     });
 }
 
+/// Such as an alpha for each pixel. Its values are a vector of their own where those are aligned.
+#[rstest]
+fn a_value_for_every_few_elements(#[values(2, 4, 8)] copies: usize) {
+    sweep(copies, [DType::U8, DType::F16, DType::F32].repeat(2), |t, dtype| {
+        t.capabilities.checked = true;
+        let shapes = [&[5, 24, copies][..], &[24, 1]];
+        for placement in [Placement::Offset, Placement::Padded, Placement::Dense] {
+            t.check_ordinary(&Op::Binary(Sub.into()), dtype, &shapes, placement);
+        }
+        t.expect(&if copies == 2 || dtype == DType::U8 { format!("Stream Copies({copies})") } else { "Stream".into() });
+    });
+}
+
 #[rstest]
 fn lengths_and_offsets_around_a_vector(#[values(DType::I8, DType::F16, DType::F32)] dtype: DType) {
     as_each(("lengths", dtype), Profile::STORAGE, |t| {

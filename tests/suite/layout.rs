@@ -67,6 +67,17 @@ fn narrow_transposes_of_aligned_rows(#[values([128, 80], [8, 3000], [3000, 8])] 
     });
 }
 
+/// The input's rows are aligned to eight bytes only.
+#[test]
+fn small_transposes_of_halves_take_half_a_square() {
+    sweep("half squares", [DType::F16, DType::BF16].repeat(3), |t, dtype| {
+        (t.capabilities.checked, t.tuning.parallelism) = (true, 1024);
+        let x = t.placed(dtype, &[3, 72, 196], Values::Bits, Placement::Whole);
+        t.check_placed(&permute(&[0, 2, 1], None), &[x], Placement::Dense);
+        t.expect("Transposed height: 4");
+    });
+}
+
 /// Aligned and wide enough to be transposed in registers, with the last cubes partly empty.
 #[test]
 fn transposes_of_aligned_rows() {
@@ -79,6 +90,7 @@ fn transposes_of_aligned_rows() {
     ];
     sweep("aligned", cases, |t, (dtype, profile)| {
         t.set_profile(profile);
+        t.vary_parallelism();
         t.tuning.short_of_shared = true;
         let x = t.placed(dtype, &[3, 248, 120], Values::Ordinary, Placement::Whole);
         t.check_allocating(&permute(&[0, 2, 1], None), slice::from_ref(&x));

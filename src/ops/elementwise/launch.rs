@@ -45,7 +45,9 @@ impl Call<'_> {
             Plan::Stream(stream) => self.stream(expression, problem, stream, |launch| {
                 self.inputs(launch, (problem, &stream.reads), None, |_, _| None)
             }),
-            Plan::Transposed { lead, along, reads } => self.transpose(expression, problem, *lead, *along, reads),
+            &Plan::Transposed { lead, along, block, ref reads } => {
+                self.transpose(expression, problem, (lead, along), block, reads)
+            }
             Plan::Tiled(plan) => self.stage(expression, problem, plan),
         }
     }
@@ -97,7 +99,12 @@ impl Call<'_> {
     ) -> OperandLaunch {
         let (input, view, read) = (&self.inputs[which], &problem.inputs[which], &reads[which]);
         OperandLaunch {
-            reader: launch.operand(input.tensor.as_deref(), view.size, read.access, problem.width),
+            reader: launch.operand(
+                input.tensor.as_deref(),
+                view.size,
+                read.access,
+                problem.width / read.crossing.copies(),
+            ),
             origin: view.offsets[OWN],
             calculator,
             row: read.row.into(),
@@ -149,14 +156,18 @@ impl Call<'_> {
         &self,
         expression: ExpressionLaunch,
         problem: &Problem,
-        lead: usize,
-        along: usize,
+        (lead, along): (usize, usize),
+        block: Block,
         reads: &[Read],
     ) -> Result<()> {
         let View { ref axes, offsets, size, .. } = problem.inputs[lead];
         let others = (1..axes.len()).filter(|&axis| axis != along);
         let cubes = merge([0, along].into_iter().chain(others).map(|axis| {
-            let step = if axis == 0 || axis == along { SIDE * problem.width } else { 1 };
+            let step = match axis {
+                0 => block.side * problem.width,
+                _ if axis == along => block.side * block.height,
+                _ => 1,
+            };
             let [from, address, position] = axes[axis].strides;
             let strides = [from, address, position, usize::from(axis == 0), usize::from(axis == along)];
             Axis { extent: axes[axis].extent.div_ceil(step), strides: strides.map(|stride| stride * step) }
@@ -164,7 +175,7 @@ impl Call<'_> {
         let cubes = padded(cubes, 2);
         let mut launch = Launch::new(self.lead);
         let arguments = TransposedLaunch {
-            x: launch.operand(self.inputs[lead].tensor.as_deref(), size, Access::Aligned, problem.width),
+            x: launch.operand(self.inputs[lead].tensor.as_deref(), size, Access::Aligned, block.height),
             others: self.inputs(&mut launch, (problem, reads), Some(lead), |_, _| None),
             expression,
             outputs: self.outputs(&mut launch, reads, problem, false),
@@ -178,9 +189,10 @@ impl Call<'_> {
                 row_positions: axes[along].strides[POSITION],
             },
             lead,
+            block,
         };
         // SAFETY: both extents are whole squares, and a unit past either does nothing.
-        unsafe { launch.run::<Transposed>(Grid { cubes: volume(&cubes), units: SIDE * SIDE }, arguments) }
+        unsafe { launch.run::<Transposed>(Grid { cubes: volume(&cubes), units: block.side * block.side }, arguments) }
     }
 
     fn stage(&self, expression: ExpressionLaunch, whole: &Problem, plan: &Tiling) -> Result<()> {

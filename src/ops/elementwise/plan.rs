@@ -2,7 +2,7 @@
 
 use super::tiling::Tiling;
 use crate::kernels::{
-    elementwise::{Crossing, SIDE},
+    elementwise::{Block, Crossing},
     io::{Access, VEC128_BYTES},
 };
 use crate::tensor::layout::{Axes, Axis, Layout, count, merge, volume};
@@ -15,6 +15,9 @@ pub(super) const POSITION: usize = 2;
 
 /// The most nodes that a vector's elements take between them. More would compile slowly, and gain nothing.
 const MAX_UNROLLED: usize = 512;
+
+/// Units along each side of a cube that transposes much in registers.
+const SIDE: usize = 16;
 
 /// So few bytes stay in the cache, and latency sets their pace.
 pub(super) fn small_bytes(capabilities: &Capabilities, tuning: Tuning) -> usize {
@@ -108,12 +111,28 @@ impl Problem {
         let crosses = axes.len() > 1
             && inner.extent < self.rows().0
             && !(inner.extent.is_multiple_of(self.width) && self.rows_are_aligned());
+        if crosses && self.has_copies(view, &axes) {
+            let (row, crossing) = (Some(inner.extent), Crossing::Copies(inner.extent));
+            return Read { row, axes, access: Access::Aligned, crossing };
+        }
         let crossing = match view.period() {
             Some(period) if crosses => Crossing::Period(period),
             _ if crosses && access == Access::Repeated && inner.extent >= self.width => Crossing::TwoValues,
             _ => Crossing::Anything,
         };
         Read { row: crosses.then_some(inner.extent), axes, access, crossing }
+    }
+
+    /// Whether each vector is copies of an aligned vector of a view, which has these merged `axes`.
+    fn has_copies(&self, view: &View, axes: &[Axis<1>]) -> bool {
+        let [Axis { extent: copies, strides: [0] }, Axis { extent, strides: [1] }, rest @ ..] = axes else {
+            return false;
+        };
+        let mut starts = rest.iter().map(|axis| axis.strides[0]).chain([view.offsets[OWN], *extent]);
+        self.width.is_multiple_of(*copies)
+            && starts.all(|start| start.is_multiple_of(self.width / copies))
+            && self.rows().0.is_multiple_of(self.width)
+            && self.rows_are_aligned()
     }
 
     /// Treats pairs of elements as one, for a copy whose two views keep them together.
@@ -198,6 +217,7 @@ pub(super) enum Plan {
     Transposed {
         lead: usize,
         along: usize,
+        block: Block,
         reads: Vec<Read>,
     },
     Tiled(Tiling),
@@ -229,23 +249,31 @@ impl Problem {
         let (x, width) = (&self.inputs[lead], self.width);
         let axes = &x.axes;
         // A square of bytes would not fit in registers.
-        let suits = capabilities.units() == SIDE * SIDE
+        let suits = capabilities.units() >= SIDE * SIDE
             && x.is_free
             && x.size > 1
             && x.size * width == VEC128_BYTES
             && 2 * self.out().size >= x.size
             && (self.nodes + self.inputs.len()) * width * width <= MAX_UNROLLED;
         let along = axes.iter().position(|axis| suits && axis.strides[OWN] == 1)?;
-        let aligned = |view: usize, unit: usize| {
+        let aligned = |view: usize, unit: usize, width: usize| {
             let strides = (0..axes.len()).filter(|&axis| axis != unit).map(|axis| axes[axis].strides[view]);
             strides.chain([x.offsets[view], axes[unit].extent]).all(|start| start.is_multiple_of(width))
         };
-        let padded = |axis: usize| axes[axis].extent.next_multiple_of(SIDE * width);
-        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * padded(axis);
-        let covered = count(&[volume(axes) / axes[0].extent / axes[along].extent, padded(0), padded(along), x.size]);
+        let padded = |axis: usize, step: usize| axes[axis].extent.next_multiple_of(step);
+        // Small work ends sooner in more cubes, with fewer elements a unit.
+        let (small, large) = (Block { side: SIDE / 2, height: width.min(4) }, Block { side: SIDE, height: width });
+        let others = volume(axes) / axes[0].extent / axes[along].extent;
+        let covered = count(&[others, padded(0, small.side * width), padded(along, small.side * small.height), x.size]);
+        let fills = |axis: usize| 8 * axes[axis].extent >= 7 * padded(axis, large.side * width);
         // Tiles are quicker where enough of them fit, but small work ends sooner without their barrier.
-        let pays = covered <= small_bytes(capabilities, tuning) || (tuning.short_of_shared && fills(0) && fills(along));
-        (pays && aligned(OWN, along) && aligned(OUT, 0)).then(|| Plan::Transposed { lead, along, reads: self.reads() })
+        let block = match covered <= small_bytes(capabilities, tuning) {
+            true => small,
+            false if tuning.short_of_shared && fills(0) && fills(along) => large,
+            false => return None,
+        };
+        let reads = (aligned(OWN, along, block.height) && aligned(OUT, 0, width)).then(|| self.reads())?;
+        Some(Plan::Transposed { lead, along, block, reads })
     }
 }
 
