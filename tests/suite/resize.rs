@@ -172,7 +172,7 @@ fn onnx_corners(#[case] options: serde_json::Value, #[case] shape: &[usize]) {
 }
 
 #[rstest]
-#[case::nearest_2x(Interpolate::nearest().scale(2.0), "SlidingWindow")]
+#[case::nearest_3x(Interpolate::nearest().scale(3.0), "SlidingWindow")]
 #[case::bilinear_2x(Interpolate::bilinear().scale(2.0), "SlidingWindow")]
 #[case::bilinear_fractional(Interpolate::bilinear().size([59, 101]).align_corners(), "SlidingWindow")]
 #[case::bicubic(Interpolate::bicubic().scale(1.5), "SlidingWindow")]
@@ -216,6 +216,39 @@ fn lines_are_loaded_together_for_volumes_and_gradients() {
         let gradient = Op::Interpolate(Interpolate::bilinear().scale(2.0)).backward(vec![2, 3, 9, 12]);
         t.check_ordinary(&gradient, DType::F32, &[&[2, 3, 18, 24]], Placement::Dense);
         t.expect("SlidingWindow loading: Together");
+    });
+}
+
+#[rstest]
+#[case::doubled(Interpolate::nearest().scale(2.0), &[2, 3, 5, 24], "Stream crossing: Copies(2)")]
+#[case::exact(Interpolate::new(InterpolateMode::NearestExact).size([20, 48]), &[2, 3, 5, 24], "Stream crossing: Copies(2)")]
+#[case::whole_vectors(Interpolate::nearest().scale(16.0), &[2, 3, 7], "Stream access: Repeated")]
+#[case::volume(Interpolate::nearest().scale(2.0), &[1, 2, 3, 5, 8], "Stream crossing: Copies(2)")]
+#[case::part_of_a_vector(Interpolate::nearest().scale(2.0), &[2, 3, 5, 13], "SlidingWindow")]
+#[case::nearly_doubled(Interpolate::nearest().scale(2.04), &[2, 3, 5, 24], "SlidingWindow")]
+fn repeating_each_element_is_a_copy(#[case] options: Interpolate, #[case] shape: &[usize], #[case] kernel: &str) {
+    sweep_as(
+        (&options, shape),
+        &[Profile::Native, Profile::Minimum],
+        [DType::U8, DType::F16, DType::F32],
+        |t, dtype| {
+            t.capabilities.checked = true;
+            let (op, x) = (Op::Interpolate(options.clone()), t.input(dtype, shape, Values::Bits));
+            t.check(&op, &[x]);
+            t.check_ordinary(&op, dtype, &[shape], Placement::Dense);
+            t.expect(kernel);
+        },
+    );
+}
+
+#[rstest]
+fn nearest_to_an_odd_width_goes_by_whole_pictures(
+    #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement,
+) {
+    sweep_as(placement, &[Profile::Native, Profile::Minimum], [DType::U8, DType::F16, DType::F32], |t, dtype| {
+        (t.capabilities.checked, t.tuning.parallelism) = (true, 1);
+        t.check_ordinary(&Op::Interpolate(Interpolate::nearest().size([12, 21])), dtype, &[&[11, 3, 7, 10]], placement);
+        t.expect("SlidingWindow items: 4, packing: Aligned");
     });
 }
 

@@ -162,6 +162,21 @@ impl Filter {
         matches!(self.shape, Shape::Pick | Shape::PickRounded) && !self.transposed
     }
 
+    /// The outputs that each input makes, if it only repeats them all a power of two times.
+    pub fn copies(&self) -> Option<usize> {
+        let copies = self.outputs / self.inputs;
+        let repeats = self.picks()
+            && self.slab.is_none()
+            && copies.is_power_of_two()
+            && copies * self.inputs == self.outputs
+            // Coordinates in `f32` are exact up to there.
+            && self.outputs <= 1 << 23
+            && self.step.times(&Exact::whole(copies)).equals(1)
+            && !self.origin.is_negative()
+            && self.origin.minus(&self.step).is_negative();
+        repeats.then_some(copies)
+    }
+
     pub fn is_reversed(&self) -> bool {
         self.step.is_negative()
     }

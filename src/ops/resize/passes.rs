@@ -1,7 +1,7 @@
 //! Splitting a resize into passes, each with few enough taps for one unit.
 
 use super::{filter::Filter, launch::Pass, plan::weight_type};
-use crate::kernels::{numeric::Rule, resize::PART};
+use crate::kernels::{io::VEC128_BYTES, numeric::Rule, resize::PART};
 use crate::ops::{elementwise::copy, reduce::reduce_with};
 use crate::tensor::layout::{Layout, count};
 use crate::{Error, Result, Tensor};
@@ -24,9 +24,28 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
     let budget = (bytes(out).max(bytes(x) / 20) / 2).max(MIN_SCRATCH);
     let filters: Vec<Option<&Filter>> = filters.iter().map(Option::as_ref).collect();
     if x.dtype == out.dtype && filters.iter().flatten().all(|filter| filter.picks()) {
-        return passes(op, x, &filters, out, budget);
+        return match repeating(x, &filters, out) {
+            Some([x, out]) => copy(&x, &out),
+            None => passes(op, x, &filters, out, budget),
+        };
     }
     passes(op, &x.for_arithmetic(x.capabilities()), &filters, &out.for_arithmetic(x.capabilities()), budget)
+}
+
+/// The views between which a resize is a copy of whole vectors, if it only repeats elements.
+fn repeating(x: &Tensor, filters: &[Option<&Filter>], out: &Tensor) -> Option<[Tensor; 2]> {
+    let inner = out.layout.order().into_iter().find(|&axis| out.shape()[axis] > 1)?;
+    if !(out.shape()[inner] * out.dtype.size()).is_multiple_of(VEC128_BYTES) {
+        return None;
+    }
+    let (mut from, mut to) = (x.layout.clone(), out.layout.clone());
+    for (axis, filter) in filters.iter().enumerate().rev().filter_map(|(axis, filter)| Some((axis, (*filter)?))) {
+        let copies = filter.copies()?;
+        to = to.split(axis, filter.inputs, copies);
+        from.shape.insert(axis + 1, copies);
+        from.strides.insert(axis + 1, 0);
+    }
+    Some([x.with(from), out.with(to)])
 }
 
 /// Whether an output has few enough taps for one pass.

@@ -1,19 +1,15 @@
 //! Which kernel a pass takes, from its layout and its taps.
 
+mod sliding_window;
+
 use super::filter::Filter;
 use crate::kernels::{
     io::{Access, VEC128_BYTES, banked_len},
-    resize::{Config, Loading, OPERANDS, OWN_TABLE, Packing, Shape, section_rows},
+    resize::{Config, OPERANDS, section_rows},
 };
 use crate::tensor::layout::{Axis, Layout, count, halvings, merge, volume};
 use crate::{Capabilities, DType, Tuning};
 
-/// The most taps along an axis that a sliding window holds in registers.
-const WINDOW_TAPS: usize = 4;
-/// The most weights that it holds for items that share their loads.
-const MAX_WEIGHTS: usize = 48;
-/// The most words that it loads together.
-const MAX_LOADED: usize = 64;
 /// The most lines of a patch that one unit resizes together, with the same weights.
 const ROWS_AT_ONCE: usize = 4;
 /// Taps that are loaded at once by a kernel that serves any number.
@@ -185,123 +181,6 @@ impl<'a> Problem<'a> {
 
     fn resized(&self) -> Vec<usize> {
         (0..self.dims.len()).filter(|&axis| self.dims[axis].filter.is_some()).collect()
-    }
-
-    /// Whether the work fills the device only once.
-    fn is_brief(&self, capabilities: &Capabilities, tuning: Tuning) -> bool {
-        extent(&self.dims) <= 32 * tuning.units(capabilities)
-    }
-
-    /// The cheapest source of taps for a window that slides `along` an axis. Brief work is spared the table's launch.
-    fn window_taps(&self, along: usize, packing: Packing, capabilities: &Capabilities, tuning: Tuning) -> Tabled {
-        let (outputs, filters) = (extent(&self.dims), || self.dims.iter().filter_map(|dim| dim.filter));
-        if self.picks {
-            // A rounded place costs a unit no more to work out than to load.
-            let is_rounded = filters().all(|filter| filter.shape == Shape::PickRounded);
-            return if is_rounded || outputs <= 8 * tuning.units(capabilities) { Tabled::No } else { Tabled::ByLaunch };
-        }
-        // A realigned store has shared memory of its own.
-        let has_room = !matches!(packing, Packing::Shifted(_)) || capabilities.shared_bytes >= 32 << 10;
-        match self.bases[self.dims.len()] {
-            // A gradient's spans take a search.
-            _ if !self.is_brief(capabilities, tuning) || filters().any(|filter| filter.transposed) => Tabled::ByLaunch,
-            ..=OWN_TABLE if has_room => Tabled::ByCube,
-            // Few strips use each tap, and work it out once.
-            _ if self.dims[along].filter.is_none() && extent(&self.dims[along..]) <= 32 => Tabled::No,
-            _ => Tabled::ByLaunch,
-        }
-    }
-
-    fn sliding_window(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<(Plan, Tabled)> {
-        let along = match self.resized()[..] {
-            [only] if extent(&self.dims[..only]) * self.sizes[1] >= WIDE_CHANNELS => only,
-            [only] if only + 1 < self.dims.len() => only + 1,
-            [_, second] | [_, second, _] => second,
-            [_, second, ..] if self.picks => second,
-            _ => return None,
-        };
-        if self.dims.iter().any(|dim| dim.taps > WINDOW_TAPS) {
-            return None;
-        }
-        let line = &self.dims[..along];
-        let dense = (0..along).all(|axis| line[axis].axis.strides[1] == extent(&line[..axis]));
-        // Sixteen items' taps would not fit in registers. Work that fills the device only once ends sooner with fewer items
-        // a unit, and with strips that leave half of it idle.
-        let is_brief = self.is_brief(capabilities, tuning) && !self.picks;
-        let widest = (VEC128_BYTES / self.sizes[1]).min(if self.picks {
-            16
-        } else if is_brief {
-            4
-        } else {
-            8
-        });
-        let packs = |items: &usize| dense && extent(line).is_multiple_of(*items) && self.is_aligned(1, along, *items);
-        // Without narrow stores even a word of items beats scalars.
-        let least = if capabilities.narrow { widest } else { (4 / self.sizes[1]).max(2) };
-        // Neighbouring units of a line that shrinks would load far apart, unless their items interleave.
-        let spreads = line[0].filter.is_some_and(Filter::shrinks) && (self.sizes[1] >= 4 || capabilities.narrow);
-        let packed =
-            [widest, widest / 2, widest / 4].into_iter().filter(|&items| items >= least && !spreads).find(packs);
-        // Trading elements costs more than storing them singly, unless that takes atomics. In a short line few would
-        // trade.
-        let shifts = dense && !spreads && !capabilities.narrow && self.sizes[1] < 4 && extent(line) >= 4 * widest;
-        // Narrow loads far apart mostly wait, which more units with fewer items and lines hide better.
-        let sparse = spreads && !self.picks && self.sizes[0] < 4 && capabilities.narrow;
-        let (packing, items) = match packed {
-            Some(items) => (Packing::Aligned, items),
-            None if shifts => (Packing::Shifted(capabilities.units()), widest),
-            None if sparse => (Packing::Apart, if self.sizes[0] == 1 { 1 } else { 2 }),
-            None => (Packing::Apart, widest.min(4)),
-        };
-        let width =
-            if packed.is_some() && self.has_channel_vectors(items) && self.is_aligned(0, 1, items) { items } else { 1 };
-        let most_taps = |dims: &[Dim]| dims.iter().map(|dim| dim.taps).max().unwrap_or(1);
-        let taps = [most_taps(line), self.dims[along].taps, most_taps(&self.dims[along + 1..])];
-        let along_one_axis = packing != Packing::Apart && (along == 1 || line[0].axis.extent.is_multiple_of(items));
-        let own_line = line[0].filter.filter(|filter| along_one_axis && !filter.picks());
-        // A padded span can start before the true one, so the loads cover the spans' starts and then the taps.
-        let shared = own_line
-            .map(|filter| filter.shared_loads(items))
-            .filter(|&loads| loads < items * taps[0] && loads * items <= MAX_WEIGHTS);
-        let unit_stride = line.iter().any(|dim| dim.filter.is_some() && dim.axis.strides[0] == 1);
-        let mut config =
-            Config { items, packing, taps, shared, unit_stride, loading: Loading::InTurn, picks: self.picks };
-        let loads = config.loads(width).1;
-        let tabled = self.window_taps(along, packing, capabilities, tuning);
-        let line_words = config.line_words(width, self.sizes[0]);
-        // Output lines that share no input lines load theirs together. Little work would rather load one twice than wait.
-        let least_pace = if extent(&self.dims) <= 4 * tuning.units(capabilities) { 2 } else { taps[1] };
-        let reloads =
-            !self.picks && self.dims[along].filter.is_some_and(|filter| filter.pace().to_f64() >= least_pace as f64);
-        // Loading ahead takes registers, and reads every line, even one that a strip would skip.
-        let skips = self.dims[along].filter.is_some_and(|filter| filter.footprint(2) > 2 * taps[1]);
-        // Brief work with few loads gains more from the cubes that those registers make room for.
-        let is_crowded = tabled == Tabled::ByCube && taps[2] == 1;
-        if reloads && taps[1] * line_words <= MAX_LOADED {
-            config.loading = Loading::Together;
-        } else if !skips && !is_crowded && line_words <= 16 && (items <= 4 || width > 1) {
-            config.loading = Loading::Ahead;
-        }
-
-        // A long strip pays less for its weights and its first lines. A short one leaves less of the device idle at the
-        // end.
-        let weights = if self.picks { 0 } else { items / width * loads * taps[2] };
-        let wanted = match weights {
-            _ if self.picks => 4,
-            _ if (spreads && !sparse) || self.sizes[1] == 1 => 32,
-            ..=16 => 8,
-            17..32 => 16,
-            _ => 32,
-        };
-        let wanted = if tuning.free_arguments { wanted } else { (4 * wanted).min(32) };
-        let filling = tuning.units(capabilities);
-        let (units, fewest) = if is_brief { (filling / 2, 2) } else { (2 * filling, 4) };
-        let lines = extent(&self.dims) / items / units;
-        let results = self.dims[along].axis.extent;
-        // Weights that a unit has worked out itself are worth more lines.
-        let longest = if tabled == Tabled::No && !self.picks { 16 } else { wanted.min(lines.max(fewest)) };
-        let strip = results.div_ceil(results.div_ceil(longest));
-        Some((Plan::SlidingWindow { along, strip, width, config }, tabled))
     }
 
     fn separable(mut self, capabilities: &Capabilities, tuning: Tuning) -> Option<(Self, Plan)> {
