@@ -214,17 +214,29 @@ fn lift(value: Bits, position: u32, #[comptime] reducer: Reducer) -> (Bits, Bits
             (value, select(math::is_finite(value, reducer.dtype), scaled, value))
         }
         Rule::ScaledProduct => scaled::of(value, reducer.dtype),
-        Rule::Extreme { .. } => (score(math::total_ordinal(value, reducer.dtype), value, reducer), bits(0u64)),
-        Rule::Winner { .. } => (score(math::ordinal(value, reducer.dtype), value, reducer), Bits::cast_from(position)),
+        Rule::Extreme { .. } => {
+            ((math::total_ordinal(value, reducer.dtype) ^ direction(reducer)) + rotation(reducer), bits(0u64))
+        }
+        Rule::Winner { .. } => {
+            // All NaNs tie, so that the first wins.
+            let score = math::ordinal(value, reducer.dtype) ^ direction(reducer);
+            (select(math::is_nan(value, reducer.dtype), bits(u64::MAX), score), Bits::cast_from(position))
+        }
         Rule::LogSumExp => (value, Bits::reinterpret(real(1.0f64))),
         _ => (value, bits(0u64)),
     }
 }
 
+/// A float's ordinals have NaNs at both ends. Adding this wraps them all to the end that an extreme's rule wants.
 #[cube]
-fn score(ordinal: Bits, value: Bits, #[comptime] reducer: Reducer) -> Bits {
-    let nan = comptime!(if matches!(reducer.rule, Rule::Extreme { nan_wins: false, .. }) { 0 } else { u64::MAX });
-    select(math::is_nan(value, reducer.dtype), bits(nan), ordinal ^ direction(reducer))
+fn rotation(#[comptime] reducer: Reducer) -> Bits {
+    let dtype = comptime!(reducer.dtype.widened());
+    let nans = comptime!(if dtype.is_float() { (1u64 << (dtype.bits() - 1)) - 1 - dtype.infinity() } else { 0 });
+    bits(comptime!(if matches!(reducer.rule, Rule::Extreme { nan_wins: true, .. }) {
+        nans.wrapping_neg()
+    } else {
+        nans
+    }))
 }
 
 /// What turns an ordinal into a score, and back.
@@ -235,12 +247,12 @@ fn direction(#[comptime] reducer: Reducer) -> Bits {
     bits(comptime!(if greatest { 0 } else { u64::MAX }))
 }
 
-/// The value that a state stands for. A float's two outermost scores both give a NaN.
+/// The value that a state stands for.
 #[cube]
 pub fn lower(state: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Bits {
     let dtype = reducer.dtype;
     let (value, extra) = pair(state);
-    let ordinal = value ^ direction(reducer);
+    let ordinal = (value - rotation(reducer)) ^ direction(reducer);
     if comptime!(reducer.rule == Rule::ScaledProduct) {
         scaled::value(value, extra, dtype)
     } else if comptime!(reducer.rule == Rule::LogSumExp) {
@@ -248,7 +260,8 @@ pub fn lower(state: &Sequence<Bits>, #[comptime] reducer: Reducer) -> Bits {
     } else if comptime!(!matches!(reducer.rule, Rule::Extreme { .. })) {
         value
     } else if comptime!(dtype.is_float()) {
-        ordinal ^ select(ordinal >= math::sign_bit(dtype), math::sign_bit(dtype), bits(u64::MAX))
+        let extreme = ordinal ^ select(ordinal >= math::sign_bit(dtype), math::sign_bit(dtype), bits(u64::MAX));
+        select(math::is_nan(extreme, dtype), math::nan(dtype), extreme)
     } else {
         math::ordinal(ordinal, dtype)
     }

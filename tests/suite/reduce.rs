@@ -111,6 +111,31 @@ fn wide_columns_that_are_not_aligned() {
     });
 }
 
+#[rstest]
+#[case::few(Sum, [2, 300, 33], 8)]
+#[case::winners(ArgMax, [1, 512, 100], 8)]
+#[case::moments(Var, [3, 130, 64], 8)]
+#[case::many_means(Mean, [3, 129, 1400], 32)]
+fn short_columns_are_read_by_scalars(#[case] kind: ReduceOp, #[case] shape: [usize; 3], #[case] stride: usize) {
+    sweep_as(shape, &[Profile::Planes, Profile::Minimum], [DType::BF16, DType::F32], |t, dtype| {
+        (t.capabilities.checked, t.tuning.parallelism) = (true, 1024);
+        let x = operand(t, kind, dtype, &shape, Placement::Offset);
+        t.check(&Op::Reduce(kind.over([1])), &[x]);
+        t.expect(&format!("Reduce stride: {stride}, size: {}", 256 / stride));
+    });
+}
+
+/// The NaNs nearest to the infinities and furthest from them, of both signs.
+#[rstest]
+fn every_nan_is_the_extreme_of_both_infinities(#[values(Min, Max)] kind: ReduceOp) {
+    sweep(kind, FLOATS.repeat(2), |t, dtype| {
+        let (infinity, negative) = (encode(dtype, f64::INFINITY.into()), 1 << (8 * dtype.size() - 1));
+        let thirds = [0, infinity + 1, negative - 1].map(|bits| [bits, bits | negative]).concat();
+        let x = Array::from_bits(dtype, &[thirds.len(), 3], |i| [infinity, thirds[i / 3], infinity | negative][i % 3]);
+        t.check_dense(&Op::Reduce(kind.over([1])), &[&x]);
+    });
+}
+
 #[test]
 fn the_first_winner_and_any_nan_wins() {
     as_each("winners", Profile::PLANES, |t| {

@@ -179,23 +179,32 @@ fn floor_power(value: usize) -> usize {
 
 impl Partition {
     fn new(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
-        Self::small(problem, strategy, capabilities, tuning)
-            .unwrap_or_else(|| Self::fitted(problem, strategy, capabilities, tuning))
+        let is_plain = strategy == Strategy::Auto && problem.sizes.len() == 1 && problem.batch.extent == 1;
+        let general = || {
+            Self::small(problem, capabilities, tuning).or_else(|| Self::short_columns(problem, capabilities, tuning))
+        };
+        is_plain.then(general).flatten().unwrap_or_else(|| Self::fitted(problem, strategy, capabilities, tuning))
+    }
+
+    /// With one item for each group, and no use of alignment. A few chunks meet within the launch.
+    fn general(problem: &Problem, width: usize, group: ReductionGroup, unroll: usize, chunk: usize) -> Self {
+        let (groups, steps) = (problem.kept.clone(), grouped(&problem.reduced, width));
+        let chunks = volume(&steps).div_ceil(chunk).max(1);
+        let (items, stacked, batch, is_general, collects) = (1, false, 1, true, chunks > 1);
+        Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general, collects }
     }
 
     /// One of a few partitions, for work that leaves the device mostly idle. A launch then costs more than a close fit
     /// would gain, and a stream of new lengths compiles few kernels.
-    fn small(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
+    fn small(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
         let (reduced, widest, units) = (problem.reduced[0], VEC128_BYTES / problem.sizes[0], capabilities.units());
-        let is_plain = strategy == Strategy::Auto && problem.sizes.len() == 1 && problem.batch.extent == 1;
         // Partial states lie by output. A few outputs waste little of a cache line.
         let reads_well = reduced.strides[A] == 1 || problem.outputs() * volume(&problem.reduced) <= 64 * units;
-        if !is_plain || !reads_well {
+        if !reads_well {
             return None;
         }
         let width = if reduced.strides[A] == 1 && reduced.extent >= widest && !problem.is_partial { widest } else { 1 };
-        let steps = grouped(&problem.reduced, width);
-        let step_count = volume(&steps);
+        let step_count = volume(&grouped(&problem.reduced, width));
         let size = match step_count {
             ..=16 if !problem.is_partial => 4,
             ..=128 => 32,
@@ -205,15 +214,27 @@ impl Partition {
         let least = step_count.div_ceil((problem.most_chunks() / 2).clamp(1, units));
         let unroll = if size == units { 2 } else { 4 };
         let chunk = if step_count <= 8 * units { step_count.max(1) } else { (size * unroll).max(least) };
-        let chunks = step_count.div_ceil(chunk).max(1);
         let is_small = problem.outputs().saturating_mul(step_count.max(size)) <= tuning.units(capabilities) / 2;
-        if !is_small || chunk > size * MAX_STEPS {
-            return None;
-        }
         let group = ReductionGroup { units, stride: 1, size, plane: capabilities.plane };
-        let (items, stacked, batch, groups, is_general) = (1, false, 1, problem.kept.clone(), true);
-        let collects = chunks > 1;
-        Some(Self { width, items, stacked, batch, unroll, group, groups, steps, chunk, chunks, is_general, collects })
+        (is_small && chunk <= size * MAX_STEPS).then(|| Self::general(problem, width, group, unroll, chunk))
+    }
+
+    /// For a few short columns. Each item of a vector would cross its group and be finished by itself, which takes longer
+    /// than reading them by scalars.
+    fn short_columns(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Option<Self> {
+        let (kept, step_count, units) = (problem.kept[0], volume(&problem.reduced), capabilities.units());
+        // Many columns hide that, unless the sum is guarded, and so twice as long.
+        let is_slow =
+            problem.outputs() <= tuning.parallelism || (problem.reducer.rule == Rule::GuardedSum && step_count >= 128);
+        let suits = is_slow
+            && kept.strides[A] == 1
+            && kept.extent >= 32
+            && (17..=512).contains(&step_count)
+            && problem.outputs().saturating_mul(step_count) <= 6 * tuning.units(capabilities);
+        // Whole cache lines, if that leaves enough cubes.
+        let stride = if problem.outputs() >= 4 * tuning.parallelism { 32 } else { 8 };
+        let group = ReductionGroup { units, stride, size: units / stride, plane: capabilities.plane };
+        suits.then(|| Self::general(problem, 1, group, 8, step_count))
     }
 
     fn fitted(problem: &Problem, strategy: Strategy, capabilities: &Capabilities, tuning: Tuning) -> Self {
