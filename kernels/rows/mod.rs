@@ -139,6 +139,11 @@ impl Kernel for Rowwise {
         let config = comptime!(self.rows.config);
         // Backwards, since an earlier launch leaves its last tiles in the cache.
         let tile = self.rows.tile(self.rows.cubes - 1 - CUBE_POS);
+        let mut early = Sequence::<Sequence<Array<u32>>>::new();
+        #[unroll]
+        for i in 0..comptime!(if config.loads_early { config.items } else { 0 }) {
+            early.push(self.parameters(&tile, i));
+        }
         let terms = self.rows.load(&tile);
         let state = #[comptime]
         match &self.parts {
@@ -150,7 +155,11 @@ impl Kernel for Rowwise {
             #[unroll]
             for i in 0..config.items {
                 if self.rows.has(&tile, i) {
-                    let vector = self.results(&tile, &normaliser, &terms, i);
+                    let vector = if config.loads_early {
+                        self.results(&normaliser, &terms, &early[i], i)
+                    } else {
+                        self.results(&normaliser, &terms, &self.parameters(&tile, i), i)
+                    };
                     self.write(self.rows.offset(&tile, i, OUT), &vector);
                 }
             }
@@ -160,15 +169,20 @@ impl Kernel for Rowwise {
 
 #[cube]
 impl Rowwise {
+    /// Their vectors beside this unit's vector `i`.
+    fn parameters(&self, tile: &Tile, #[comptime] i: usize) -> Sequence<Array<u32>> {
+        let sources = self.rows.sources.len().comptime();
+        self.rows.read(&self.parameters, tile, i, comptime!(SOURCES + sources))
+    }
+
     fn results(
         &self,
-        tile: &Tile,
         normaliser: &Normaliser,
         terms: &Sequence<Real>,
+        parameters: &Sequence<Array<u32>>,
         #[comptime] i: usize,
     ) -> Array<u32> {
-        let (config, sources) = (comptime!(self.rows.config), self.rows.sources.len().comptime());
-        let parameters = self.rows.read(&self.parameters, tile, i, comptime!(SOURCES + sources));
+        let config = comptime!(self.rows.config);
         let mut values = Sequence::<Bits>::new();
         #[unroll]
         for j in 0..config.width {

@@ -25,6 +25,8 @@ pub struct Config {
     pub dense: u32,
     /// Otherwise terms that are not finite are told by their bits.
     pub keeps_infinities: bool,
+    /// The epilogue's parameters are loaded with the terms, which takes registers and saves a wait.
+    pub loads_early: bool,
 }
 
 impl Config {

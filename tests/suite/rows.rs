@@ -8,7 +8,7 @@ use cubeops::{Activation, Norm, Tensor};
 use rstest::rstest;
 use serde_json::json;
 
-use crate::harness::Profile::*;
+use crate::harness::Profile::{self, *};
 use crate::harness::{FLOATS, Op, Placement, Trial, Values, as_each, assert_refused, blank, client, sweep, sweep_as};
 
 fn kinds(axis: isize) -> [Op; 4] {
@@ -48,6 +48,17 @@ fn norms_of_any_type_axes_and_view() {
     });
 }
 
+#[rstest]
+#[case(Parallel, "Rowwise loads_early: true")]
+#[case(Serial, "Rowwise loads_early: false")]
+fn a_few_rows_load_their_parameters_first(#[case] profile: Profile, #[case] kernel: &str) {
+    sweep_as(kernel, &[profile], [F16, F32], |t, dtype| {
+        t.capabilities.checked = true;
+        t.check_ordinary(&Op::Normalize(Norm::Layer.over([1])), dtype, &[&[5, 772], &[772], &[772]], Placement::Dense);
+        t.expect(kernel);
+    });
+}
+
 /// The inner axis of a row is one vector, and the next lies further on.
 #[rstest]
 fn norms_of_axes_that_are_apart(#[values((F16, 8), (F16, 2), (F32, 4), (F32, 2))] vector: (DType, usize)) {
@@ -71,12 +82,13 @@ fn every_geometry(#[case] shape: &[usize], #[case] axis: isize, #[case] kernel: 
 }
 
 #[rstest]
-#[case(37, 128)]
-#[case(1022, 256)]
-fn a_few_rows_take_a_cube_each(#[case] len: usize, #[case] units: usize) {
-    sweep_as(("few rows", len), &[NoPlanes, Planes, Unrolled, Minimum], kinds(1), |t, op| {
+#[case([3, 37], 256)]
+#[case([300, 37], 128)]
+#[case([3, 1022], 256)]
+fn a_few_rows_take_a_cube_each(#[case] shape: [usize; 2], #[case] units: usize) {
+    sweep_as(("few rows", shape), &[NoPlanes, Planes, Unrolled, Minimum], kinds(1), |t, op| {
         t.tuning.parallelism = 1024;
-        t.check_ordinary(&op, F32, &[&[3, len]], Placement::Offset);
+        t.check_ordinary(&op, F32, &[&shape], Placement::Offset);
         t.expect(&format!("Rowwise units: {units}, stride: 1, size: {units}"));
     });
 }

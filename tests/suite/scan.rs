@@ -63,7 +63,7 @@ fn every_geometry(#[case] shape: &[usize], #[case] axis: isize, #[case] kernel: 
 /// Some rows are shorter than a vector, and some end with their tile.
 #[rstest]
 fn small_work_of_any_length_and_alignment(#[values(U8, F16, F32)] dtype: DType) {
-    sweep(("small", dtype), [1, 2, 3, 5, 15, 127, 128, 129, 2047, 2048].repeat(2), |t, len| {
+    sweep(("small", dtype), [1, 2, 3, 5, 15, 127, 128, 129, 1021, 1024, 2047, 2048].repeat(2), |t, len| {
         t.tuning.parallelism = 1024;
         let options = any_scan(t, dtype, 1);
         let (elements, placement) = (terms(t, options, dtype, &[7, len]), t.placement());
@@ -131,6 +131,18 @@ fn a_product_recovers_from_past_the_range() {
     sweep("products", FLOATS, |t, dtype| {
         let factor = |i: usize| Scalar::Float(if i < 2500 { 256.0 } else { 1.0 / 256.0 });
         t.check_dense(&Op::Scan(ScanOp::Prod.along(0)), &[&Array::from_fn(dtype, &[5000], factor)]);
+    });
+}
+
+/// Each power of two that the type has, and some past both ends, times a number near 1 and one near 2.
+#[test]
+fn a_product_of_every_size() {
+    sweep("sizes", [(F32, 160), (F64, 1090), (F32, 160)].repeat(4), |t, (dtype, reach)| {
+        let factors =
+            |row: i32| [(row / 2 - reach) / 2, (row / 2 - reach) - (row / 2 - reach) / 2].map(|power| 2f64.powi(power));
+        let factor = |i: usize| factors(i as i32 / 2)[i % 2] * [1.25, 1.0, -1.25, 1.5][i % 4];
+        let x = Array::from_fn(dtype, &[4 * reach as usize, 2], |i| factor(i).into());
+        t.check_dense(&Op::Scan(ScanOp::Prod.along(1)), &[&x]);
     });
 }
 

@@ -65,7 +65,10 @@ impl Plan {
         let (units, plane) = (UNITS, capabilities.plane);
         let largest = MAX_UNITS.min(1 << capabilities.max_units.ilog2());
         // Rows that leave the device half idle take a cube each, in one of three sizes, so that new lengths compile little.
-        let general = [(UNITS, most / 8), (2 * UNITS, most / 2), (largest, most)]
+        // Very few rows end soonest with fewer terms a unit.
+        let is_few = volume(&rows) <= tuning.parallelism / 4;
+        let smallest = if is_few { (2 * UNITS, (most / 8).max(1)) } else { (UNITS, most / 8) };
+        let general = [smallest, (2 * UNITS, most / 2), (largest, most)]
             .into_iter()
             .find(|&(size, items)| size <= largest && size * items >= count)
             .filter(|&(size, _)| inner.is_none() && volume(&rows) <= tuning.units(capabilities) / (2 * size));
@@ -92,7 +95,9 @@ impl Plan {
         };
         let dense = (0..views).filter(is_dense).map(|view| 1 << view).sum();
         let keeps_infinities = capabilities.keeps_infinities;
-        let config = Config { kind, dtype, group, items, width, sure, dense, keeps_infinities };
+        // A unit with the most terms has no registers to spare.
+        let loads_early = general.is_some() && items < most;
+        let config = Config { kind, dtype, group, items, width, sure, dense, keeps_infinities, loads_early };
         let merges = tiles > 1 && tiles * tiles * volume(&rows) > UNITS * tuning.parallelism;
         Self { config, rows, vectors, offsets, steps, tiles, merges }
     }
@@ -129,7 +134,8 @@ mod tests {
     #[case([16_384, 4096, 1], DType::F16, [128, 4, 1])]
     #[case([10_000, 197, 1], DType::F16, [16, 16, 1])]
     #[case([1000, 197, 1], DType::F16, [128, 4, 1])]
-    #[case([1, 768, 1], DType::F32, [256, 4, 1])]
+    #[case([1, 768, 1], DType::F32, [256, 1, 1])]
+    #[case([400, 768, 1], DType::F32, [256, 4, 1])]
     #[case([8, 21, 1 << 18], DType::F32, [1, 24, 1])]
     #[case([1, 151_936, 1], DType::F32, [128, 8, 38])]
     fn plans(#[case] shape: [usize; 3], #[case] dtype: DType, #[case] expected: [usize; 3]) {

@@ -89,7 +89,8 @@ impl Problem {
     /// For dense rows that leave the device half idle. It serves any length and alignment, so new lengths compile little.
     fn general(&self, capabilities: &Capabilities, tuning: Tuning) -> Option<Config> {
         let config = self.along(VEC128_BYTES / self.size, capabilities);
-        let vectors = self.axis.extent.div_ceil(config.width).max(GENERAL_GROUP);
+        // A row may take a whole cube.
+        let vectors = self.axis.extent.div_ceil(config.width).max(config.group.units);
         let is_small = volume(&self.kept).saturating_mul(vectors) <= tuning.units(capabilities) / 2;
         let group = ReductionGroup { size: GENERAL_GROUP, ..config.group };
         (is_small && self.axis.strides[OUT] == 1).then_some(Config { group, peels: true, ragged: true, ..config })
@@ -138,21 +139,27 @@ impl Plan {
     pub fn new(problem: Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let problem = problem.ordered();
         let Axis { extent: len, strides } = problem.axis;
-        let (config, factor) = match problem.kept.first() {
+        let (config, is_general) = match problem.kept.first() {
             Some(&inner) if len == 1 || inner.strides[OUT] < strides[OUT] => {
-                (problem.columns(inner, capabilities, tuning), FITTED_GROWTH)
+                (problem.columns(inner, capabilities, tuning), false)
             }
             _ => match problem.general(capabilities, tuning) {
-                Some(config) => (config, GENERAL_GROUP),
-                None => (problem.rows(capabilities), FITTED_GROWTH),
+                Some(config) => (config, true),
+                None => (problem.rows(capabilities), false),
             },
         };
-        Self::tiled(problem, config, factor, capabilities, tuning)
+        Self::tiled(problem, config, is_general, capabilities, tuning)
     }
 
-    /// Grows the group of a `config` by a `factor` at a time, and then each unit's share, until a tile holds a row. Few
-    /// sizes let lengths share their kernels.
-    fn tiled(problem: Problem, mut config: Config, factor: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
+    /// Grows the group of a `config`, and then each unit's share, until a tile holds a row. Few sizes let
+    /// lengths share their kernels.
+    fn tiled(
+        problem: Problem,
+        mut config: Config,
+        is_general: bool,
+        capabilities: &Capabilities,
+        tuning: Tuning,
+    ) -> Self {
         let (mut groups, most) = (problem.kept.clone(), Problem::items(config.width, tuning));
         if let Some(inner) = groups.first_mut() {
             *inner = Axis { extent: inner.extent / config.rows(), strides: inner.strides.map(|s| s * config.rows()) };
@@ -160,6 +167,7 @@ impl Plan {
         let has_heads = config.peels && !problem.starts_on(OUT, config.width);
         let len = problem.axis.extent + if has_heads { config.width - 1 } else { 0 };
         let (vectors, ReductionGroup { units, stride, .. }) = (len.div_ceil(config.steps()), config.group);
+        let factor = if is_general { GENERAL_GROUP } else { FITTED_GROWTH };
         config.items = most.min(FEW_ITEMS);
         while config.tile() < len && config.group.size * stride < units {
             config.group.size = (factor * config.group.size).min(units / stride);
@@ -167,6 +175,10 @@ impl Plan {
         let fills = volume(&groups) * vectors >= tuning.units(capabilities) * FEW_ITEMS;
         if config.tile() < len && (fills || vectors <= config.group.size * most) {
             config.items = most;
+        }
+        // A cube to itself scans a short row soonest with a vector a unit.
+        if is_general && config.group.size == units && vectors <= units {
+            config.items = 1;
         }
         // Lanes take turns where that makes their accesses neighbours.
         let is_narrow =
@@ -223,6 +235,7 @@ mod tests {
     #[case([64, 151_936, 1], 256, 32, &[19])]
     #[case([1 << 20, 64, 1], 4, 4, &[])]
     #[case([8, 64, 1], 16, 16, &[])]
+    #[case([1500, 300, 1], 64, 32, &[])]
     #[case([8, 8192, 1], 256, 32, &[])]
     #[case([1, 8192, 8192], 32, 1, &[32])]
     #[case([1, 1 << 24, 3], 64, 8, &[32_768, 512, 8])]
