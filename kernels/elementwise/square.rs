@@ -40,7 +40,7 @@ impl Squares {
     }
 }
 
-/// Each unit loads a square of `x`, or half of one, and writes it transposed. `x` is operand number `lead`.
+/// Each unit loads its part of a [`Block`] of `x`, and writes it transposed. `x` is operand number `lead`.
 #[derive(CubeType, CubeLaunch)]
 pub struct Transposed {
     pub x: Reader,

@@ -87,7 +87,7 @@ impl Received {
         }
     }
 
-    /// Updates a place's `share`, and says whether it has. One that was given nothing keeps its very bits.
+    /// Updates a place's `share`, and says whether it has. One that was given nothing meets no arithmetic.
     fn apply(&self, updates: &Updates, place: usize, share: &mut Sequence<Array<u32>>, at: &Sequence<usize>) -> bool {
         let mut is_given = false;
         if comptime!(updates.config.rule.is_some()) {

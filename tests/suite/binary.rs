@@ -146,7 +146,13 @@ fn a_value_for_every_few_elements(#[values(2, 4, 8)] copies: usize) {
         for placement in [Placement::Offset, Placement::Padded, Placement::Dense] {
             t.check_ordinary(&Op::Binary(Sub.into()), dtype, &shapes, placement);
         }
-        t.expect(&if copies == 2 || dtype == DType::U8 { format!("Stream Copies({copies})") } else { "Stream".into() });
+        // A device that converts halves has vectors of four.
+        let size = if dtype == DType::F16 && t.capabilities.rounds_halves && !t.capabilities.narrow {
+            4
+        } else {
+            dtype.size()
+        };
+        t.expect(&if copies * size < 16 { format!("Stream Copies({copies})") } else { "Stream Repeated".into() });
     });
 }
 

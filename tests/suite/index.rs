@@ -134,20 +134,26 @@ fn every_plan_of_a_scatter(#[case] shape: [usize; 2], #[case] len: usize, #[case
 /// Rows on both sides of each capacity, with updates that end within a cube's turn. Some have very many for one place.
 #[rstest]
 fn short_rows_are_scattered_in_shared_memory(
-    #[values((2, 33), (256, 257), (257, 700), (1024, 130), (1500, 3000))] sizes: (usize, usize),
+    #[values((2, 33), (256, 257), (257, 700), (1024, 130), (1025, 200), (4096, 3000), (4097, 600))] sizes: (
+        usize,
+        usize,
+    ),
     #[values(ScatterOp::Replace, ScatterOp::Add, ScatterOp::Max)] reduce: ScatterOp,
 ) {
-    let ((extent, len), types) = (sizes, [U8, F16, F32, I32]);
+    let ((extent, len), types) = (sizes, [U8, F16, F32, I32, I64]);
     sweep_as((sizes, reduce), &[Native, Halves, Minimum], types, |t, dtype| {
         (t.capabilities.checked, t.tuning.parallelism) = (true, 1);
-        let fits = extent <= 1024
-            || t.capabilities.shared_bytes >= if reduce == ScatterOp::Replace { 17 << 10 } else { 33 << 10 };
+        // The largest capacity needs a tag for each place, and with a rule a state too.
+        let state = if reduce == ScatterOp::Replace { 0 } else { dtype.size().max(4) };
+        let fits = extent <= 1024 || (extent <= 4096 && 4096 * (4 + state) < t.capabilities.shared_bytes);
         let op = if t.one_in(3) { Op::Scatter(reduce.along(1)) } else { Op::ScatterElements(reduce.along(1)) };
         let rows = if matches!(op, Op::Scatter(_)) { 5 } else { t.pick(&[5, 3]) };
         let operands = scatter_operands(t, &op, dtype, [&[5, extent], &[rows, len]], 1);
         check_in_place(t, &op, operands.clone());
         t.check_placed(&op, &operands, Placement::Offset);
-        t.expect(if fits { "ScatterRows" } else { "Scatter" });
+        if reduce == ScatterOp::Replace || t.capabilities.computes(dtype) {
+            t.expect(if fits { "ScatterRows" } else { "Scatter" });
+        }
     });
 }
 
@@ -158,8 +164,10 @@ fn a_scatter_of_rows_keeps_the_bits_of_other_places(#[values(ScatterOp::Add, Sca
         Tensor::from_bytes(client(), kept.iter().flat_map(|bits| bits.to_le_bytes()).collect::<Vec<_>>(), F32, [40])
             .unwrap();
     let [indices, updates] = [U32, F32].map(|dtype| Tensor::full(client(), dtype, [100], 39).unwrap());
-    let scattered = cubeops::scatter(&x, &indices, &updates, reduce.along(0)).unwrap();
-    assert_eq!(scattered.to_bytes().unwrap()[..4 * 39], x.to_bytes().unwrap()[..4 * 39]);
+    let (scattered, launched) =
+        cubeops::testing::record(true, || cubeops::scatter(&x, &indices, &updates, reduce.along(0)));
+    assert!(launched.iter().any(|kernel| kernel.starts_with("ScatterRows")));
+    assert_eq!(scattered.unwrap().to_bytes().unwrap()[..4 * 39], x.to_bytes().unwrap()[..4 * 39]);
 }
 
 /// Runs that start and end on each side of the blocks of every level. The last is too long for one unit's loop.
@@ -206,7 +214,8 @@ fn every_run_along_rows_gives_the_same_bits(#[values(3, 1000)] places: usize) {
         let scatter =
             || cubeops::scatter_elements(&x.tensor, &indices.tensor, &updates.tensor, ScatterOp::Add.along(1));
         let run = || scatter().unwrap().to_bytes().unwrap();
-        let first = run();
+        let (first, launched) = cubeops::testing::record(true, run);
+        assert!(launched.iter().any(|kernel| kernel.starts_with("ScatterRows")));
         assert!((0..runs).all(|_| run() == first));
     });
 }
@@ -265,8 +274,8 @@ fn bincount_of_any_type_and_view() {
 fn many_bins_are_counted_in_slices(#[values(Roomy, Minimum)] profile: Profile) {
     as_each("slices", &[profile], |t| {
         (t.capabilities.checked, t.tuning.parallelism, t.tuning.short_of_shared) = (true, 16, false);
-        let x = any_indices(t, &[420_000], 13_000);
-        t.check(&Op::Bincount { bins: 13_000 }, &[x]);
+        let x = Array::from_bits(I32, &[420_000], |_| (t.bits() % 13_002).wrapping_sub(1));
+        t.check_dense(&Op::Bincount { bins: 13_000 }, &[&x]);
         t.expect(&format!("Bincount shared: {}", if t.capabilities.shared_bytes < 48 << 10 { 4096 } else { 12_288 }));
     });
 }

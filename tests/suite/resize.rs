@@ -242,6 +242,17 @@ fn repeating_each_element_is_a_copy(#[case] options: Interpolate, #[case] shape:
 }
 
 #[rstest]
+fn repeating_elements_that_are_not_aligned_is_no_copy(
+    #[values(Placement::Offset, Placement::Stepped)] placement: Placement,
+) {
+    as_each(placement, &[Profile::Native], |t| {
+        let x = t.placed(DType::U8, &[2, 3, 5, 24], Values::Bits, placement);
+        t.check_placed(&Op::Interpolate(Interpolate::nearest().scale(2.0)), &[x], Placement::Dense);
+        t.expect("SlidingWindow");
+    });
+}
+
+#[rstest]
 fn nearest_to_an_odd_width_goes_by_whole_pictures(
     #[values(Placement::Dense, Placement::ChannelsLast)] placement: Placement,
 ) {

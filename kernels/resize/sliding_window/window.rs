@@ -24,8 +24,9 @@ fn pack(x: &Source, loaded: &Array<u32>, line: &mut Array<u32>, #[comptime] conf
 pub struct Window {
     /// Each is filtered along itself already.
     pub lines: Array<Real>,
-    /// The input line after those, and the loads of the latest.
+    /// The input line after those, in an array so that a loop can change it.
     next: Array<usize>,
+    /// The loads of the latest line.
     loaded: Array<u32>,
 }
 

@@ -191,7 +191,7 @@ impl Call<'_> {
             lead,
             block,
         };
-        // SAFETY: both extents are whole squares, and a unit past either does nothing.
+        // SAFETY: both extents are multiples of a unit's part, and a unit past either does nothing.
         unsafe { launch.run::<Transposed>(Grid { cubes: volume(&cubes), units: block.side * block.side }, arguments) }
     }
 

@@ -76,7 +76,9 @@ impl Plan {
     fn new(len: usize, bins: usize, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let mut sizes = SHARED_BINS.into_iter().filter(|size| 4 * size <= capabilities.shared_bytes);
         // A slice's cubes add all its bins to the result, which only many elements repay, and many cubes at once.
-        let repays = |size: &usize| !tuning.short_of_shared && bins <= MAX_SLICES * size && len / 32 >= bins;
+        let repays = |size: &usize| {
+            !tuning.short_of_shared && bins <= MAX_SLICES * size && len / 32 >= bins.max(32 * tuning.parallelism)
+        };
         let shared = sizes.clone().find(|&size| bins <= size).or(sizes.next_back().filter(repays));
         let (slices, batches) =
             (shared.map_or(1, |size| bins.div_ceil(size)), len.div_ceil(capabilities.units() * BATCH));

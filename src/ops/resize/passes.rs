@@ -35,7 +35,14 @@ pub(super) fn run(op: &'static str, x: &Tensor, filters: &[Option<Filter>], out:
 /// The views between which a resize is a copy of whole vectors, if it only repeats elements.
 fn repeating(x: &Tensor, filters: &[Option<&Filter>], out: &Tensor) -> Option<[Tensor; 2]> {
     let inner = out.layout.order().into_iter().find(|&axis| out.shape()[axis] > 1)?;
-    if !(out.shape()[inner] * out.dtype.size()).is_multiple_of(VEC128_BYTES) {
+    let has_vectors = |tensor: &Tensor, bytes: usize| {
+        let start = |axis: usize| if axis == inner { tensor.shape()[axis] } else { tensor.strides()[axis] };
+        let mut starts =
+            (0..tensor.rank()).filter(|&axis| tensor.shape()[axis] > 1).map(start).chain([tensor.layout.offset]);
+        tensor.strides()[inner] == 1 && starts.all(|start| (start * tensor.dtype.size()).is_multiple_of(bytes))
+    };
+    let inner_copies = filters[inner].map_or(Some(1), Filter::copies)?;
+    if !has_vectors(out, VEC128_BYTES) || !has_vectors(x, VEC128_BYTES.div_ceil(inner_copies)) {
         return None;
     }
     let (mut from, mut to) = (x.layout.clone(), out.layout.clone());
