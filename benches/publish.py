@@ -145,7 +145,7 @@ def nearby(folder: Path) -> str:
     times, rows = read(folder, "nearby", "pytorch-nearby", "cub", "flashinfer"), []
     for name in names("nearby"):
         entry = times[name]
-        best = f"{entry[CUDA] / best_peer(entry):.2f}" if entry.keys() & PEERS else ""
+        best = against(entry[CUDA] / best_peer(entry), 1.03) if entry.keys() & PEERS else ""
         rows.append([f"`{name}`", figure(entry[CUDA]), f"{entry[CUDA] / entry[FLOOR]:.2f}", best])
     return table(["Workload", "CUDA", "× floor", "× best"], rows)
 

@@ -50,7 +50,7 @@ peers() {
     for set in models-nearby keys sort-sizes nearby; do
         bench --workloads "benches/$set.json" --device cuda --json "$results/$set.json"
     done
-    peer pytorch pytorch-nearby nearby --modes eager sort/ topk/ scan/ index/
+    peer pytorch pytorch-nearby nearby
     bench random --permutations 100 --device cuda --json "$results/permutations.json"
 }
 

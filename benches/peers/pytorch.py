@@ -116,7 +116,15 @@ def upsample(op: Options) -> Kernel:
 def interpolate(op: Options) -> Kernel:
     # The nearest and area modes refuse even a false `align_corners`.
     options = {name: value for name, value in op.items() if name != "op" and value}
-    return lambda x: F.interpolate(x, **options)
+
+    def kernel(x: Tensor) -> Tensor:
+        if x.is_floating_point() or op.get("mode", "nearest").startswith("nearest"):
+            return F.interpolate(x, **options)
+        # CUDA filters no integers.
+        limits = torch.iinfo(x.dtype)
+        return F.interpolate(x.float(), **options).round().clamp(limits.min, limits.max).to(x.dtype)
+
+    return kernel
 
 
 def interpolate_backward(op: Options) -> Kernel:
