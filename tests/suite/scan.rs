@@ -134,14 +134,17 @@ fn a_product_recovers_from_past_the_range() {
     });
 }
 
-/// Each power of two that the type has, and some past both ends, times a number near 1 and one near 2.
+/// Each normal power of two, and some past both ends of the type. A driver may flush the subnormals between.
 #[test]
 fn a_product_of_every_size() {
-    sweep("sizes", [(F32, 160), (F64, 1090), (F32, 160)].repeat(4), |t, (dtype, reach)| {
-        let factors =
-            |row: i32| [(row / 2 - reach) / 2, (row / 2 - reach) - (row / 2 - reach) / 2].map(|power| 2f64.powi(power));
-        let factor = |i: usize| factors(i as i32 / 2)[i % 2] * [1.25, 1.0, -1.25, 1.5][i % 4];
-        let x = Array::from_fn(dtype, &[4 * reach as usize, 2], |i| factor(i).into());
+    let (single, double) = ((F32, -152, -126), (F64, -1077, -1022));
+    sweep("sizes", [single, double, single].repeat(4), |t, (dtype, vanishes, least)| {
+        let pairs = (vanishes - 50..=vanishes).chain(least..50 - least).flat_map(|power: i32| {
+            let [a, b] = [power / 2, power - power / 2].map(|half| 2f64.powi(half));
+            [1.25 * a, b, -1.25 * a, 1.5 * b]
+        });
+        let factors = Vec::from_iter(pairs);
+        let x = Array::from_fn(dtype, &[factors.len() / 2, 2], |i| factors[i].into());
         t.check_dense(&Op::Scan(ScanOp::Prod.along(1)), &[&x]);
     });
 }
