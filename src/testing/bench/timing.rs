@@ -14,6 +14,8 @@ use crate::{Client, Recording, Tensor};
 const SAMPLE_MICROS: f64 = if cfg!(target_family = "wasm") { 10_000.0 } else { 2000.0 };
 /// Bounds the size of a graph of tiny calls.
 const MAX_CALLS: usize = 256;
+/// The most batches that are queued before a timed one.
+const MAX_LEAD: usize = 8;
 /// A call this slow needs few samples, and its launch does not count.
 const SLOW_MICROS: f64 = 20_000.0;
 /// The least time reported, so that rates stay finite.
@@ -64,19 +66,27 @@ pub struct Batch<'a> {
     call: &'a dyn Fn() -> crate::Result<()>,
     calls: usize,
     slow: bool,
+    /// Batches that keep the device busy while the timed one is queued.
+    lead: usize,
     graph: Option<Recording>,
 }
 
 impl<'a> Batch<'a> {
     /// Warms up, and sizes the batch by one call.
     pub async fn record(device: &'a Device, call: &'a dyn Fn() -> crate::Result<()>) -> Result<Self> {
-        let mut batch = Self { device, call, calls: 1, slow: false, graph: None };
+        let mut batch = Self { device, call, calls: 1, slow: false, lead: 1, graph: None };
         call()?;
         let once = batch.sample().await?;
         batch.calls = ((SAMPLE_MICROS / once).ceil() as usize).clamp(1, MAX_CALLS);
         batch.slow = once > SLOW_MICROS;
         // A call that fails for a reason of its own fails again when it is timed plainly.
         batch.graph = crate::record(&device.client, || batch.call_plainly()).ok();
+        if batch.slow {
+            batch.lead = 0;
+        } else if !device.software {
+            // A batch of tiny calls is far shorter than a sample, and may end before a busy host has queued the next.
+            batch.lead = ((SAMPLE_MICROS / batch.sample().await?).round() as usize).clamp(1, MAX_LEAD);
+        }
         Ok(batch)
     }
 
@@ -115,10 +125,7 @@ impl<'a> Batch<'a> {
     /// `None` if the device measured nothing.
     async fn device_time(&self) -> Result<Option<Duration>> {
         let client = &self.device.client;
-        if !self.slow {
-            // Keeps the device busy while the timed launch is queued.
-            self.launch()?;
-        }
+        (0..self.lead).try_for_each(|_| self.launch())?;
         let Ok(window) = client.profile_start() else { return Ok(None) };
         self.launch().inspect_err(|_| client.profile_abandon(window))?;
         let Ok(profile) = client.profile_end(window) else { return Ok(None) };
