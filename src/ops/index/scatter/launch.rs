@@ -84,7 +84,7 @@ impl Call<'_> {
     /// The updates, for a kernel with so many `items` along the scattered axis, and its grid.
     fn updates(&self, launch: &mut Launch, problem: &Problem, plan: &Plan, items: usize) -> (UpdatesLaunch, Grid) {
         let (axes, [out, x, updates, list], width) = (plan.grid(items), problem.offsets, plan.config.width);
-        let list = if matches!(plan.items, Items::Updates | Items::Rows(_)) { list } else { 0 };
+        let list = if plan.items.are_sorted() { 0 } else { list };
         let arguments = UpdatesLaunch {
             reader: launch.reader(&self.bound(self.updates), plan.access(problem, UPDATES, width), width),
             strides: strides(problem, plan, UPDATES),

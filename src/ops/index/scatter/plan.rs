@@ -56,6 +56,13 @@ pub(super) enum Items {
     Rows(usize),
 }
 
+impl Items {
+    /// Whether the kernel reads sorted copies of the lists of indices.
+    pub fn are_sorted(self) -> bool {
+        matches!(self, Self::Entries | Self::Places)
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Plan {
     pub items: Items,
@@ -72,20 +79,19 @@ impl Plan {
     pub fn new(problem: &Problem, capabilities: &Capabilities, tuning: Tuning) -> Self {
         let Problem { axis: Axis { extent: len, .. }, extent, rewrites, .. } = *problem;
         let (mut others, size) = (problem.others.clone(), problem.config.format.dtype.size());
-        let capacity = problem.row_capacity(capabilities, tuning);
-        let (mut entries, sorts) = (len, len > FEW_UPDATES && capacity.is_none());
-        for axis in others.iter_mut().filter(|axis| sorts && axis.extent > 1 && axis.strides[LIST] > 0) {
-            (axis.strides[LIST], entries) = (entries, entries * axis.extent);
-        }
-        let items = match capacity {
+        let has_lists = |axis: &Axis<4>| axis.extent > 1 && axis.strides[LIST] > 0;
+        let is_wide = !others.iter().any(has_lists) && volume(&others) * size >= WIDE_SLICE;
+        let items = match problem.row_capacity(capabilities, tuning) {
             _ if len <= FEW_UPDATES => Items::Updates,
             Some(capacity) => Items::Rows(capacity),
             // This spares the slices that are updated a second trip.
-            _ if rewrites && entries == len && 8 * len >= extent && volume(&others) * size >= WIDE_SLICE => {
-                Items::Places
-            }
-            _ => Items::Entries,
+            None if rewrites && is_wide && 8 * len >= extent => Items::Places,
+            None => Items::Entries,
         };
+        let mut entries = len;
+        for axis in others.iter_mut().filter(|axis| items.are_sorted() && has_lists(axis)) {
+            (axis.strides[LIST], entries) = (entries, entries * axis.extent);
+        }
         let [inside, outside] = [&others[..problem.inside], &others[problem.inside..]].map(|axes| merge(axes.to_vec()));
         // A unit can combine two blocks' worth itself.
         let blocks = successors(Some(len), |count| (*count > 2 * BLOCK).then_some(count / BLOCK)).skip(1);
