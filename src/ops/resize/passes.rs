@@ -3,7 +3,7 @@
 use super::{filter::Filter, launch::Pass, plan::weight_type};
 use crate::kernels::{io::VEC128_BYTES, numeric::Rule, resize::PART};
 use crate::ops::{elementwise::copy, reduce::reduce_with};
-use crate::tensor::layout::{Layout, count};
+use crate::tensor::layout::{Dims, Layout, count};
 use crate::{Error, Result, Tensor};
 
 /// Taps of one output, over all its axes, in one pass. More would leave few units with long, inaccurate sums.
@@ -41,15 +41,14 @@ fn repeating(x: &Tensor, filters: &[Option<&Filter>], out: &Tensor) -> Option<[T
             (0..tensor.rank()).filter(|&axis| tensor.shape()[axis] > 1).map(start).chain([tensor.layout.offset]);
         tensor.strides()[inner] == 1 && starts.all(|start| (start * tensor.dtype.size()).is_multiple_of(bytes))
     };
-    let inner_copies = filters[inner].map_or(Some(1), Filter::copies)?;
-    if !has_vectors(out, VEC128_BYTES) || !has_vectors(x, VEC128_BYTES.div_ceil(inner_copies)) {
+    let copies: Dims = filters.iter().map(|filter| filter.map_or(Some(1), Filter::copies)).collect::<Option<_>>()?;
+    if !has_vectors(out, VEC128_BYTES) || !has_vectors(x, VEC128_BYTES.div_ceil(copies[inner])) {
         return None;
     }
     let (mut from, mut to) = (x.layout.clone(), out.layout.clone());
-    for (axis, filter) in filters.iter().enumerate().rev().filter_map(|(axis, filter)| Some((axis, (*filter)?))) {
-        let copies = filter.copies()?;
-        to = to.split(axis, filter.inputs, copies);
-        from.shape.insert(axis + 1, copies);
+    for axis in (0..x.rank()).rev().filter(|&axis| filters[axis].is_some()) {
+        to = to.split(axis, x.shape()[axis], copies[axis]);
+        from.shape.insert(axis + 1, copies[axis]);
         from.strides.insert(axis + 1, 0);
     }
     Some([x.with(from), out.with(to)])
