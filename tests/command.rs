@@ -140,6 +140,19 @@ fn verify_searches_folders_and_honours_metadata() {
     assert_eq!(folder.cubeops(&["verify", "cases"], 0).stdout, "4 passed, 0 failed, 0 unsupported\n");
 }
 
+/// Only CUDA has `pow` in `f64`.
+#[test]
+fn verify_names_what_is_unsupported() {
+    let op =
+        r#"{"op": "map", "outputs": {"out": ["cast", "f32", ["pow", ["cast", "f64", "a"], ["cast", "f64", "a"]]]}}"#;
+    let folder = Folder::new();
+    folder.write("pow.safetensors", case(&[A, ("expect.out", &[1.0, 4.0, 27.0])], &[("op", op), ("rtol", "1e-6")]));
+    let Output { stdout, stderr } = folder.cubeops(&["verify", "pow.safetensors"], 0);
+    let lacks = !stderr.starts_with("on cuda");
+    assert_eq!(stdout, format!("{} passed, 0 failed, {} unsupported\n", u8::from(!lacks), u8::from(lacks)));
+    assert_eq!(stderr.contains("\nunsupported: pow.safetensors: "), lacks, "{stderr}");
+}
+
 #[test]
 fn verify_says_what_is_wrong_with_each_case() {
     let add = ("op", ADD);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use cubecl::future::block_on;
 use cubeops::testing::verify::{self, Tally};
-use cubeops::testing::{bench::Device, built_in, case::Case};
+use cubeops::testing::{bench::Device, built_in, case::Case, job::is_unsupported};
 use walkdir::WalkDir;
 
 use crate::text;
@@ -55,6 +55,9 @@ fn tally(label: &str, cases: impl ExactSizeIterator<Item = (String, Result<()>)>
     for (name, outcome) in cases {
         let name = text::one_line(&name);
         progress.set_message(name.clone());
+        if let Some(error) = outcome.as_ref().err().filter(|error| is_unsupported(error)) {
+            progress.suspend(|| text::note(format_args!("{label}unsupported: {name}: {}", text::reason(error))));
+        }
         if let Some(reason) = tally.count(outcome) {
             progress.suspend(|| writeln!(io::stdout(), "{label}FAILED {name}: {reason}"))?;
         }
