@@ -17,11 +17,17 @@ pub struct Unsorted {
 
 /// The input of a scatter that writes the whole output.
 #[derive(CubeType, CubeLaunch)]
-pub struct Whole {
-    pub x: Reader,
+pub struct Original {
+    pub reader: Reader,
     pub strides: Strides,
-    /// Where each place's run starts, and then where the last ends.
-    pub starts: Box<[u32]>,
+}
+
+#[cube]
+impl Original {
+    /// This unit's share of a `place`.
+    pub(super) fn read(&self, updates: &Updates, place: usize, at: &Sequence<usize>) -> Sequence<Array<u32>> {
+        updates.share(&self.reader, updates.grid.offset(at, X) + place * self.strides.axis, self.strides.inner, at)
+    }
 }
 
 /// What the units along the scattered axis stand for. The first two work in place.
@@ -32,8 +38,8 @@ pub enum Items {
     Updates(Unsorted),
     /// Entries of the sorted list, with their places. The first of a run writes.
     Entries(Runs, Box<[u32]>),
-    /// Places of the output.
-    Places(Runs, Whole),
+    /// Places of the output, with where the run of each starts, and then where the last ends.
+    Places(Runs, Original, Box<[u32]>),
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -78,10 +84,9 @@ impl Kernel for Scatter {
                     target.write(updates, out, place, &share, &at);
                 }
             }
-            Items::Places(runs, whole) => {
-                let origin = updates.grid.offset(&at, X) + item * whole.strides.axis;
-                let mut share = updates.share(&whole.x, origin, whole.strides.inner, &at);
-                let (first, end) = (whole.starts[item] as usize, min(whole.starts[item + 1] as usize, updates.len));
+            Items::Places(runs, x, starts) => {
+                let mut share = x.read(updates, item, &at);
+                let (first, end) = (starts[item] as usize, min(starts[item + 1] as usize, updates.len));
                 if first < end {
                     apply(updates, runs, &mut share, (first, end), &at);
                 }

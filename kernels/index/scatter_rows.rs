@@ -5,7 +5,7 @@
 
 use cubecl::prelude::*;
 
-use super::scatter::{Target, Unsorted, combine_into, replace};
+use super::scatter::{Original, Target, Unsorted, combine_into, replace};
 use super::updates::*;
 use crate::kernels::collective::{
     monoid::{append, load, store},
@@ -17,6 +17,8 @@ use crate::kernels::{io::*, launch::*};
 pub const ROW_UNITS: usize = 32;
 /// Elements that a unit loads at once.
 const BATCH: usize = 8;
+/// Neighbouring units whose updates of one place are combined without a branch.
+const NEIGHBOURS: usize = 8;
 
 /// Words of shared memory for the states of rows of up to `capacity` places. Their tags take a word each.
 pub fn state_words(config: Config, capacity: usize) -> usize {
@@ -68,10 +70,10 @@ impl Received {
             sync_cube();
             if earlier >> UNIT_POS == 0 {
                 while earlier != 0 {
-                    let lowest = (31 - earlier.leading_zeros()) & comptime!(!(BATCH as u32 - 1));
+                    let lowest = (31 - earlier.leading_zeros()) & comptime!(!(NEIGHBOURS as u32 - 1));
                     #[unroll]
-                    for i in 0..BATCH {
-                        let unit = lowest + comptime!((BATCH - 1 - i) as u32);
+                    for i in 0..NEIGHBOURS {
+                        let unit = lowest + comptime!((NEIGHBOURS - 1 - i) as u32);
                         let other = load::<Reducing>(&monoid, self.states.as_slice(), own + unit as usize, pitch);
                         append::<Reducing>(&monoid, &mut state, &other, earlier >> unit & 1 == 1);
                     }
@@ -110,13 +112,6 @@ impl Received {
         }
         is_given
     }
-}
-
-/// The rows as they were, and the stride along them.
-#[derive(CubeType, CubeLaunch)]
-pub struct Original {
-    pub reader: Reader,
-    pub step: usize,
 }
 
 /// A share is one element, and each of the grid's columns has a cube.
@@ -169,10 +164,7 @@ impl Kernel for ScatterRows {
                 let place = min(first + comptime!((i * ROW_UNITS) as u32), extent - 1);
                 #[comptime]
                 match &self.x {
-                    ComptimeOption::Some(x) => {
-                        let origin = updates.grid.offset(&at, X) + place as usize * x.step;
-                        shares.push(updates.share(&x.reader, origin, 0usize, &at));
-                    }
+                    ComptimeOption::Some(x) => shares.push(x.read(updates, place as usize, &at)),
                     ComptimeOption::None => shares.push(target.read(updates, &*out, place, &at)),
                 }
             }

@@ -125,6 +125,12 @@ impl Call<'_> {
         UnsortedLaunch { reader: launch.scalars(self.indices), step, dtype }
     }
 
+    fn original(&self, launch: &mut Launch, problem: &Problem, plan: &Plan, x: &Tensor) -> OriginalLaunch {
+        let width = plan.config.width;
+        let reader = launch.reader(&self.bound(x), plan.access(problem, X, width), width);
+        OriginalLaunch { reader, strides: strides(problem, plan, X) }
+    }
+
     /// For a kernel that writes the `whole` output, or else updates what that holds of `x`.
     fn out(&self, launch: &mut Launch, whole: bool, width: usize) -> Result<WriterLaunch> {
         if whole {
@@ -143,12 +149,12 @@ impl Call<'_> {
     }
 
     fn by_rows(&self, problem: &Problem, plan: &Plan, capacity: usize) -> Result<()> {
-        let (mut launch, step) = (Launch::new(self.lead), problem.axis.strides[X]);
+        let mut launch = Launch::new(self.lead);
         let x = self.x.filter(|_| problem.rewrites);
         let arguments = ScatterRowsLaunch {
             updates: self.updates(&mut launch, problem, plan, 1).0,
             indices: self.unsorted(&mut launch, problem),
-            x: x.map(|x| OriginalLaunch { reader: launch.scalars(&self.bound(x)), step }).into(),
+            x: x.map(|x| self.original(&mut launch, problem, plan, x)).into(),
             out: self.out(&mut launch, problem.rewrites, 1)?,
             strides: strides(problem, plan, OUT),
             extent: problem.extent as u32,
@@ -171,9 +177,9 @@ impl Call<'_> {
                 None => ItemsArgs::Entries(runs, launch.words(&sorted.places)),
                 Some(x) => {
                     count = problem.extent;
-                    let x = launch.reader(&self.bound(x), plan.access(problem, X, width), width);
+                    let x = self.original(&mut launch, problem, plan, x);
                     let starts = launch.words(&self.starts(&sorted, problem.extent)?);
-                    ItemsArgs::Places(runs, WholeLaunch { x, strides: strides(problem, plan, X), starts })
+                    ItemsArgs::Places(runs, x, starts)
                 }
             }
         };
