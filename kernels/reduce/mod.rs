@@ -337,12 +337,14 @@ impl Kernel for Reduce {
             let source = &sources[which];
             origins.push(work.kept.offset(&at, comptime!(A + which)) - back * source.item + first_row * source.row);
         }
-        let mut writes = member == 0 && group < work.groups;
         let mut accumulators = #[comptime]
         match &self.inbox {
             ComptimeOption::Some(inbox) => {
-                writes = writes && chunk == 0;
-                accumulate_chunks(sources, &self.stage, work, &origins, inbox, (cube, chunk), config)
+                let collected = accumulate_chunks(sources, &self.stage, work, &origins, inbox, (cube, chunk), config);
+                if chunk > 0 {
+                    terminate!();
+                }
+                collected
             }
             ComptimeOption::None => {
                 let (first, end) = work.steps_of(chunk);
@@ -352,7 +354,7 @@ impl Kernel for Reduce {
         };
         accumulators.reduce(comptime!(config.batch * config.items), shape);
 
-        if writes {
+        if member == 0 && group < work.groups {
             let out = work.kept.offset(&at, OUT) - back * target.item + chunk * target.chunk;
             let side = work.kept.offset(&at, SIDE);
             #[unroll]
