@@ -6,7 +6,6 @@
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use std::{sync::mpsc, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -16,6 +15,7 @@ use cubeops::testing::hosted::{Application, Staged, WgpuApplication};
 use cubeops::testing::workload::{self, Workload};
 use cubeops::testing::{evidence::Evidence, job::Job};
 use cubeops::{Client, Tensor, hosted::Limits};
+use rayon::prelude::*;
 
 #[derive(Parser)]
 struct Arguments {
@@ -59,38 +59,29 @@ fn main() -> Result<()> {
     json.map_or(Ok(()), |path| Ok(std::fs::write(path, serde_json::to_vec_pretty(&rows)?)?))
 }
 
-/// Prints a table of times, and gives them once all results have been checked.
+/// Prints a table of times, each once its results have been checked.
 fn report(workloads: &[Workload], client: &Client, application: &impl Application) -> Result<Vec<Row>> {
     println!("Microseconds a call on {}\n", client.properties().identity.name);
     println!("| Workload | {} |\n|---|--:|--:|--:|--:|--:|", INTERFACES.join(" | "));
-    // Other threads draw the next inputs and check the last results, while this one measures.
-    thread::scope(|scope| {
-        let (sender, jobs) = mpsc::sync_channel(0);
-        scope.spawn(move || workloads.iter().all(|workload| sender.send(workload.generate(u64::MAX)).is_ok()));
-        let (mut rows, mut checks) = (Vec::new(), Vec::new());
-        for (Workload { name, .. }, job) in workloads.iter().zip(jobs) {
-            let job = job?;
-            // Its later calls would find their keys sorted.
-            if !job.op.in_place().is_empty() {
-                continue;
-            }
-            let ((stock, first), (hosted, second)) =
-                (stock(&job, client)?, hosted(&job, application, warm_up(client))?);
-            checks.push(scope.spawn(move || first.judge(&job).and(second.judge(&job)).context(name.clone())));
-            let times = [&stock[..], &hosted].concat();
-            println!("| `{name}` | {} |", Vec::from_iter(times.iter().map(|time| format!("{time:.1}"))).join(" | "));
-            let row = |(interface, micros): (&str, f64)| Row {
-                workload: name.clone(),
-                device: interface.into(),
-                micros,
-                ..Row::default()
-            };
-            rows.extend(INTERFACES.into_iter().zip(times).map(row));
-            client.memory_cleanup()?;
-        }
-        checks.into_iter().try_for_each(|check| check.join().expect("the reference has a result"))?;
-        Ok(rows)
-    })
+    let mut rows = Vec::new();
+    // The later calls of a sort in place would find their keys sorted.
+    for workload in workloads.iter().filter(|workload| workload.op.in_place().is_empty()) {
+        // Drawing and checking never overlap a measurement: plain calls go at the host's pace.
+        let (name, job) = (&workload.name, workload.generate(u64::MAX)?);
+        let ((stock, first), (hosted, second)) = (stock(&job, client)?, hosted(&job, application, warm_up(client))?);
+        [first, second].par_iter().try_for_each(|evidence| evidence.judge(&job)).context(name.clone())?;
+        let times = [&stock[..], &hosted].concat();
+        println!("| `{name}` | {} |", Vec::from_iter(times.iter().map(|time| format!("{time:.1}"))).join(" | "));
+        let row = |(interface, micros): (&str, f64)| Row {
+            workload: name.clone(),
+            device: interface.into(),
+            micros,
+            ..Row::default()
+        };
+        rows.extend(INTERFACES.into_iter().zip(times).map(row));
+        client.memory_cleanup()?;
+    }
+    Ok(rows)
 }
 
 /// How many calls fill a batch, given the time of so many. It keeps the device busy for a `warm_up` first.
