@@ -378,7 +378,9 @@ def operation(op: Options) -> Kernel:
 
     def kernel(**operands: Any) -> Any:
         if "of" in op:
-            result = plain(evaluate(op["of"], operands), *[operands.get(name) for name in beside])
+            # torch.compile would write out every part that joined the kernel's own arguments.
+            terms = evaluate(op["of"], dict(operands))
+            result = plain(terms, *[operands.get(name) for name in beside])
         elif "then" in op:
             result = evaluate(op["then"], operands | {"y": plain(operands["x"].float())})
         else:
