@@ -261,6 +261,7 @@ impl Partition {
         let (groups, steps) = (grouped(&problem.kept, items), grouped(&problem.reduced, width / items));
         let batch = problem.batch.extent.min(8).min(MAX_STATES / items);
         let (step_count, group_count) = (volume(&steps), volume(&groups) * problem.batch.extent.div_ceil(batch));
+        let work = group_count.saturating_mul(step_count);
 
         // A stack takes so many registers that small cubes fit a multiprocessor better.
         let units = if stacked { capabilities.units().min(128) } else { capabilities.units() };
@@ -270,9 +271,9 @@ impl Partition {
         // Neighbouring units read neighbouring memory: across a plane's worth of groups if those lie closer than steps.
         let across = kept.extent > 1 && kept.strides[A].wrapping_sub(1) < reduced.strides[A].wrapping_sub(1);
         // With too little work to fill the device, larger groups in more cubes end sooner than wide ones.
-        let little = group_count.saturating_mul(step_count) < tuning.parallelism * 64;
+        let little = work < tuning.parallelism * 64;
         // With a step or two for each of the device's units, narrower groups and shorter chunks still gain.
-        let is_brief = group_count.saturating_mul(step_count) <= 2 * tuning.units(capabilities);
+        let is_brief = work <= 2 * tuning.units(capabilities);
         let widest_group = match little {
             true if 8 * group_count <= tuning.parallelism => 1,
             true => 2,
@@ -285,7 +286,7 @@ impl Partition {
         let filling = floor_power(group_count.saturating_mul(2 * problem.most_chunks()) / tuning.parallelism).max(8);
         let stride = stride.min(units / members).min(if batch > 1 { filling } else { stride });
         // A unit's fair share when the device is filled a few times over, so that the last cubes leave it idle briefly.
-        let share = group_count.saturating_mul(step_count) / (4 * tuning.parallelism * units);
+        let share = work / (4 * tuning.parallelism * units);
         // A few groups with little to do take 32 units or a whole cube, so new lengths share their kernels.
         let is_few = share < 8 && step_count >= 16 && group_count <= 4 * tuning.parallelism;
         let coarse_size = (is_few && problem.sizes.len() == 1 && problem.batch.extent == 1).then(|| {
@@ -304,7 +305,7 @@ impl Partition {
         // Groups in one cube find the `b` that they share in the first-level cache. Those side by side do so anyway.
         let sharing =
             groups.iter().find(|axis| axis.extent > 1).filter(|axis| axis.strides[B] == 0 && reduced.strides[B] != 0);
-        let many = strategy != Strategy::Fused && group_count * step_count >= tuning.parallelism * units * 32;
+        let many = strategy != Strategy::Fused && work >= tuning.parallelism * units * 32;
         let largest = sharing
             .filter(|_| many && !stacked && stride == 1)
             .map_or(units, |axis| (units / floor_power(axis.extent)).max(32).min(units));
@@ -338,7 +339,8 @@ impl Partition {
             (true, _) => 64,
             // Moments are slow to cross a group.
             _ if problem.reducer.rule == Rule::Moments => 64,
-            (_, 16..) => 32,
+            // With less work, chunks so long would leave too few cubes.
+            (_, 16..) if work.saturating_mul(batch) >= 8 * tuning.units(capabilities) => 32,
             _ => share.max(if is_brief && !little { 8 } else { 16 }),
         };
         let fair = (size * steps_each).max(least).next_multiple_of(size * unroll);
@@ -385,6 +387,7 @@ impl Partition {
 #[cfg(test)]
 mod tests {
     use proptest::{prop_assert, proptest, sample::select, strategy::Strategy as _};
+    use rstest::rstest;
 
     use super::*;
     use crate::{DType, seeded};
@@ -421,6 +424,19 @@ mod tests {
                 assert!(fused.chunk <= fused.group.size * MAX_STEPS, "{fused:?}");
             }
         }
+    }
+
+    #[rstest]
+    #[case(8192, 1024, 32)]
+    #[case(1024, 8192, 4)]
+    #[case(8192, 8192, 16)]
+    fn columns_of_halves_take_shorter_chunks_until_they_fill_the_device(
+        #[case] rows: usize,
+        #[case] columns: usize,
+        #[case] chunks: usize,
+    ) {
+        let floats = problem(&[axis(columns, [1, 0, 1])], axis(rows, [0, 0, columns]), Axis::UNIT);
+        assert_eq!(partition(Problem { sizes: [2][..].into(), stored: 2, ..floats }, Strategy::Auto).chunks, chunks);
     }
 
     #[test]
