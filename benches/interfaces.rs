@@ -4,7 +4,8 @@
 //! cargo run --release --features "cuda hosted-cuda" --example interfaces -- --device cuda [--workloads FILE] [FILTER...]
 //! ```
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +14,8 @@ use cubeops::cubecl::future::block_on;
 use cubeops::testing::bench::{median, report::Row, warm_up};
 use cubeops::testing::hosted::{Application, Staged, WgpuApplication};
 use cubeops::testing::workload::{self, Workload};
-use cubeops::testing::{evidence::Evidence, job::Job};
-use cubeops::{Client, Tensor, hosted::Limits};
+use cubeops::testing::{evidence::Evidence, job::Job, job::is_unsupported, text::parse_json};
+use cubeops::{Capabilities, Client, Tensor, hosted::Limits};
 use rayon::prelude::*;
 
 #[derive(Parser)]
@@ -39,11 +40,12 @@ const INTERFACES: [&str; 5] = ["Graph", "`_into`", "Allocating", "Hosted graph",
 
 fn main() -> Result<()> {
     let Arguments { device, workloads, json, filters } = Arguments::parse();
-    let mut workloads: Vec<Workload> = match workloads {
-        Some(path) => serde_json::from_slice(&std::fs::read(path)?)?,
-        None => workload::built_in(),
-    };
+    let read = |path: PathBuf| read_workloads(&path).with_context(|| format!("cannot read {}", path.display()));
+    let mut workloads = workloads.map_or_else(|| Ok(workload::built_in()), read)?;
     workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter)));
+    // The later calls of a sort in place would find their keys sorted.
+    workloads.retain(|workload| workload.op.in_place().is_empty());
+    ensure!(!workloads.is_empty(), "no workload is left to time by the filters {filters:?}, or all sort in place");
     let client = cubeops::connect(&device)?;
     let rows = match client.name() {
         #[cfg(feature = "hosted-cuda")]
@@ -56,7 +58,13 @@ fn main() -> Result<()> {
             report(&workloads, &client, &WgpuApplication::open(&device, Limits::default()))?
         }
     };
-    json.map_or(Ok(()), |path| Ok(std::fs::write(path, serde_json::to_vec_pretty(&rows)?)?))
+    let Some(path) = json else { return Ok(()) };
+    fs::write(&path, serde_json::to_vec_pretty(&rows)?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read_workloads(path: &Path) -> Result<Vec<Workload>> {
+    let workloads: Vec<_> = parse_json(&fs::read(path)?)?;
+    workload::validate(&workloads).map(|()| workloads)
 }
 
 /// Prints a table of times, each once its results have been checked.
@@ -64,13 +72,15 @@ fn report(workloads: &[Workload], client: &Client, application: &impl Applicatio
     println!("Microseconds a call on {}\n", client.properties().identity.name);
     println!("| Workload | {} |\n|---|--:|--:|--:|--:|--:|", INTERFACES.join(" | "));
     let mut rows = Vec::new();
-    // The later calls of a sort in place would find their keys sorted.
-    for workload in workloads.iter().filter(|workload| workload.op.in_place().is_empty()) {
-        // Drawing and checking never overlap a measurement: plain calls go at the host's pace.
-        let (name, job) = (&workload.name, workload.generate(u64::MAX)?);
-        let ((stock, first), (hosted, second)) = (stock(&job, client)?, hosted(&job, application, warm_up(client))?);
-        [first, second].par_iter().try_for_each(|evidence| evidence.judge(&job)).context(name.clone())?;
-        let times = [&stock[..], &hosted].concat();
+    for workload in workloads {
+        let name = &workload.name;
+        let times = match measure(workload, client, application) {
+            Err(error) if is_unsupported(&error) => {
+                eprintln!("unsupported: {name}: {error:#}");
+                continue;
+            }
+            outcome => outcome.with_context(|| name.clone())?,
+        };
         println!("| `{name}` | {} |", Vec::from_iter(times.iter().map(|time| format!("{time:.1}"))).join(" | "));
         let row = |(interface, micros): (&str, f64)| Row {
             workload: name.clone(),
@@ -82,6 +92,14 @@ fn report(workloads: &[Workload], client: &Client, application: &impl Applicatio
         client.memory_cleanup()?;
     }
     Ok(rows)
+}
+
+/// The time through each interface. Drawing and checking never overlap a measurement: plain calls go at the host's pace.
+fn measure(workload: &Workload, client: &Client, application: &impl Application) -> Result<Vec<f64>> {
+    let job = workload.generate(Capabilities::of(client).max_buffer)?;
+    let ((stock, first), (hosted, second)) = (stock(&job, client)?, hosted(&job, application, warm_up(client))?);
+    [first, second].par_iter().try_for_each(|evidence| evidence.judge(&job))?;
+    Ok([&stock[..], &hosted].concat())
 }
 
 /// How many calls fill a batch, given the time of so many. It keeps the device busy for a `warm_up` first.
