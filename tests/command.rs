@@ -148,7 +148,7 @@ fn verify_names_what_is_unsupported() {
     let folder = Folder::new();
     folder.write("pow.safetensors", case(&[A, ("expect.out", &[1.0, 4.0, 27.0])], &[("op", op), ("rtol", "1e-6")]));
     let Output { stdout, stderr } = folder.cubeops(&["verify", "pow.safetensors"], 0);
-    let lacks = !stderr.starts_with("on cuda");
+    let lacks = !stderr.lines().any(|line| line.starts_with("on cuda"));
     assert_eq!(stdout, format!("{} passed, 0 failed, {} unsupported\n", u8::from(!lacks), u8::from(lacks)));
     assert_eq!(stderr.contains("\nunsupported: pow.safetensors: "), lacks, "{stderr}");
 }

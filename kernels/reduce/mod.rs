@@ -341,6 +341,7 @@ impl Kernel for Reduce {
         match &self.inbox {
             ComptimeOption::Some(inbox) => {
                 let collected = accumulate_chunks(sources, &self.stage, work, &origins, inbox, (cube, chunk), config);
+                // Only the collector has more to do.
                 if chunk > 0 {
                     terminate!();
                 }

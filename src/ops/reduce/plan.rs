@@ -339,7 +339,7 @@ impl Partition {
             (true, _) => 64,
             // Moments are slow to cross a group.
             _ if problem.reducer.rule == Rule::Moments => 64,
-            // With less work, chunks so long would leave too few cubes.
+            // Wide groups take long chunks once those leave enough cubes. A batch's many states repay them sooner.
             (_, 16..) if work.saturating_mul(batch) >= 8 * tuning.units(capabilities) => 32,
             _ => share.max(if is_brief && !little { 8 } else { 16 }),
         };
@@ -427,16 +427,15 @@ mod tests {
     }
 
     #[rstest]
-    #[case(8192, 1024, 32)]
-    #[case(1024, 8192, 4)]
-    #[case(8192, 8192, 16)]
-    fn columns_of_halves_take_shorter_chunks_until_they_fill_the_device(
-        #[case] rows: usize,
-        #[case] columns: usize,
-        #[case] chunks: usize,
-    ) {
-        let floats = problem(&[axis(columns, [1, 0, 1])], axis(rows, [0, 0, columns]), Axis::UNIT);
-        assert_eq!(partition(Problem { sizes: [2][..].into(), stored: 2, ..floats }, Strategy::Auto).chunks, chunks);
+    #[case([1, 1024, 8192], 256)]
+    #[case([1, 15_000, 1024], 256)]
+    #[case([1, 17_000, 1024], 512)]
+    #[case([4, 4096, 2048], 512)]
+    fn columns_of_halves_take_short_chunks_until_they_fill_the_device(#[case] shape: [usize; 3], #[case] chunk: usize) {
+        let [batch, rows, columns] = shape;
+        let batch = axis(batch, [columns, 0, 0, rows]);
+        let floats = problem(&[axis(columns, [1, 0, 1])], axis(rows, [0, 0, columns, 1]), batch);
+        assert_eq!(partition(Problem { sizes: [2, 2][..].into(), stored: 2, ..floats }, Strategy::Auto).chunk, chunk);
     }
 
     #[test]
