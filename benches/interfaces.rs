@@ -5,7 +5,7 @@
 //! ```
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +14,7 @@ use cubeops::cubecl::future::block_on;
 use cubeops::testing::bench::{median, report::Row, warm_up};
 use cubeops::testing::hosted::{Application, Staged, WgpuApplication};
 use cubeops::testing::workload::{self, Workload};
-use cubeops::testing::{evidence::Evidence, job::Job, job::is_unsupported, text::parse_json};
+use cubeops::testing::{evidence::Evidence, job::Job, job::is_unsupported};
 use cubeops::{Capabilities, Client, Tensor, hosted::Limits};
 use rayon::prelude::*;
 
@@ -40,8 +40,7 @@ const INTERFACES: [&str; 5] = ["Graph", "`_into`", "Allocating", "Hosted graph",
 
 fn main() -> Result<()> {
     let Arguments { device, workloads, json, filters } = Arguments::parse();
-    let read = |path: PathBuf| read_workloads(&path).with_context(|| format!("cannot read {}", path.display()));
-    let mut workloads = workloads.map_or_else(|| Ok(workload::built_in()), read)?;
+    let mut workloads = workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
     workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter)));
     // The later calls of a sort in place would find their keys sorted.
     workloads.retain(|workload| workload.op.in_place().is_empty());
@@ -60,11 +59,6 @@ fn main() -> Result<()> {
     };
     let Some(path) = json else { return Ok(()) };
     fs::write(&path, serde_json::to_vec_pretty(&rows)?).with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn read_workloads(path: &Path) -> Result<Vec<Workload>> {
-    let workloads: Vec<_> = parse_json(&fs::read(path)?)?;
-    workload::validate(&workloads).map(|()| workloads)
 }
 
 /// Prints a table of times, each once its results have been checked.

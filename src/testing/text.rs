@@ -1,5 +1,9 @@
 //! Text that the command and the page read or show.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
@@ -11,6 +15,16 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     ensure!(bytes.len() <= MAX_JSON_BYTES, "it is larger than {} MiB", MAX_JSON_BYTES >> 20);
     let json = std::str::from_utf8(bytes).context("it is not UTF-8")?;
     Ok(serde_json::from_str(json.trim_start_matches('\u{feff}'))?)
+}
+
+/// As [`parse_json`], from a path that its errors name.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let read = || -> Result<T> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_JSON_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        parse_json(&bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// A user's text with a space for each line break or other control character.

@@ -1,12 +1,14 @@
 //! Workloads files, and the seeded inputs that they describe.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::formula::scalar;
 use super::job::{Job, Layout, Operand};
 use super::op::Op;
 use super::reference::{self, Array, cast, encode, to_f64};
+use super::text::read_json;
 use crate::tensor::layout::{self, count};
 use crate::{DType, Scalar, Sort};
 use anyhow::{Context, Result, ensure};
@@ -63,6 +65,13 @@ fn whole(bound: Scalar) -> Option<i128> {
 /// The workloads of `benches/workloads.json`.
 pub fn built_in() -> Vec<Workload> {
     serde_json::from_str(include_str!("../../benches/workloads.json")).expect("the built-in workloads are valid")
+}
+
+/// The workloads of a file, if they are [valid](validate).
+pub fn read(path: &Path) -> Result<Vec<Workload>> {
+    let workloads: Vec<_> = read_json(path)?;
+    validate(&workloads).with_context(|| path.display().to_string())?;
+    Ok(workloads)
 }
 
 /// Checks what generating the inputs relies on. The library checks the rest.

@@ -63,7 +63,7 @@ pub fn run(arguments: &Arguments, devices: &[String]) -> Result<bool> {
     outputs::check(files.map(PathBuf::as_path), inputs.map(PathBuf::as_path))?;
 
     let (rows, succeeded) = if arguments.from.is_empty() {
-        let mut workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), read_workloads)?;
+        let mut workloads = arguments.workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
         ensure!(!workloads.is_empty(), "the workloads file is an empty list");
         // A user's own file stands alone, unless a filter asks for the calls too.
         let calls = arguments.workloads.is_none() || filters.iter().any(|filter| filter.starts_with("call"));
@@ -115,10 +115,4 @@ fn read_times(paths: &[PathBuf]) -> Result<Vec<Row>> {
         report::join(&mut rows, path, text::read_json(path)?)?;
     }
     Ok(rows)
-}
-
-fn read_workloads(path: &Path) -> Result<Vec<workload::Workload>> {
-    let workloads: Vec<_> = text::read_json(path)?;
-    workload::validate(&workloads).with_context(|| path.display().to_string())?;
-    Ok(workloads)
 }
