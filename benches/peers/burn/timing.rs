@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use burn::tensor::{Device, Tensor};
+use cubeops::testing::bench::WARM_UP;
 
 /// The least time between two waits for the device, which so count for little.
 const ROUND: Duration = Duration::from_millis(15);
 /// Of these the quickest counts: where the host sets the pace, the others vary by a factor of two.
 const ROUNDS: usize = 9;
-/// Under Vulkan an idle card's clocks fall, and take this long to rise again.
-const WARM_UP: Duration = Duration::from_millis(100);
 
 type Prepare = Box<dyn FnOnce(&Device) -> Result<Calls>>;
 

@@ -8,7 +8,7 @@ pub mod table;
 mod timing;
 
 use self::report::Row;
-pub use self::timing::{measure, median, warm_up};
+pub use self::timing::{WARM_UP, measure, median, warm_up};
 use crate::{Capabilities, Client, DeviceInfo};
 
 /// The size of an input on a software adapter, where a call then takes milliseconds.

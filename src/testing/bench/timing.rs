@@ -133,10 +133,13 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// How long a GPU is kept busy before it is timed. It lowers its clocks while the host prepares, and Vulkan's driver raises
-/// them only under load.
+/// How long a GPU is kept busy before it is timed. Its clocks fall to a sixth while the host prepares for some seconds, and
+/// NVIDIA's Vulkan driver raises them only under load, in up to three steps that are 200 ms apart.
+pub const WARM_UP: Duration = Duration::from_millis(700);
+
+/// CUDA holds the clocks up, and so needs no [`WARM_UP`].
 pub fn warm_up(client: &Client) -> Duration {
-    Duration::from_millis(if client.name() == "cuda" { 0 } else { 250 })
+    if client.name() == "cuda" { Duration::ZERO } else { WARM_UP }
 }
 
 /// From an idle device to an idle device.
