@@ -73,7 +73,8 @@ pub fn cases() -> Vec<Case> {
         ("bilinear-grad", InterpolateMode::Bilinear),
     ];
     for (kind, mode) in modes {
-        cases.extend([[1, 256, 40], [16, 3, 512], [16, 128, 128]].map(|sizes| resize(kind, mode.clone(), sizes)));
+        let pictures = [[1, 256, 40], [16, 3, 512], [16, 8, 256], [16, 128, 128]];
+        cases.extend(pictures.map(|sizes| resize(kind, mode.clone(), sizes)));
     }
     cases
 }
