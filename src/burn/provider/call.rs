@@ -91,8 +91,8 @@ impl Kind {
             }
             // Burn takes one index after another.
             Self::Scatter(_) => len(1) >= 1024,
-            // Burn's neighbouring units take neighbouring channels, which costs it little where those are few.
-            Self::InterpolateBackward(_) => self.burn_lacks() || (len(1) >= 1 << 25 && inputs[1].shape[1] >= 8),
+            // Burn's neighbouring units take neighbouring channels, which costs it little until each reads a sector of its own.
+            Self::InterpolateBackward(_) => self.burn_lacks() || (len(1) >= 1 << 25 && inputs[1].shape[1] >= 32),
         }
     }
 
@@ -247,7 +247,8 @@ fn burn_keeps_small_calls_unless_it_lacks_them() {
     ];
     assert!(kinds.iter().all(|kind| pays(kind, large) && !pays(kind, small)));
     assert!(pays(&Kind::InterpolateBackward(Resize { mode: ResizeMode::Cubic, ..Resize::default() }), small));
-    assert!(!pays(&Kind::InterpolateBackward(Resize::default()), [16, 3, 1024, 1024]));
+    let nearest_gradient = Kind::InterpolateBackward(Resize::default());
+    assert_eq!([3, 31, 32].map(|channels| pays(&nearest_gradient, [16, channels, 1024, 1024])), [false, false, true]);
     let top_16 = Kind::TopK { options: TopK::largest(16).axis(3), values: true };
     let shapes = [[1, 1, 1, 64], [1, 1, 1, 50_257], [1, 1, 4096, 4096]];
     assert_eq!(shapes.map(|shape| pays_on(&top_16, shape, true)), [false, true, true]);
