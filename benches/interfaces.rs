@@ -14,7 +14,7 @@ use cubeops::cubecl::future::block_on;
 use cubeops::testing::bench::{median, report::Row, warm_up};
 use cubeops::testing::hosted::{Application, Staged, WgpuApplication};
 use cubeops::testing::workload::{self, Workload};
-use cubeops::testing::{evidence::Evidence, job::Job, job::is_unsupported};
+use cubeops::testing::{evidence::Evidence, job::Job, job::is_unsupported, outputs};
 use cubeops::{Capabilities, Client, Tensor, hosted::Limits};
 use rayon::prelude::*;
 
@@ -40,13 +40,14 @@ const INTERFACES: [&str; 5] = ["Graph", "`_into`", "Allocating", "Hosted graph",
 
 fn main() -> Result<()> {
     let Arguments { device, workloads, json, filters } = Arguments::parse();
+    outputs::check(json.as_deref(), workloads.as_deref())?;
     let mut workloads = workloads.as_deref().map_or_else(|| Ok(workload::built_in()), workload::read)?;
     workloads.retain(|workload| filters.is_empty() || filters.iter().any(|filter| workload.name.contains(filter)));
     // The later calls of a sort in place would find their keys sorted.
     workloads.retain(|workload| workload.op.in_place().is_empty());
     ensure!(!workloads.is_empty(), "no workload is left to time by the filters {filters:?}, or all sort in place");
     let client = cubeops::connect(&device)?;
-    let rows = match client.name() {
+    let (rows, failures) = match client.name() {
         #[cfg(feature = "hosted-cuda")]
         "cuda" => {
             let application = cubeops::testing::hosted::CudaApplication::open(&device, Limits::default());
@@ -57,35 +58,43 @@ fn main() -> Result<()> {
             report(&workloads, &client, &WgpuApplication::open(&device, Limits::default()))?
         }
     };
-    let Some(path) = json else { return Ok(()) };
-    fs::write(&path, serde_json::to_vec_pretty(&rows)?).with_context(|| format!("cannot write {}", path.display()))
+    if let Some(path) = json {
+        fs::write(&path, serde_json::to_vec_pretty(&rows)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    ensure!(failures == 0, "{failures} of {} workloads failed", workloads.len());
+    Ok(())
 }
 
-/// Prints a table of times, each once its results have been checked.
-fn report(workloads: &[Workload], client: &Client, application: &impl Application) -> Result<Vec<Row>> {
-    println!("Microseconds a call on {}\n", client.properties().identity.name);
+/// Prints a table of times, each once its results have been checked. It also counts the workloads that fail.
+fn report(workloads: &[Workload], client: &Client, application: &impl Application) -> Result<(Vec<Row>, usize)> {
+    let adapter = &client.properties().identity.name;
+    println!("Microseconds a call on {adapter}\n");
     println!("| Workload | {} |\n|---|--:|--:|--:|--:|--:|", INTERFACES.join(" | "));
-    let mut rows = Vec::new();
+    let (mut rows, mut failures) = (Vec::new(), 0);
     for workload in workloads {
         let name = &workload.name;
         let times = match measure(workload, client, application) {
-            Err(error) if is_unsupported(&error) => {
-                eprintln!("unsupported: {name}: {error:#}");
+            Ok(times) => times,
+            Err(error) => {
+                let has_failed = !is_unsupported(&error);
+                eprintln!("{}: {name}: {error:#}", if has_failed { "error" } else { "unsupported" });
+                failures += usize::from(has_failed);
                 continue;
             }
-            outcome => outcome.with_context(|| name.clone())?,
         };
         println!("| `{name}` | {} |", Vec::from_iter(times.iter().map(|time| format!("{time:.1}"))).join(" | "));
         let row = |(interface, micros): (&str, f64)| Row {
             workload: name.clone(),
             device: interface.into(),
             micros,
+            adapter: Some(adapter.to_string()),
             ..Row::default()
         };
         rows.extend(INTERFACES.into_iter().zip(times).map(row));
         client.memory_cleanup()?;
     }
-    Ok(rows)
+    Ok((rows, failures))
 }
 
 /// The time through each interface. Drawing and checking never overlap a measurement: plain calls go at the host's pace.

@@ -16,6 +16,8 @@ pub mod fused;
 pub mod hosted;
 pub mod job;
 pub mod op;
+#[cfg(feature = "cli")]
+pub mod outputs;
 #[warn(missing_docs)]
 pub mod reference;
 pub mod sampling;

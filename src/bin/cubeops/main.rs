@@ -2,7 +2,6 @@
 
 mod bench;
 mod devices;
-mod outputs;
 mod run;
 mod text;
 mod tour;

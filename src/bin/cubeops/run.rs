@@ -10,11 +10,11 @@ use std::process;
 use anyhow::{Context, Result, bail, ensure};
 use cubecl::future::block_on;
 
-use crate::{devices, outputs, text};
+use crate::{devices, text};
 use cubeops::testing::bench::Device;
 use cubeops::testing::case::{self, Case};
 use cubeops::testing::job::download;
-use cubeops::testing::op::Op;
+use cubeops::testing::{op::Op, outputs};
 
 #[derive(clap::Args)]
 #[group(skip)]

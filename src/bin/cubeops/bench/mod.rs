@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cubeops::testing::bench::report::{self, Report, Row};
 use cubeops::testing::bench::{bare, chart, permutations, table};
-use cubeops::testing::workload;
+use cubeops::testing::{outputs, workload};
 
 use self::sweep::Sweep;
-use crate::{devices, outputs, text};
+use crate::{devices, text};
 
 #[derive(clap::Args)]
 #[group(skip)]
