@@ -91,7 +91,7 @@ impl Kind {
             }
             // Burn takes one index after another.
             Self::Scatter(_) => len(1) >= 1024,
-            // Burn's neighbouring units take neighbouring channels, which costs it little until each reads a sector of its own.
+            // Burn's neighbouring units take neighbouring channels. With many, each reads its own sector of a row-major gradient.
             Self::InterpolateBackward(_) => self.burn_lacks() || (len(1) >= 1 << 25 && inputs[1].shape[1] >= 32),
         }
     }
