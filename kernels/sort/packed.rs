@@ -12,33 +12,49 @@ use super::striping::{Striping, first_slot, split};
 use crate::kernels::collective::monoid::Union;
 use crate::kernels::{collective::*, io::*, launch::*, numeric::*};
 
+/// Where the ordered keys of a row lie, for `HighDigit`.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+struct Span {
+    /// No key is less.
+    least: u32,
+    /// The top bits that are zero in every key's distance from `least`, up to as many as a position takes.
+    unused: u32,
+    /// The high digit of that distance tells all unequal keys apart.
+    is_exact: bool,
+}
+
 #[cube]
 impl Tile {
-    /// The bits in which the ordered keys of this unit's row differ, for `HighDigit`. The whole cube calls it, after a barrier.
-    fn varying_bits(&self, shared: &[u32], #[comptime] network: Network, #[comptime] plane: Option<u32>) -> u32 {
+    /// Of this unit's row. The whole cube calls it, after a barrier.
+    fn span(&self, shared: &[u32], #[comptime] network: Network, #[comptime] plane: Option<u32>) -> Span {
         let (slots, unit) = (comptime!(self.slots), UNIT_POS as usize);
         let first = self.row(unit * network.items / slots, network).ordered(shared, 0u32);
-        let mut varying = 0u32;
+        // Close keys may share no high bits, as on either side of 2.0. So this joins their distances, and not their bits.
+        let mut distances = 0u32;
         #[unroll]
         for i in 0..network.items {
             let ordered = shared[comptime!(network.section() + i) + unit * comptime!(network.items + 1)];
-            varying |= select(ordered == u32::MAX, 0u32, ordered ^ first);
+            distances |= select(ordered == u32::MAX, 0u32, max(ordered, first) - min(ordered, first));
         }
         let mut states = Sequence::<Array<u32>>::new();
-        states.push(element(varying, 0u32, 4usize));
+        states.push(element(distances, 0u32, 4usize));
         let row = comptime!(ReductionGroup { units: network.units, stride: 1, size: slots / network.items, plane });
         all_reduce::<Union>(&Union {}, &mut states, row);
-        states[0usize][0]
+        let (distances, columns) = (states[0usize][0], comptime!(columns(slots)).runtime());
+        // Keys lie on both sides of the first, which takes one more bit.
+        let unused = min(max(distances.leading_zeros(), 1u32) - 1, columns.count_ones());
+        Span { least: first - min(first, distances), unused, is_exact: (distances << unused) & columns == 0 }
     }
 
     /// Sorts every row's records for one pass. The whole cube calls it, after a barrier, and it ends with one.
     ///
-    /// The pass of the high digit alone leaves out so many `common` bits at the top.
+    /// Only the pass of the high digit alone looks at the `span`.
     fn sort(
         &self,
         shared: &mut [u32],
         pass: usize,
-        common: u32,
+        span: Span,
         #[comptime] network: Network,
         #[comptime] packing: Packing,
     ) {
@@ -55,14 +71,18 @@ impl Tile {
             }
             sync_cube();
         } else {
-            let shift = select(comptime!(packing == Packing::Whole) || pass == LOW, shift, common);
-            let digit = select(pass == LOW, columns, !columns >> common);
+            let is_low = pass == LOW;
+            let shift = select(comptime!(packing == Packing::Whole) || is_low, shift, span.unused);
+            let (least, most) = (select(is_low, 0u32, span.least), u32::MAX >> select(is_low, 0u32, span.unused));
+            let digit = select(is_low, columns, !columns >> span.unused);
             #[unroll]
             for i in 0..network.items {
-                let ordered = shared[comptime!((packing.sections() - 1) * section) + own + i];
-                let above =
-                    if comptime!(packing == Packing::Whole) { ordered << shift } else { (ordered & digit) << shift };
-                registers[i] = above + self.position(i, network);
+                let mut ordered = shared[comptime!((packing.sections() - 1) * section) + own + i];
+                if comptime!(packing != Packing::Whole) {
+                    // Padding lies past the span, and stays last.
+                    ordered = min(ordered - least, most) & digit;
+                }
+                registers[i] = (ordered << shift) + self.position(i, network);
             }
         }
         self.sort_records(shared, &mut registers, select(pass == HIGH, section, 0usize), network);
@@ -133,18 +153,22 @@ impl SortPacked {
         if comptime!(packing == Packing::Whole) {
             // Not in the loop: for one that never repeats, CubeCL 0.11 writes SPIR-V that crashes NVIDIA's driver and
             // Mesa's.
-            tile.sort(shared.as_mut_slice(), pass, 0u32, network, packing);
+            tile.sort(
+                shared.as_mut_slice(),
+                pass,
+                Span { least: 0u32, unused: 0u32, is_exact: true },
+                network,
+                packing,
+            );
         } else {
-            let varying = tile.varying_bits(shared.as_slice(), network, config.plane);
-            let common = min(varying.leading_zeros(), columns.count_ones());
-            let is_exact = (varying << common) & columns == 0;
+            let span = tile.span(shared.as_slice(), network, config.plane);
             // A loop, so that all passes share their code.
             loop {
-                tile.sort(shared.as_mut_slice(), pass, common, network, packing);
+                tile.sort(shared.as_mut_slice(), pass, span, network, packing);
                 let mut done = pass == HIGH;
                 if pass == HIGH_ALONE {
                     let first = unit * network.items;
-                    if is_exact {
+                    if span.is_exact {
                         shared[unit * comptime!(network.items + 1) + network.items] = 0u32;
                     } else if tile.row(first / slots, network).mark_ties(shared.as_mut_slice(), first % slots) {
                         tangled[0].store(1u32);

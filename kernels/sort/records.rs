@@ -10,8 +10,8 @@ use crate::kernels::collective::*;
 pub enum Packing {
     /// An ordered key fits beside a position.
     Whole,
-    /// One pass by the highest bits that a row's keys differ in leaves a few short *ties* or none, which are settled as
-    /// they are written. If a long one is out of order, two passes follow after all.
+    /// One pass by the high bits of each key's place in its row's range leaves a few short *ties* or none, which are settled
+    /// as they are written. If a long one is out of order, two passes follow after all.
     HighDigit,
     /// Two passes, low digit first, as a radix sort would. Registers hold what a pass does not need.
     RegisterStaged,

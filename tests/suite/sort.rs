@@ -228,16 +228,20 @@ fn nearly_equal_floats(#[values(Serial, Roomy)] profile: Profile) {
     });
 }
 
-/// Rows whose keys share their high bits, their low bits or both, beside rows that do not, with and without a remainder.
+/// Rows whose keys lie close together, share their low bits or both, beside rows that do not, with and without a remainder.
 #[test]
 fn floats_that_differ_in_few_bits() {
     sweep_as("few bits", &[Roomy], [256, 200, 1024, 1100], |t, len: usize| {
-        for _ in 0..8 {
+        for _ in 0..16 {
             let rows = Vec::from_iter((0..9).map(|_| {
-                let (high, low) = (t.pick(&[32, 31, 25, 23, 13, 4]), t.pick(&[0, 0, 1, 3, 16]));
-                (t.bits() >> 32, ((1 << high) - 1) >> low << low)
+                let (high, low) = (t.pick(&[32, 31, 30, 25, 24, 23, 22, 21, 13, 4]), t.pick(&[0, 0, 1, 3, 16]));
+                // Anywhere, or across ±2, ±0 or ±infinity.
+                let edges = [0x4000_0000, 0xc000_0000, 0, 1 << 31, 0x7f80_0000, 0xff80_0000];
+                let centre = if t.one_in(3) { t.bits() } else { t.pick(&edges) };
+                (centre.wrapping_sub(1 << (high - 1)), ((1 << high) - 1) >> low << low)
             }));
-            let keys = Array::from_bits(F32, &[rows.len(), len], |i| rows[i / len].0 ^ (t.bits() & rows[i / len].1));
+            let mut bits = |(least, spread): (u64, u64)| least.wrapping_add(t.bits() & spread) & 0xffff_ffff;
+            let keys = Array::from_bits(F32, &[rows.len(), len], |i| bits(rows[i / len]));
             let options = Sort { descending: t.one_in(2), ..Sort::default() };
             t.check_dense(&Op::Sort(options), &[&keys]);
             t.expect("SortPacked HighDigit");

@@ -68,8 +68,8 @@ fn needs(plan: &Plan) -> (usize, usize) {
         Step::Sort(sort::Plan { step, .. }) => match step {
             sort::Step::Packed { config, slots, remainder } => {
                 let remainders = remainder.as_ref().map_or(0, |(room, _)| config.network.tile() / slots * room);
-                let varying_bits = if config.packing == Packing::HighDigit { 2 * config.network.units } else { 0 };
-                (config.packing.sections() * config.network.section() + remainders + varying_bits, config.network.units)
+                let span = if config.packing == Packing::HighDigit { 2 * config.network.units } else { 0 };
+                (config.packing.sections() * config.network.section() + remainders + span, config.network.units)
             }
             sort::Step::Bitonic { tiling, .. } => {
                 (tiling.network.words * tiling.network.section(), tiling.network.units)
