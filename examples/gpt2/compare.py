@@ -35,6 +35,7 @@ PROMPTS = [
 ]
 CHECKED_TOKENS = 32
 TIMED_TOKENS = 256
+WARM_UP_MILLIS = 700
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
 
 
@@ -85,7 +86,7 @@ def write_seeded(folder: Path, tokenizer: Path) -> None:
 
 def run_ours(program: str, model: str, device: str, dtype: str, prompt: str, tokens: int) -> Run:
     options = ["--model", model, "--device", device, "--dtype", dtype, "--tokens", str(tokens)]
-    command = [program, *options, "--temperature", "0", "--ids", "--", prompt]
+    command = [program, *options, "--warm-up", str(WARM_UP_MILLIS), "--temperature", "0", "--ids", "--", prompt]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     rate = re.search(r"([\d.]+) tokens/s", done.stderr)
     if done.returncode != 0 or rate is None:

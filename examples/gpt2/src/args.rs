@@ -37,6 +37,9 @@ pub struct Args {
     /// Of the random numbers
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
+    /// Keep the device busy for this long before the rate is timed, so that its clocks rise
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+    pub warm_up: u16,
     /// Print the ids of the generated tokens, and no text
     #[arg(long)]
     pub ids: bool,

@@ -1,5 +1,6 @@
 //! Decoding: one step is recorded, and replayed for every token.
 
+use std::time::{Duration, Instant};
 use std::{iter, ops::Range};
 
 use cubeops::cubecl::future::block_on;
@@ -22,6 +23,7 @@ pub struct Decoder {
 
 impl Decoder {
     /// Compiles and records the step, and feeds it all of a `prompt`, which is not empty, but its last token.
+    /// Before that it repeats the first step for the time of a `warm_up`.
     pub fn new(
         client: &Client,
         model: &Model,
@@ -29,6 +31,7 @@ impl Decoder {
         count: usize,
         sampling: &Sample,
         seed: u64,
+        warm_up: Duration,
     ) -> Result<Self> {
         let generated = prompt.len()..prompt.len() + count;
         let tokens = Tensor::from_slice(client, &[prompt, &vec![0; count]].concat(), [generated.end])?;
@@ -45,7 +48,13 @@ impl Decoder {
             is_next.if_else(&drawn, &tokens).eval_into(&tokens)
         })?;
         // Recording has taken a step. Starting over leaves every generated token to `generate`, which is timed.
-        Expr::from(0).eval_into(&position)?;
+        let start_over = || Expr::from(0).eval_into(&position);
+        start_over()?;
+        let started = Instant::now();
+        while started.elapsed() < warm_up {
+            (0..GROUP).try_for_each(|_| step.replay().and_then(|()| start_over()))?;
+            tokens.sync()?;
+        }
 
         (1..prompt.len()).try_for_each(|_| step.replay())?;
         tokens.sync()?;

@@ -13,7 +13,7 @@ mod text;
 mod weights;
 
 use std::io::{self, ErrorKind, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result};
 use clap::Parser;
@@ -43,7 +43,8 @@ fn run(args: &Args) -> Result<()> {
     let model = model.context("cannot load model.safetensors")?;
 
     let room = args.tokens.get().min(config.context - prompt.len());
-    let decoder = Decoder::new(&client, &model, &prompt, room, &args.sampling(), args.seed)?;
+    let warm_up = Duration::from_millis(args.warm_up.into());
+    let decoder = Decoder::new(&client, &model, &prompt, room, &args.sampling(), args.seed, warm_up)?;
 
     let out = &mut io::stdout().lock();
     let mut printer = if args.ids { Printer::ids() } else { Printer::text(&tokenizer) };
