@@ -41,9 +41,11 @@ fn select_assign([rows, width, ids]: [usize; 3]) -> Case {
     })
 }
 
-/// Of channels-last squares, to twice their side. The gradient's time includes the forward call.
+/// Of channels-last squares, to twice their side. The gradient's time includes the forward call. It starts from a
+/// row-major one, or a channels-last one for `nhwc`.
 fn resize(kind: &str, mode: InterpolateMode, [batch, channels, side]: [usize; 3]) -> Case {
-    let gradient = kind.ends_with("grad");
+    let gradient = kind.contains("grad");
+    let order = if kind.ends_with("nhwc") { [0, 2, 3, 1] } else { [0, 1, 2, 3] };
     let needs_install = gradient && !matches!(mode, InterpolateMode::Nearest);
     let case = Case::new(name(kind, &[batch, channels, side]), move |device| {
         let options = InterpolateOptions::new(mode).with_output_size([2 * side; 2]);
@@ -53,7 +55,8 @@ fn resize(kind: &str, mode: InterpolateMode, [batch, channels, side]: [usize; 3]
                 return Ok(interpolate(x, options.clone()));
             }
             let x = Tensor::from_inner(x).require_grad();
-            Ok(x.grad(&interpolate(x.clone(), options.clone()).backward()).expect("it reaches the result"))
+            Ok(x.grad(&interpolate(x.clone(), options.clone()).permute(order).backward())
+                .expect("it reaches the result"))
         };
         Ok(Calls::new(call(&x, resize)))
     });
@@ -76,5 +79,8 @@ pub fn cases() -> Vec<Case> {
         let pictures = [[1, 256, 40], [16, 3, 512], [16, 8, 256], [16, 128, 128]];
         cases.extend(pictures.map(|sizes| resize(kind, mode.clone(), sizes)));
     }
+    // The fewest channels and elements of a nearest gradient that `install` takes, and the layout that it leaves.
+    cases.push(resize("nearest-grad", InterpolateMode::Nearest, [16, 32, 128]));
+    cases.push(resize("nearest-grad-nhwc", InterpolateMode::Nearest, [16, 128, 128]));
     cases
 }

@@ -72,8 +72,8 @@ impl Kind {
     }
 
     /// Whether our kernels are quicker than Burn's on a GPU, for tensors of these shapes. Where the host sets the pace,
-    /// fewer launches win.
-    fn pays(&self, inputs: &[&TensorIr], outputs: &[&TensorIr], is_cuda: bool) -> bool {
+    /// fewer launches win. The `strides` are those of the last input.
+    fn pays(&self, inputs: &[&TensorIr], strides: &[usize], outputs: &[&TensorIr], is_cuda: bool) -> bool {
         let len = |which: usize| inputs[which].shape.num_elements();
         match self {
             // Burn inserts each element into a list of `k`.
@@ -91,8 +91,10 @@ impl Kind {
             }
             // Burn takes one index after another.
             Self::Scatter(_) => len(1) >= 1024,
-            // Burn's neighbouring units take neighbouring channels. With many, each reads its own sector of a row-major gradient.
-            Self::InterpolateBackward(_) => self.burn_lacks() || (len(1) >= 1 << 25 && inputs[1].shape[1] >= 32),
+            // Burn's neighbouring units take neighbouring channels. If those are many and lie apart, each reads its own sector.
+            Self::InterpolateBackward(_) => {
+                self.burn_lacks() || (len(1) >= 1 << 25 && inputs[1].shape[1] >= 32 && strides[1] > 1)
+            }
         }
     }
 
@@ -140,8 +142,8 @@ impl Call {
             |planned: &[TensorIr]| planned.iter().map(|tensor| tensors.get(&tensor.id)).collect::<Option<Vec<_>>>();
         let (inputs, outputs) = (actual(&self.inputs)?, actual(&self.outputs)?);
         let first = handles.get_handle_ref(&inputs[0].id)?;
-        (self.kind.pays(&inputs, &outputs, first.client.name() == "cuda") || takes_all_sizes(&first.client))
-            .then_some(())?;
+        let (last, is_cuda) = (handles.get_handle_ref(&inputs.last()?.id)?, first.client.name() == "cuda");
+        (self.kind.pays(&inputs, &last.strides, &outputs, is_cuda) || takes_all_sizes(&first.client)).then_some(())?;
 
         let device = first.device.clone();
         let is_spent = self.inputs[0].status == TensorStatus::ReadWrite && first.handle.can_mut();
@@ -232,10 +234,12 @@ fn channels_last(x: &Tensor, shape: &[usize], resize: impl Fn(&Tensor, &Tensor) 
 
 #[test]
 fn burn_keeps_small_calls_unless_it_lacks_them() {
-    let pays_on = |kind: &Kind, shape: [usize; 4], is_cuda: bool| {
-        let tensor = TensorIr::uninit(burn_ir::TensorId::new(0), shape.into(), crate::burn::BurnDType::F32);
-        kind.pays(&[&tensor; 3], &[&tensor], is_cuda)
+    let pays_as = |kind: &Kind, layout: Layout, is_cuda: bool| {
+        let shape = layout.shape.to_vec().into();
+        let tensor = TensorIr::uninit(burn_ir::TensorId::new(0), shape, crate::burn::BurnDType::F32);
+        kind.pays(&[&tensor; 3], &layout.strides, &[&tensor], is_cuda)
     };
+    let pays_on = |kind: &Kind, shape: [usize; 4], is_cuda: bool| pays_as(kind, Layout::contiguous(&shape), is_cuda);
     let pays = |kind: &Kind, shape: [usize; 4]| pays_on(kind, shape, false);
     let (small, large) = ([1, 2, 8, 8], [16, 64, 256, 256]);
     let kinds = [
@@ -249,6 +253,7 @@ fn burn_keeps_small_calls_unless_it_lacks_them() {
     assert!(pays(&Kind::InterpolateBackward(Resize { mode: ResizeMode::Cubic, ..Resize::default() }), small));
     let nearest_gradient = Kind::InterpolateBackward(Resize::default());
     assert_eq!([3, 31, 32].map(|channels| pays(&nearest_gradient, [16, channels, 1024, 1024])), [false, false, true]);
+    assert!(!pays_as(&nearest_gradient, Layout::ordered(&large, [1, 3, 2, 0]), false));
     let top_16 = Kind::TopK { options: TopK::largest(16).axis(3), values: true };
     let shapes = [[1, 1, 1, 64], [1, 1, 1, 50_257], [1, 1, 4096, 4096]];
     assert_eq!(shapes.map(|shape| pays_on(&top_16, shape, true)), [false, true, true]);
