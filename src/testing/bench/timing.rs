@@ -76,7 +76,7 @@ impl<'a> Batch<'a> {
     pub async fn record(device: &'a Device, call: &'a dyn Fn() -> crate::Result<()>) -> Result<Self> {
         let mut batch = Self { device, call, calls: 1, slow: false, lead: 1, graph: None };
         call()?;
-        let once = batch.sample().await?;
+        let once = batch.least_sample().await?;
         batch.calls = ((SAMPLE_MICROS / once).ceil() as usize).clamp(1, MAX_CALLS);
         batch.slow = once > SLOW_MICROS;
         // A call that fails for a reason of its own fails again when it is timed plainly.
@@ -85,7 +85,7 @@ impl<'a> Batch<'a> {
             batch.lead = 0;
         } else if !device.software {
             // A batch of tiny calls is far shorter than a sample, and may end before a busy host has queued the next.
-            batch.lead = ((SAMPLE_MICROS / batch.sample().await?).round() as usize).clamp(1, MAX_LEAD);
+            batch.lead = ((SAMPLE_MICROS / batch.least_sample().await?).round() as usize).clamp(1, MAX_LEAD);
         }
         Ok(batch)
     }
@@ -109,6 +109,16 @@ impl<'a> Batch<'a> {
 
     fn launch(&self) -> Result<()> {
         Ok(self.graph.as_ref().map_or_else(|| self.call_plainly(), Recording::replay)?)
+    }
+
+    /// A time to size batches by. A host that stalls during one sample would make a tiny call seem slow, and leave it alone
+    /// in its batch.
+    async fn least_sample(&self) -> Result<f64> {
+        let mut least = f64::INFINITY;
+        for _ in 0..if self.device.software { 1 } else { 3 } {
+            least = least.min(self.sample().await?);
+        }
+        Ok(least)
     }
 
     /// The time of the whole batch.
