@@ -236,11 +236,15 @@ fn floats_that_differ_in_few_bits() {
             let rows = Vec::from_iter((0..9).map(|_| {
                 let (high, low) = (t.pick(&[32, 31, 30, 25, 24, 23, 22, 21, 13, 4]), t.pick(&[0, 0, 1, 3, 16]));
                 // Anywhere, or across ±2, ±0 or ±infinity.
-                let edges = [0x4000_0000, 0xc000_0000, 0, 1 << 31, 0x7f80_0000, 0xff80_0000];
-                let centre = if t.one_in(3) { t.bits() } else { t.pick(&edges) };
-                (centre.wrapping_sub(1 << (high - 1)), ((1 << high) - 1) >> low << low)
+                let edge = t.pick(&[0, 0x4000_0000, 0x7f80_0000]) * t.pick(&[1, -1]);
+                let centre = if t.one_in(3) { t.bits() as i32 } else { edge };
+                (i64::from(centre) - (1 << (high - 1)), ((1 << high) - 1) >> low << low)
             }));
-            let mut bits = |(least, spread): (u64, u64)| least.wrapping_add(t.bits() & spread) & 0xffff_ffff;
+            // Counted from zero, with a sign and a magnitude.
+            let mut bits = |(least, spread): (i64, u64)| {
+                let steps = (least + (t.bits() & spread) as i64) as i32;
+                u64::from(steps.unsigned_abs() | (steps as u32 & 1 << 31))
+            };
             let keys = Array::from_bits(F32, &[rows.len(), len], |i| bits(rows[i / len]));
             let options = Sort { descending: t.one_in(2), ..Sort::default() };
             t.check_dense(&Op::Sort(options), &[&keys]);

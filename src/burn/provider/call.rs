@@ -254,6 +254,8 @@ fn burn_keeps_small_calls_unless_it_lacks_them() {
     let nearest_gradient = Kind::InterpolateBackward(Resize::default());
     assert_eq!([3, 31, 32].map(|channels| pays(&nearest_gradient, [16, channels, 1024, 1024])), [false, false, true]);
     assert!(!pays_as(&nearest_gradient, Layout::ordered(&large, [1, 3, 2, 0]), false));
+    let repeated = Layout { strides: [0; 4][..].into(), ..Layout::contiguous(&large) };
+    assert!(!pays_as(&nearest_gradient, repeated, false));
     let top_16 = Kind::TopK { options: TopK::largest(16).axis(3), values: true };
     let shapes = [[1, 1, 1, 64], [1, 1, 1, 50_257], [1, 1, 4096, 4096]];
     assert_eq!(shapes.map(|shape| pays_on(&top_16, shape, true)), [false, true, true]);
