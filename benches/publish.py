@@ -4,6 +4,8 @@ import json
 import re
 import statistics
 import sys
+from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 Times = dict[str, dict[str, float]]
@@ -101,13 +103,28 @@ def models_nearby(folder: Path) -> str:
 
 
 def keys(folder: Path) -> str:
-    times, kinds = read(folder, "keys"), ["narrow", "bf16", "ties", "sorted"]
-    rows = []
+    times, rows = read(folder, "keys"), []
+    kinds = {
+        "narrow": "From 1 to 1.001",
+        "across-2": "From 1.999 to 2.001",
+        "bf16": "`bf16` values",
+        "ties": "Many ties",
+        "sorted": "Sorted",
+    }
     for name in [name.removesuffix("-normal") for name in times if name.endswith("-normal")]:
-        normal = times[f"{name}-normal"][CUDA]
+        normal, outliers = times[f"{name}-normal"][CUDA], times[f"{name}-outliers"][CUDA]
         ratios = [against(times[f"{name}-{kind}"][CUDA] / normal, 1.3) for kind in kinds]
-        rows.append([f"`{name}`", figure(normal), *ratios])
-    return table(["Workload", "Normal keys", "From 1 to 1.001", "`bf16` values", "Many ties", "Sorted"], rows)
+        rows.append([f"`{name}`", figure(normal), *ratios, f"{outliers / normal:.2f}"])
+    return table(["Workload", "Normal keys, µs", *kinds.values(), "Outliers"], rows)
+
+
+def tenfold(folder: Path) -> str:
+    times, rows = read(folder, "tenfold"), []
+    for name in [name.removesuffix("-x1") for name in names("tenfold") if name.endswith("-x1")]:
+        sizes = [times[f"{name}-x{scale}"] for scale in (1, 10, 100, 1000)]
+        steps = [against(larger[CUDA] / smaller[CUDA], 10) for smaller, larger in pairwise(sizes)]
+        rows.append([f"`{name}`", figure(sizes[0][CUDA]), *steps, f"{sizes[2][CUDA] / sizes[2][FLOOR]:.2f}"])
+    return table(["Workload", "0.2M, µs", "2M ÷ 0.2M", "20M ÷ 2M", "200M ÷ 20M", "20M ÷ floor"], rows)
 
 
 def headlines(folder: Path) -> str:
@@ -194,17 +211,25 @@ def first_calls(folder: Path) -> str:
     return table(["Backend", "Within 500 ms", "Median", "Slowest"], rows)
 
 
-def burn(folder: Path) -> str:
-    columns = [f"{way}, {runtime}" for runtime in ["CUDA", "wgpu"] for way in ["Burn", "install", "Trait"]]
+def against_burn(folder: Path, ways: list[str], wanted: Callable[[str], bool]) -> str:
+    columns = [f"{way}, {runtime}" for runtime in ["CUDA", "wgpu"] for way in ways]
     times = read(folder, "install-cuda", "install-wgpu", "burn-cuda", "burn-wgpu")
-    rows = [[f"`{name}`", *(figure(entry.get(column)) for column in columns)] for name, entry in sorted(times.items())]
+    rows = [[f"`{name}`", *(figure(times[name].get(way)) for way in columns)] for name in sorted(filter(wanted, times))]
     return table(["Workload", *columns], rows)
+
+
+def burn(folder: Path) -> str:
+    return against_burn(folder, ["Burn", "install", "Trait"], lambda name: "nearest-grad" not in name)
+
+
+def nearest_gradients(folder: Path) -> str:
+    return against_burn(folder, ["Burn", "install"], lambda name: "nearest-grad" in name)
 
 
 def main() -> None:
     folder, *pages = map(Path, sys.argv[1:])
     makers = [headlines, workloads, models, models_nearby, keys, calls, small_calls, first_calls]
-    makers += [cuda_interfaces, vulkan_interfaces, permutations, sort_sizes, burn, nearby]
+    makers += [cuda_interfaces, vulkan_interfaces, permutations, sort_sizes, tenfold, burn, nearest_gradients, nearby]
     sections = {make.__name__: make for make in makers}
 
     def remake(found: re.Match[str]) -> str:

@@ -47,7 +47,7 @@ peers() {
     peer cub cub "workloads models models-nearby nearby sort-sizes" --include "$CCCL_INCLUDE"
     peer flashinfer flashinfer "workloads models models-nearby nearby" --library "$FLASHINFER_PEER"
     peer pytorch pytorch "workloads models models-nearby"
-    for set in models-nearby keys sort-sizes nearby; do
+    for set in models-nearby keys sort-sizes tenfold nearby; do
         bench --workloads "benches/$set.json" --device cuda --json "$results/$set.json"
     done
     peer pytorch pytorch-nearby nearby
