@@ -84,9 +84,9 @@ def write_seeded(folder: Path, tokenizer: Path) -> None:
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
-def run_ours(program: str, model: str, device: str, dtype: str, prompt: str, tokens: int) -> Run:
+def run_ours(program: str, model: str, device: str, dtype: str, prompt: str, tokens: int, warm_up: int = 0) -> Run:
     options = ["--model", model, "--device", device, "--dtype", dtype, "--tokens", str(tokens)]
-    command = [program, *options, "--warm-up", str(WARM_UP_MILLIS), "--temperature", "0", "--ids", "--", prompt]
+    command = [program, *options, "--warm-up", str(warm_up), "--temperature", "0", "--ids", "--", prompt]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     rate = re.search(r"([\d.]+) tokens/s", done.stderr)
     if done.returncode != 0 or rate is None:
@@ -219,7 +219,7 @@ def print_rates(args: argparse.Namespace, model: Any, prompt: list[int]) -> None
         model.to(dtype)
         eager = run_eager(model, prompt, TIMED_TOKENS)
         for device in args.device:
-            ours = run_ours(args.program, args.model, device, name, PROMPTS[0], TIMED_TOKENS)
+            ours = run_ours(args.program, args.model, device, name, PROMPTS[0], TIMED_TOKENS, WARM_UP_MILLIS)
             row(name, f"cubeops, {device}", ours, eager)
         row(name, "PyTorch, eager", eager, eager)
         row(name, "PyTorch, CUDA graph", run_graph(model, prompt, TIMED_TOKENS), eager)

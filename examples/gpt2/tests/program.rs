@@ -22,11 +22,12 @@ fn greedy_tokens_equal_those_of_transformers() {
     // " the first was a man named John Glenn. Glenn was the first man to land on the Moon."
     let expected = "262 717 373 257 582 3706 1757 17551 13 17551 373 262 717 582 284 1956 319 262 6869 13\n";
     let prompt = "In 1969, two astronauts landed on the Moon, and";
-    let args = [prompt, "--temperature", "0", "--tokens", "20", "--ids", "--warm-up", "1"];
-    let output = gpt2(&args).stderr(Stdio::inherit()).output();
-    let Output { status, stdout, .. } = output.unwrap();
-    assert!(status.success(), "{status}");
-    assert_eq!(str::from_utf8(&stdout), Ok(expected));
+    for warm_up in [&[][..], &["--warm-up", "1"]] {
+        let mut command = gpt2(&[prompt, "--temperature", "0", "--tokens", "20", "--ids"]);
+        let Output { status, stdout, .. } = command.args(warm_up).stderr(Stdio::inherit()).output().unwrap();
+        assert!(status.success(), "{status}");
+        assert_eq!(str::from_utf8(&stdout), Ok(expected));
+    }
 }
 
 #[test]
